@@ -1,0 +1,56 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.DEFAULT_GOAL := help
+.PHONY: help install demo run test lint format protos schemas lock setup-hooks clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' Makefile
+
+install: $(INSTALLED) ## Build .venv from the lock file
+
+$(INSTALLED): pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 14) else \
+		"Prism needs Python 3.11 to 3.13: name one, as in make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements.lock
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --editable .
+	@touch $@
+
+demo: install ## Run the whole system on a simulated chain
+	@exec $(BIN)/prism demo
+
+run: install ## Run the whole system on the configured endpoint
+	@exec $(BIN)/prism up
+
+test: install ## Run every test, on a real Kafka and a real PostgreSQL
+	$(BIN)/pytest $(ARGS)
+
+lint: install ## Check style, types and import boundaries
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install ## Format the code
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+protos: install ## Generate Python code from protos/
+	$(BIN)/python -m grpc_tools.protoc -Iprism_core/pb=protos --python_out=core --pyi_out=core \
+		$(patsubst protos/%,prism_core/pb/%,$(wildcard protos/*.proto))
+
+schemas: install ## Generate the topic catalogue and openapi.json in schemas/
+	$(BIN)/python -m prism_cli.schemas schemas
+
+lock: ## Resolve requirements.lock again (needs uv)
+	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		pyproject.toml -o requirements.lock
+
+setup-hooks: ## Run `make lint` before each commit
+	git config core.hooksPath .githooks
+
+clean: ## Remove .venv, caches and build output; indexed data stays
+	rm -rf .venv .tools build dist *.egg-info .hypothesis .*_cache
+	find . -name __pycache__ -type d -prune -exec rm -rf {} +

@@ -1,0 +1,32 @@
+"""The `prism` command: its subcommands, and how errors end it."""
+
+import sys
+
+import typer
+
+from prism_cli.commands import services
+from prism_core.errors import PrismError
+
+app = typer.Typer(
+    help="Index Solana and EVM chains through Kafka into PostgreSQL.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(services.app)
+
+_SERVERS = {"confluent_kafka": "Kafka", "cimpl": "Kafka", "psycopg": "PostgreSQL"}
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        from prism_core.logs import describe
+
+        cause = getattr(error, "orig", error)  # SQLAlchemy wraps the driver's errors
+        # By module name, since importing the clients here would slow every command.
+        server = _SERVERS.get(type(cause).__module__.partition(".")[0])
+        if not server and not isinstance(error, PrismError):
+            raise
+        sys.exit(f"prism: {f'{server}: ' if server else ''}{describe(cause)}")

@@ -1,0 +1,1 @@
+"""Simulated chains, served over their real protocols."""

@@ -1,0 +1,18 @@
+"""Chain ids, and how a position in a block becomes an id."""
+
+SOLANA = 0
+"""Solana's chain id wherever chains share a message or a table. No EVM chain has it."""
+
+MAX_HEIGHT = 2**32 - 1
+MAX_TX_INDEX = 2**18 - 1
+MAX_ORDINAL = 2**13 - 1
+MAX_BLOCK_TIME = 253_402_300_799  # the last second of the year 9999
+
+
+def record_id(slot: int, tx_index: int, ordinal: int = 0) -> int:
+    """A bigint that sorts in chain order and is the same on every replay."""
+    return slot << 31 | tx_index << 13 | ordinal
+
+
+def chain_name(chain_id: int) -> str:
+    return "solana" if chain_id == SOLANA else f"evm-{chain_id}"

@@ -1,0 +1,43 @@
+"""Liveness (no loop is stuck) and readiness (nothing that the service needs is away)."""
+
+import logging
+import threading
+import time
+
+log = logging.getLogger(__name__)
+
+
+class Health:
+    def __init__(self, liveness_seconds: float) -> None:
+        self._limit = liveness_seconds
+        self._beats: dict[str, float] = {}
+        self._away: dict[str, set[str]] = {}
+        self._lock = threading.Lock()
+        self.started = False
+
+    def beat(self, loop: str) -> None:
+        """A loop calls this whenever it makes progress, or waits for a known reason."""
+        self._beats[loop] = time.monotonic()
+
+    def stuck(self) -> list[str]:
+        oldest = time.monotonic() - self._limit
+        return [loop for loop, beat in list(self._beats.items()) if beat < oldest]
+
+    def lost(self, dependency: str, reason: str, by: str = "") -> None:
+        """Says so once, however many loops (`by`) notice and however often they retry."""
+        with self._lock:
+            if dependency not in self._away:
+                log.warning("%s is unavailable, retrying until it is back: %s", dependency, reason)
+            self._away.setdefault(dependency, set()).add(by)
+
+    def found(self, dependency: str, by: str = "") -> None:
+        with self._lock:
+            if dependency in self._away:
+                self._away[dependency].discard(by)
+                if not self._away[dependency]:
+                    del self._away[dependency]
+                    log.info("%s is available", dependency)
+
+    def away(self) -> list[str]:
+        with self._lock:
+            return sorted(self._away)

@@ -1,0 +1,144 @@
+"""Kafka clients, configured the same way everywhere."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from prism_core.errors import PrismError
+from prism_core.settings import Settings
+from prism_core.topics import Topic
+
+TIMEOUT = 10.0
+
+# librdkafka reports every failed connection; services report an outage once instead.
+_client_log = logging.getLogger("librdkafka")
+_client_log.setLevel(logging.CRITICAL)
+
+
+class DeliveryError(PrismError):
+    """The broker refused a record, so nothing that led to it may be acknowledged."""
+
+
+def client_config(settings: Settings) -> dict[str, Any]:
+    return {
+        "bootstrap.servers": settings.brokers,
+        "client.id": "prism",
+        "logger": _client_log,
+        "reconnect.backoff.max.ms": 1000,
+        "socket.keepalive.enable": True,
+        "allow.auto.create.topics": False,
+    }
+
+
+def consumer_config(settings: Settings, group: str) -> dict[str, Any]:
+    session_ms = int(settings.kafka_session_seconds * 1000)
+    return client_config(settings) | {
+        "group.id": group,
+        "enable.auto.commit": False,
+        "auto.offset.reset": "earliest",
+        "session.timeout.ms": session_ms,
+        "heartbeat.interval.ms": min(1000, session_ms // 3),
+        # A small prefetch bounds memory; the default pause after it fills is a whole second.
+        "queued.max.messages.kbytes": 8192,
+        "queued.min.messages": 20_000,
+        "fetch.queue.backoff.ms": 10,
+    }
+
+
+def group_id(settings: Settings, topic: Topic[Any]) -> str:
+    """The consumer group in which Prism itself reads a topic."""
+    if topic.kind == "raw":
+        return f"{settings.topic_prefix}.refractor"
+    return f"{settings.topic_prefix}.writer.{topic.label}"
+
+
+class Publisher:
+    """An idempotent producer whose flush proves that the broker has every record."""
+
+    def __init__(self, settings: Settings, waiting: Callable[[], None] = lambda: None) -> None:
+        """`waiting` is called every second for as long as Kafka keeps the publisher waiting."""
+        self._prefix = settings.topic_prefix
+        self._waiting = waiting
+        self._refused: list[str] = []
+        self._producer = Producer(
+            client_config(settings)
+            | {
+                "enable.idempotence": True,
+                "acks": "all",
+                "partitioner": "murmur2_random",
+                "compression.type": "lz4",
+                "linger.ms": 20,  # flush() does not wait for it
+                "message.timeout.ms": 0,  # an outage delays records and never drops them
+                "queue.buffering.max.kbytes": 32_768,
+                "delivery.report.only.error": True,
+                "on_delivery": self._on_refused,
+            }
+        )
+
+    def _on_refused(self, error: KafkaError | None, message: Message) -> None:
+        if error:
+            self._refused.append(f"{message.topic()}: {error.str()}")
+
+    def send(self, topic: Topic[Any], key: str, value: bytes) -> None:
+        while True:
+            try:
+                self._producer.produce(topic.name(self._prefix), value, key)
+                return
+            except BufferError:
+                self.flush()
+            except KafkaException as error:
+                raise DeliveryError(f"Kafka refused a record for {topic.label}: {error}") from error
+
+    def flush(self) -> None:
+        while self._producer.flush(1.0):
+            self._waiting()
+        if self._refused:
+            raise DeliveryError(f"Kafka refused a record for {self._refused[0]}")
+
+
+def reader(settings: Settings) -> Consumer:
+    """A consumer that is given its partitions and commits nothing."""
+    config = consumer_config(settings, f"{settings.topic_prefix}.reader")
+    return Consumer(config | {"enable.partition.eof": True, "fetch.wait.max.ms": 50})
+
+
+def held_offsets(consumer: Consumer, name: str) -> dict[int, range]:
+    """The offsets that each partition of a topic holds now."""
+    found = consumer.list_topics(name, timeout=TIMEOUT).topics[name]
+    if found.error is not None:
+        raise KafkaException(found.error)
+    return {
+        partition: range(*consumer.get_watermark_offsets(TopicPartition(name, partition), TIMEOUT))
+        for partition in found.partitions
+    }
+
+
+def scan(
+    settings: Settings, name: str, offsets: Mapping[int, range] | None = None
+) -> Iterator[list[Message]]:
+    """Reads the given offsets of a topic in batches; by default, all that it holds now."""
+    with closing(reader(settings)) as consumer:
+        wanted = held_offsets(consumer, name) if offsets is None else offsets
+        for partition, span in wanted.items():
+            consumer.assign([TopicPartition(name, partition, span.start)])
+            done = not span
+            while not done:
+                messages = consumer.consume(16 if ".raw." in name else 5000, 0.05)
+                if not messages:
+                    consumer.list_topics(name, timeout=TIMEOUT)  # raises when Kafka is away
+                batch = [m for m in messages if not m.error() and m.offset() in span]
+                done = any(_ends(m, span) for m in messages)
+                if batch:
+                    yield batch
+
+
+def _ends(message: Message, span: range) -> bool:
+    error = message.error()
+    if error is None:
+        return (message.offset() or 0) >= span.stop - 1
+    if error.code() != KafkaError._PARTITION_EOF:
+        raise KafkaException(error)
+    return True

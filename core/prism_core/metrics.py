@@ -1,0 +1,43 @@
+"""Every Prometheus metric. Counters are served with the suffix _total."""
+
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+_CHAIN = ["chain"]
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 0.8, 2, 5, 15, 60, 300)
+
+# Ingest
+TX_RECEIVED = Counter("indexer_tx_received", "Transactions published, votes left out", _CHAIN)
+SLOTS = Counter("indexer_slots", "Blocks published", _CHAIN)
+RECONNECTS = Counter("indexer_reconnects", "Connections to the node that ended", _CHAIN)
+WITHDRAWN = Counter("indexer_blocks_withdrawn", "Blocks that the chain left out", _CHAIN)
+TIP = Gauge("indexer_tip_slot", "The highest block that the node has", _CHAIN)
+HEAD = Gauge("indexer_head_slot", "The highest block published", _CHAIN)
+
+# Refractor
+TX_REFRACTED = Counter("indexer_tx_refracted", "Transactions decoded")
+DEAD_LETTERS = Counter("indexer_dead_letters", "Dead letters published")
+
+# Refractor and writer
+CONSUMER_LAG = Gauge("indexer_consumer_lag", "Messages not yet finished", ["topic"])
+
+# Writer
+TX_WRITTEN = Counter("indexer_tx_written", "New rows of successful transactions", _CHAIN)
+TX_FAILED = Counter("indexer_tx_failed", "New rows of failed transactions", _CHAIN)
+TX_MEMO = Counter("indexer_tx_memo", "New rows of memos", _CHAIN)
+TX_TRANSFER = Counter("indexer_tx_transfer", "New rows of large transfers", _CHAIN)
+ACCOUNTS_WRITTEN = Counter("indexer_accounts_written", "Accounts added or updated", _CHAIN)
+BATCHES = Counter("indexer_batches", "Batches committed", ["topic"])
+FLUSH_SECONDS = Histogram(
+    "indexer_flush_seconds", "Time to write and commit a batch", ["topic"], buckets=_SECONDS
+)
+LATENCY_SECONDS = Histogram(
+    "indexer_ingest_to_row_seconds",
+    "From ingest receiving a batch's oldest block to the batch's commit",
+    ["topic"],
+    buckets=_SECONDS,
+)
+COMPLETE_THROUGH = Gauge("indexer_complete_through_slot", "The watermark", _CHAIN)
+OPEN_GAPS = Gauge("indexer_open_gaps", "Gaps that hold the watermark back", _CHAIN)
+OPEN_DEAD_LETTERS = Gauge("indexer_open_dead_letters", "Dead letters not yet resolved", _CHAIN)

@@ -1,0 +1,193 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Encoding(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ENCODING_UNSPECIFIED: _ClassVar[Encoding]
+    ENCODING_SOLANA_JSON: _ClassVar[Encoding]
+    ENCODING_SOLANA_GEYSER: _ClassVar[Encoding]
+    ENCODING_EVM_JSON: _ClassVar[Encoding]
+ENCODING_UNSPECIFIED: Encoding
+ENCODING_SOLANA_JSON: Encoding
+ENCODING_SOLANA_GEYSER: Encoding
+ENCODING_EVM_JSON: Encoding
+
+class RawBlock(_message.Message):
+    __slots__ = ("chain_id", "height", "parent", "hash", "parent_hash", "block_time", "created_at_us", "revision", "withdrawn", "encoding", "votes", "header")
+    CHAIN_ID_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    HASH_FIELD_NUMBER: _ClassVar[int]
+    PARENT_HASH_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_TIME_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
+    ENCODING_FIELD_NUMBER: _ClassVar[int]
+    VOTES_FIELD_NUMBER: _ClassVar[int]
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    chain_id: int
+    height: int
+    parent: int
+    hash: str
+    parent_hash: str
+    block_time: int
+    created_at_us: int
+    revision: int
+    withdrawn: bool
+    encoding: Encoding
+    votes: int
+    header: bytes
+    def __init__(self, chain_id: _Optional[int] = ..., height: _Optional[int] = ..., parent: _Optional[int] = ..., hash: _Optional[str] = ..., parent_hash: _Optional[str] = ..., block_time: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., withdrawn: _Optional[bool] = ..., encoding: _Optional[_Union[Encoding, str]] = ..., votes: _Optional[int] = ..., header: _Optional[bytes] = ...) -> None: ...
+
+class RawChunk(_message.Message):
+    __slots__ = ("block", "copy_id", "chunk_index", "chunk_count", "transactions")
+    BLOCK_FIELD_NUMBER: _ClassVar[int]
+    COPY_ID_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_INDEX_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_COUNT_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTIONS_FIELD_NUMBER: _ClassVar[int]
+    block: RawBlock
+    copy_id: int
+    chunk_index: int
+    chunk_count: int
+    transactions: bytes
+    def __init__(self, block: _Optional[_Union[RawBlock, _Mapping]] = ..., copy_id: _Optional[int] = ..., chunk_index: _Optional[int] = ..., chunk_count: _Optional[int] = ..., transactions: _Optional[bytes] = ...) -> None: ...
+
+class RawTransactions(_message.Message):
+    __slots__ = ("indexes", "payloads")
+    INDEXES_FIELD_NUMBER: _ClassVar[int]
+    PAYLOADS_FIELD_NUMBER: _ClassVar[int]
+    indexes: _containers.RepeatedScalarFieldContainer[int]
+    payloads: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, indexes: _Optional[_Iterable[int]] = ..., payloads: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class DeadLetter(_message.Message):
+    __slots__ = ("topic", "partition", "offset", "tx_index", "reason", "chain_id", "height", "payload", "created_at_us")
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    TX_INDEX_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    CHAIN_ID_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    topic: str
+    partition: int
+    offset: int
+    tx_index: int
+    reason: str
+    chain_id: int
+    height: int
+    payload: bytes
+    created_at_us: int
+    def __init__(self, topic: _Optional[str] = ..., partition: _Optional[int] = ..., offset: _Optional[int] = ..., tx_index: _Optional[int] = ..., reason: _Optional[str] = ..., chain_id: _Optional[int] = ..., height: _Optional[int] = ..., payload: _Optional[bytes] = ..., created_at_us: _Optional[int] = ...) -> None: ...
+
+class JournalEntry(_message.Message):
+    __slots__ = ("position", "acceptance", "loss", "backfill")
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTANCE_FIELD_NUMBER: _ClassVar[int]
+    LOSS_FIELD_NUMBER: _ClassVar[int]
+    BACKFILL_FIELD_NUMBER: _ClassVar[int]
+    position: Position
+    acceptance: Acceptance
+    loss: Loss
+    backfill: Position
+    def __init__(self, position: _Optional[_Union[Position, _Mapping]] = ..., acceptance: _Optional[_Union[Acceptance, _Mapping]] = ..., loss: _Optional[_Union[Loss, _Mapping]] = ..., backfill: _Optional[_Union[Position, _Mapping]] = ...) -> None: ...
+
+class Position(_message.Message):
+    __slots__ = ("chain_id", "genesis", "start", "head", "tip", "finalized", "gaps", "links", "withdrawals", "publishing", "uncounted", "saved_at_us")
+    CHAIN_ID_FIELD_NUMBER: _ClassVar[int]
+    GENESIS_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    TIP_FIELD_NUMBER: _ClassVar[int]
+    FINALIZED_FIELD_NUMBER: _ClassVar[int]
+    GAPS_FIELD_NUMBER: _ClassVar[int]
+    LINKS_FIELD_NUMBER: _ClassVar[int]
+    WITHDRAWALS_FIELD_NUMBER: _ClassVar[int]
+    PUBLISHING_FIELD_NUMBER: _ClassVar[int]
+    UNCOUNTED_FIELD_NUMBER: _ClassVar[int]
+    SAVED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    chain_id: int
+    genesis: str
+    start: int
+    head: int
+    tip: int
+    finalized: int
+    gaps: _containers.RepeatedCompositeFieldContainer[Gap]
+    links: _containers.RepeatedCompositeFieldContainer[Link]
+    withdrawals: _containers.RepeatedCompositeFieldContainer[Withdrawal]
+    publishing: _containers.RepeatedScalarFieldContainer[int]
+    uncounted: bool
+    saved_at_us: int
+    def __init__(self, chain_id: _Optional[int] = ..., genesis: _Optional[str] = ..., start: _Optional[int] = ..., head: _Optional[int] = ..., tip: _Optional[int] = ..., finalized: _Optional[int] = ..., gaps: _Optional[_Iterable[_Union[Gap, _Mapping]]] = ..., links: _Optional[_Iterable[_Union[Link, _Mapping]]] = ..., withdrawals: _Optional[_Iterable[_Union[Withdrawal, _Mapping]]] = ..., publishing: _Optional[_Iterable[int]] = ..., uncounted: _Optional[bool] = ..., saved_at_us: _Optional[int] = ...) -> None: ...
+
+class Gap(_message.Message):
+    __slots__ = ("first", "last", "reason")
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    first: int
+    last: int
+    reason: str
+    def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class Link(_message.Message):
+    __slots__ = ("height", "parent", "hash", "parent_hash", "final")
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    HASH_FIELD_NUMBER: _ClassVar[int]
+    PARENT_HASH_FIELD_NUMBER: _ClassVar[int]
+    FINAL_FIELD_NUMBER: _ClassVar[int]
+    height: int
+    parent: int
+    hash: str
+    parent_hash: str
+    final: bool
+    def __init__(self, height: _Optional[int] = ..., parent: _Optional[int] = ..., hash: _Optional[str] = ..., parent_hash: _Optional[str] = ..., final: _Optional[bool] = ...) -> None: ...
+
+class Withdrawal(_message.Message):
+    __slots__ = ("height", "hash", "revision", "published")
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    HASH_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    PUBLISHED_FIELD_NUMBER: _ClassVar[int]
+    height: int
+    hash: str
+    revision: int
+    published: bool
+    def __init__(self, height: _Optional[int] = ..., hash: _Optional[str] = ..., revision: _Optional[int] = ..., published: _Optional[bool] = ...) -> None: ...
+
+class Acceptance(_message.Message):
+    __slots__ = ("chain_id", "gap", "created_at_us")
+    CHAIN_ID_FIELD_NUMBER: _ClassVar[int]
+    GAP_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    chain_id: int
+    gap: Gap
+    created_at_us: int
+    def __init__(self, chain_id: _Optional[int] = ..., gap: _Optional[_Union[Gap, _Mapping]] = ..., created_at_us: _Optional[int] = ...) -> None: ...
+
+class Loss(_message.Message):
+    __slots__ = ("group", "topic", "partition", "first_offset", "last_offset", "created_at_us")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_FIELD_NUMBER: _ClassVar[int]
+    FIRST_OFFSET_FIELD_NUMBER: _ClassVar[int]
+    LAST_OFFSET_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    group: str
+    topic: str
+    partition: int
+    first_offset: int
+    last_offset: int
+    created_at_us: int
+    def __init__(self, group: _Optional[str] = ..., topic: _Optional[str] = ..., partition: _Optional[int] = ..., first_offset: _Optional[int] = ..., last_offset: _Optional[int] = ..., created_at_us: _Optional[int] = ...) -> None: ...

@@ -1,0 +1,158 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class BlockManifest(_message.Message):
+    __slots__ = ("slot", "parent_slot", "created_at_us", "revision", "blockhash", "parent_blockhash", "block_time", "counts", "dead_letters", "votes", "withdrawn")
+    class CountsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    PARENT_SLOT_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    BLOCKHASH_FIELD_NUMBER: _ClassVar[int]
+    PARENT_BLOCKHASH_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_TIME_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    DEAD_LETTERS_FIELD_NUMBER: _ClassVar[int]
+    VOTES_FIELD_NUMBER: _ClassVar[int]
+    WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
+    slot: int
+    parent_slot: int
+    created_at_us: int
+    revision: int
+    blockhash: str
+    parent_blockhash: str
+    block_time: int
+    counts: _containers.ScalarMap[str, int]
+    dead_letters: int
+    votes: int
+    withdrawn: bool
+    def __init__(self, slot: _Optional[int] = ..., parent_slot: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., blockhash: _Optional[str] = ..., parent_blockhash: _Optional[str] = ..., block_time: _Optional[int] = ..., counts: _Optional[_Mapping[str, int]] = ..., dead_letters: _Optional[int] = ..., votes: _Optional[int] = ..., withdrawn: _Optional[bool] = ...) -> None: ...
+
+class Transaction(_message.Message):
+    __slots__ = ("slot", "tx_index", "created_at_us", "revision", "signature", "block_time", "fee_payer", "fee", "fee_payer_balance")
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    TX_INDEX_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_TIME_FIELD_NUMBER: _ClassVar[int]
+    FEE_PAYER_FIELD_NUMBER: _ClassVar[int]
+    FEE_FIELD_NUMBER: _ClassVar[int]
+    FEE_PAYER_BALANCE_FIELD_NUMBER: _ClassVar[int]
+    slot: int
+    tx_index: int
+    created_at_us: int
+    revision: int
+    signature: str
+    block_time: int
+    fee_payer: str
+    fee: int
+    fee_payer_balance: int
+    def __init__(self, slot: _Optional[int] = ..., tx_index: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., signature: _Optional[str] = ..., block_time: _Optional[int] = ..., fee_payer: _Optional[str] = ..., fee: _Optional[int] = ..., fee_payer_balance: _Optional[int] = ...) -> None: ...
+
+class FailedTransaction(_message.Message):
+    __slots__ = ("slot", "tx_index", "created_at_us", "revision", "signature", "block_time", "fee_payer", "fee", "fee_payer_balance", "id", "error", "program")
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    TX_INDEX_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_TIME_FIELD_NUMBER: _ClassVar[int]
+    FEE_PAYER_FIELD_NUMBER: _ClassVar[int]
+    FEE_FIELD_NUMBER: _ClassVar[int]
+    FEE_PAYER_BALANCE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    slot: int
+    tx_index: int
+    created_at_us: int
+    revision: int
+    signature: str
+    block_time: int
+    fee_payer: str
+    fee: int
+    fee_payer_balance: int
+    id: int
+    error: str
+    program: str
+    def __init__(self, slot: _Optional[int] = ..., tx_index: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., signature: _Optional[str] = ..., block_time: _Optional[int] = ..., fee_payer: _Optional[str] = ..., fee: _Optional[int] = ..., fee_payer_balance: _Optional[int] = ..., id: _Optional[int] = ..., error: _Optional[str] = ..., program: _Optional[str] = ...) -> None: ...
+
+class Memo(_message.Message):
+    __slots__ = ("slot", "tx_index", "created_at_us", "revision", "signature", "ordinal", "id", "memo", "memo_bytes", "success")
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    TX_INDEX_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    ORDINAL_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    MEMO_FIELD_NUMBER: _ClassVar[int]
+    MEMO_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SUCCESS_FIELD_NUMBER: _ClassVar[int]
+    slot: int
+    tx_index: int
+    created_at_us: int
+    revision: int
+    signature: str
+    ordinal: int
+    id: int
+    memo: str
+    memo_bytes: bytes
+    success: bool
+    def __init__(self, slot: _Optional[int] = ..., tx_index: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., signature: _Optional[str] = ..., ordinal: _Optional[int] = ..., id: _Optional[int] = ..., memo: _Optional[str] = ..., memo_bytes: _Optional[bytes] = ..., success: _Optional[bool] = ...) -> None: ...
+
+class LargeTransfer(_message.Message):
+    __slots__ = ("slot", "tx_index", "created_at_us", "revision", "signature", "block_time", "id", "lamports", "sender", "receiver")
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    TX_INDEX_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_TIME_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LAMPORTS_FIELD_NUMBER: _ClassVar[int]
+    SENDER_FIELD_NUMBER: _ClassVar[int]
+    RECEIVER_FIELD_NUMBER: _ClassVar[int]
+    slot: int
+    tx_index: int
+    created_at_us: int
+    revision: int
+    signature: str
+    block_time: int
+    id: int
+    lamports: int
+    sender: str
+    receiver: str
+    def __init__(self, slot: _Optional[int] = ..., tx_index: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., signature: _Optional[str] = ..., block_time: _Optional[int] = ..., id: _Optional[int] = ..., lamports: _Optional[int] = ..., sender: _Optional[str] = ..., receiver: _Optional[str] = ...) -> None: ...
+
+class Account(_message.Message):
+    __slots__ = ("slot", "tx_index", "created_at_us", "revision", "pubkey", "lamports", "executable", "rent_epoch")
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    TX_INDEX_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    PUBKEY_FIELD_NUMBER: _ClassVar[int]
+    LAMPORTS_FIELD_NUMBER: _ClassVar[int]
+    EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
+    RENT_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    slot: int
+    tx_index: int
+    created_at_us: int
+    revision: int
+    pubkey: str
+    lamports: int
+    executable: bool
+    rent_epoch: int
+    def __init__(self, slot: _Optional[int] = ..., tx_index: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., pubkey: _Optional[str] = ..., lamports: _Optional[int] = ..., executable: _Optional[bool] = ..., rent_epoch: _Optional[int] = ...) -> None: ...

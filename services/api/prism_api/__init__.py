@@ -1,0 +1,1 @@
+"""Serves the tables over HTTP."""

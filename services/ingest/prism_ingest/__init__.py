@@ -1,0 +1,1 @@
+"""Follows a chain and publishes its blocks to the raw topic."""

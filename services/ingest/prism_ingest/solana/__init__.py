@@ -1,0 +1,1 @@
+"""Solana's sources: Yellowstone gRPC, blockSubscribe and getBlock."""

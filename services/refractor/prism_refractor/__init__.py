@@ -1,0 +1,1 @@
+"""Splits the raw topics into one topic for each kind of record."""

@@ -1,0 +1,1 @@
+"""Pure functions from a Solana transaction's bytes to its records."""

@@ -1,0 +1,1 @@
+"""Copies each topic into its table, and checks the tables against the manifests."""

@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from prism_core.settings import Settings
+from tests.support.servers import find_servers
+from tests.support.stack import Stack
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+NAMED_SERVERS = os.environ.get("KAFKA_BOOTSTRAP_SERVERS"), os.environ.get("DATABASE_URL")
+# The developer's own settings, above all their endpoints, must not reach a test.
+for name in Settings.model_fields:
+    os.environ.pop(name.upper(), None)
+
+
+@pytest.fixture(scope="session")
+def servers():
+    """A real Kafka and a real PostgreSQL, shared by all tests."""
+    with find_servers(*NAMED_SERVERS) as found:
+        yield found
+
+
+@pytest.fixture
+def stack(servers, tmp_path):
+    """A migrated database and a topic prefix of the test's own. No service runs yet."""
+    with Stack(servers, tmp_path) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def shared_stack(servers, tmp_path_factory):
+    """The same for a whole module, whose tests must then keep to slots of their own."""
+    with Stack(servers, tmp_path_factory.mktemp("stack")) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def recorded():
+    """The folder of recorded chain data."""
+    folder = Path(os.environ.get("PRISM_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
+    if not folder.is_dir():
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(f"no recorded chain data in {folder}; set PRISM_TEST_DATA")
+    return folder.resolve()
