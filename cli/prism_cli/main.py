@@ -5,7 +5,7 @@ import sys
 import typer
 
 from prism_cli.commands import services
-from prism_core.errors import PrismError
+from prism_core.errors import FatalError, PrismError
 
 app = typer.Typer(
     help="Index Solana and EVM chains through Kafka into PostgreSQL.",
@@ -29,4 +29,5 @@ def main() -> None:
         server = _SERVERS.get(type(cause).__module__.partition(".")[0])
         if not server and not isinstance(error, PrismError):
             raise
-        sys.exit(f"prism: {f'{server}: ' if server else ''}{describe(cause)}")
+        print(f"prism: {f'{server}: ' if server else ''}{describe(cause)}", file=sys.stderr)
+        sys.exit(FatalError.EXIT_CODE if isinstance(error, FatalError) else 1)
