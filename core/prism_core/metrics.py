@@ -41,3 +41,8 @@ LATENCY_SECONDS = Histogram(
 COMPLETE_THROUGH = Gauge("indexer_complete_through_slot", "The watermark", _CHAIN)
 OPEN_GAPS = Gauge("indexer_open_gaps", "Gaps that hold the watermark back", _CHAIN)
 OPEN_DEAD_LETTERS = Gauge("indexer_open_dead_letters", "Dead letters not yet resolved", _CHAIN)
+
+# API
+REQUEST_SECONDS = Histogram(
+    "indexer_api_request_seconds", "Time to start a reply", ["route", "status"], buckets=_SECONDS
+)
