@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from prism_cli.commands import services
+from prism_cli.commands import services, stack
 from prism_core.errors import FatalError, PrismError
 
 app = typer.Typer(
@@ -13,6 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(stack.app)
 app.add_typer(services.app)
 
 _SERVERS = {"confluent_kafka": "Kafka", "cimpl": "Kafka", "psycopg": "PostgreSQL"}

@@ -1,5 +1,6 @@
 """Every setting, read from the environment and checked before a command starts."""
 
+import fcntl
 import json
 import re
 from decimal import Decimal
@@ -16,6 +17,9 @@ from prism_core.errors import PrismError
 
 STACK_FILE = "stack.json"
 """In PRISM_HOME while `prism up` runs: the variables that reach its Kafka and PostgreSQL."""
+
+DEMO_FOLDER = "demo"
+"""The home of `prism demo`, inside PRISM_HOME."""
 
 _EMPTY_MEANS_OFF = {"bench_log"}
 
@@ -159,13 +163,25 @@ class Settings(BaseSettings):
         return value
 
     def with_local_stack(self) -> Self:
-        """Fills in the servers of a running `prism up`, where the environment names none."""
-        try:
-            stack = json.loads((self.prism_home / STACK_FILE).read_text())
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            return self
+        """Fills in the servers of a running `prism up` or demo, where the user names none."""
+        stack = running_stack(self.prism_home)
+        if not (stack or self.database_url or self.kafka_bootstrap_servers):
+            stack = running_stack(self.prism_home / DEMO_FOLDER)  # never mixed with real servers
         found = {name.lower(): value for name, value in stack.items()}
-        return self.model_copy(update={n: v for n, v in found.items() if not getattr(self, n)})
+        return self.model_copy(update={n: found[n] for n in found.keys() - self.model_fields_set})
+
+
+def running_stack(home: Path) -> dict[str, str]:
+    """What STACK_FILE holds, or nothing: `prism up` locks it for as long as it lives."""
+    try:
+        with (home / STACK_FILE).open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return dict(json.load(file))
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        pass
+    return {}
 
 
 def load_settings() -> Settings:
