@@ -1,0 +1,120 @@
+"""The API's own read-only pool, and what becomes of a query when PostgreSQL is away."""
+
+from typing import Annotated, Any
+
+import psycopg
+from fastapi import Depends, Request
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.errors import QueryCanceled, UndefinedColumn, UndefinedTable
+from sqlalchemy import Executable, exc, text
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from prism_core.health import Health
+from prism_core.logs import describe
+from prism_core.settings import Settings
+from prism_core.tables import metadata
+
+Row = dict[str, Any]
+
+POSTGRES = "PostgreSQL"
+KEPT_CONNECTIONS = 5
+MAX_CONNECTIONS = 20
+
+# The URL may override these. Without them, a host that vanished holds requests for minutes.
+_PATIENCE = {
+    "application_name": "prism-api",
+    "connect_timeout": 3,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 10_000,
+}
+# Set after connecting, so that `options` in the URL are kept and cannot undo these.
+_SESSION = (
+    "SET default_transaction_read_only = on; SET statement_timeout = {timeout:d};"
+    " SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET jit = off"
+)
+_MISSING_TABLES = "SELECT t FROM unnest(CAST(:names AS text[])) t WHERE to_regclass(t) IS NULL"
+_NOT_MIGRATED = "the database lacks Prism's tables; run `prism migrate`"
+
+
+class QueryFailed(Exception):
+    """Its message is safe to show to any client."""
+
+
+class Database:
+    def __init__(self, settings: Settings, health: Health) -> None:
+        url = settings.database_read_url or settings.database
+        self._parameters: dict[str, Any] = _PATIENCE | conninfo_to_dict(url)
+        self._timeout_ms = settings.api_statement_timeout_ms
+        self._health = health
+        self._engine = create_async_engine(
+            "postgresql+psycopg://",
+            async_creator=self._connect,
+            isolation_level="AUTOCOMMIT",
+            pool_size=KEPT_CONNECTIONS,
+            max_overflow=MAX_CONNECTIONS - KEPT_CONNECTIONS,
+            pool_timeout=10,
+            use_native_hstore=False,
+        )
+
+    async def _connect(self) -> psycopg.AsyncConnection[Any]:
+        # Never prepare: a generic plan locks every partition, and cannot use a LIKE prefix.
+        connection = await psycopg.AsyncConnection.connect(
+            autocommit=True, prepare_threshold=None, client_encoding="UTF8", **self._parameters
+        )
+        await connection.execute(_SESSION.format(timeout=self._timeout_ms))
+        return connection
+
+    async def rows(self, statement: Executable) -> list[Row]:
+        try:
+            try:
+                return await self._execute(statement)
+            except exc.DBAPIError as error:
+                if not error.connection_invalidated:
+                    raise
+            # The pool has now dropped every connection from before the restart.
+            return await self._execute(statement)
+        except exc.TimeoutError as error:
+            raise QueryFailed("every database connection is busy; try again") from error
+        except exc.DBAPIError as error:
+            if isinstance(error.orig, QueryCanceled):
+                raise QueryFailed(
+                    f"the query took more than {self._timeout_ms} ms; narrow its filters"
+                ) from error
+            if isinstance(error.orig, UndefinedTable | UndefinedColumn):
+                raise QueryFailed(_NOT_MIGRATED) from error
+            if isinstance(error.orig, psycopg.OperationalError):
+                self._health.lost(POSTGRES, describe(error.orig))
+                raise QueryFailed("the database is unavailable") from error
+            raise
+
+    async def _execute(self, statement: Executable) -> list[Row]:
+        async with self._engine.connect() as connection:
+            result = await connection.execute(statement)
+            names = list(result.keys())
+            return [dict(zip(names, row, strict=True)) for row in result.all()]
+
+    async def value(self, statement: Executable) -> Any:
+        """The first column of the first row, or None."""
+        rows = await self.rows(statement)
+        return next(iter(rows[0].values())) if rows else None
+
+    async def check(self) -> None:
+        """Raises QueryFailed unless the database answers and has every table."""
+        if await self.rows(text(_MISSING_TABLES).bindparams(names=list(metadata.tables))):
+            self._health.lost(POSTGRES, _NOT_MIGRATED)
+            raise QueryFailed(_NOT_MIGRATED)
+        self._health.found(POSTGRES)
+        self._health.started = True
+
+    async def close(self) -> None:
+        await self._engine.dispose()
+
+
+async def _of_app(request: Request) -> Database:
+    database: Database = request.app.state.database
+    return database
+
+
+Db = Annotated[Database, Depends(_of_app)]

@@ -1,0 +1,68 @@
+"""The types of parameters: each takes what people paste and refuses what SQL must not see."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import ROUND_CEILING, Decimal
+from typing import Annotated
+from urllib.parse import parse_qsl
+
+from fastapi import Request
+from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema
+from solders.pubkey import Pubkey
+from solders.signature import Signature as SolanaSignature
+
+from prism_api.errors import BadInput
+
+MAX_MEMO_BYTES = 10_240  # the most data that an inner instruction can carry
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+TIME_FORMS = "ISO 8601 (UTC if it has no zone), Unix seconds, or an age such as 90s, 15m, 1h or 7d"
+
+
+async def require_text(request: Request) -> None:
+    """Starlette replaces bad UTF-8, which would turn a look-up into one for something else."""
+    query = request.scope["query_string"].decode(errors="surrogateescape")
+    for name, value in parse_qsl(query, errors="surrogateescape"):
+        if re.search(r"[\0\ud800-\udfff]", value):
+            raise BadInput(ascii(name[:40])[1:-1], "must be UTF-8 text with no NUL")
+
+
+def _base58(kind: type[Pubkey | SolanaSignature], what: str) -> AfterValidator:
+    def check(value: str) -> str:
+        try:
+            return str(kind.from_string(value.strip()))
+        except ValueError:
+            raise ValueError(f"must be {what} bytes in base58") from None
+
+    return AfterValidator(check)
+
+
+def parse_time(value: str) -> datetime:
+    text = value.strip()
+    try:
+        if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.lower()):
+            return datetime.now(UTC) - timedelta(seconds=float(age[1]) * _UNITS[age[2]])
+        if re.fullmatch(r"\d+(\.\d+)?", text):
+            return datetime.fromtimestamp(float(text), UTC)
+        # The + of a zone arrives as a space unless the client escaped it.
+        moment = datetime.fromisoformat(re.sub(r"(:[\d.]+) +(?=[\d:]+$)", r"\1+", text.upper()))
+        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError, OSError):
+        raise ValueError(f"must be {TIME_FORMS}") from None
+
+
+def base_units(amount: Decimal, decimals: int) -> int:
+    """The fewest whole base units that are worth at least `amount`."""
+    return int(amount.quantize(Decimal(1).scaleb(-decimals), ROUND_CEILING).scaleb(decimals))
+
+
+Address = Annotated[str, Field(max_length=200), _base58(Pubkey, "an address: 32")]
+Signature = Annotated[str, Field(max_length=200), _base58(SolanaSignature, "a signature: 64")]
+Height = Annotated[int, Field(ge=0, le=2**53 - 1)]
+Coins = Annotated[Decimal, Field(ge=0, le=10**15, allow_inf_nan=False)]
+Moment = Annotated[
+    datetime,
+    PlainValidator(parse_time),
+    WithJsonSchema({"type": "string", "examples": ["1h", "2025-08-22T12:00:00Z"]}),
+]
+MemoText = Annotated[str, Field(min_length=1, max_length=MAX_MEMO_BYTES)]
+MemoHex = Annotated[str, Field(max_length=2 * MAX_MEMO_BYTES, pattern=r"^([0-9a-fA-F]{2})+$")]

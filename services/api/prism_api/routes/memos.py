@@ -1,0 +1,54 @@
+"""Memos, by their exact bytes or by how they start."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from sqlalchemy import Select, func, select
+
+from prism_api.database import Db, Row
+from prism_api.filters import ExactMemo, Slots, finalized, matching, memo_is, memo_starts_with
+from prism_api.inputs import MemoText
+from prism_api.models import Memo
+from prism_api.paging import Listing, Page, Paging, read_page
+from prism_core.tables import memos
+
+router = APIRouter(tags=["Memos"])
+
+MEMO_ROWS: Select[Any] = select(
+    *(column for column in memos.c if column is not memos.c.memo_bytes),
+    func.encode(memos.c.memo_bytes, "hex").label("memo_hex"),
+    finalized(memos.c.slot),
+)
+
+
+class MemoPage(Page[Memo]):
+    """Newest first."""
+
+
+def memos_of(slot: int, tx_index: int) -> Select[Any]:
+    return MEMO_ROWS.where(*matching(memos, slot=slot, tx_index=tx_index)).order_by(memos.c.ordinal)
+
+
+@router.get("/api/memos", response_model=MemoPage)
+async def list_memos(
+    db: Db,
+    paging: Paging,
+    slots: Slots,
+    exact: ExactMemo,
+    prefix: Annotated[
+        MemoText | None, Query(description="Memos that start with this text; no wildcards")
+    ] = None,
+) -> Row:
+    """Memos of successful and failed transactions, newest first."""
+    conditions = slots.on(memos)
+    if exact:
+        conditions += memo_is(exact)
+    if prefix:
+        conditions += memo_starts_with(prefix)
+    listing = Listing(
+        "memos",
+        ("slot", "tx_index", "ordinal"),
+        [MEMO_ROWS.where(*conditions)],
+        all_rows_of=() if conditions else [memos],
+    )
+    return await read_page(db, listing, paging)

@@ -1,0 +1,83 @@
+"""Successful and failed transactions, served as one list."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Path, Query
+from sqlalchemy import Select, Table, Text, cast, literal, null, select, union_all
+
+from prism_api.database import Db, Row
+from prism_api.errors import documented
+from prism_api.filters import SlotsAndTimes, finalized, matching
+from prism_api.inputs import Address, Height, Signature
+from prism_api.models import Transaction, TransactionDetail
+from prism_api.paging import Listing, Page, Paging, read_page
+from prism_api.routes.memos import memos_of
+from prism_core.tables import failed_transactions, transactions
+
+router = APIRouter(tags=["Transactions"])
+
+_TABLES = {True: transactions, False: failed_transactions}
+_SHARED = ("signature", "slot", "tx_index", "fee_payer", "fee", "block_time", "created_at")
+
+
+class TransactionPage(Page[Transaction]):
+    """Newest first."""
+
+
+def _rows_of(table: Table) -> Select[Any]:
+    return select(
+        *table.c[_SHARED],
+        literal(table is transactions).label("success"),
+        *(table.c.get(name, cast(null(), Text)).label(name) for name in ("error", "program")),
+        finalized(table.c.slot),
+    )
+
+
+def _either(**values: object) -> Select[Any]:
+    branches = (_rows_of(table).where(*matching(table, **values)) for table in _TABLES.values())
+    return select(union_all(*branches).subquery())
+
+
+@router.get("/api/transactions", response_model=TransactionPage)
+async def list_transactions(
+    db: Db,
+    paging: Paging,
+    span: SlotsAndTimes,
+    success: Annotated[bool | None, Query(description="Only successful or failed ones")] = None,
+    fee_payer: Annotated[Address | None, Query(description="Paid for by this account")] = None,
+) -> Row:
+    """Successful and failed transactions, newest first."""
+    span = await span.narrowed(db)
+    tables = list(_TABLES.values()) if success is None else [_TABLES[success]]
+    filters = {table: span.on(table) + matching(table, fee_payer=fee_payer) for table in tables}
+    listing = Listing(
+        "transactions",
+        ("slot", "tx_index"),
+        [_rows_of(table).where(*conditions) for table, conditions in filters.items()],
+        all_rows_of=() if any(filters.values()) else tables,
+    )
+    return await read_page(db, listing, paging)
+
+
+@router.get(
+    "/api/transactions/{signature}",
+    response_model=TransactionDetail,
+    responses=documented(404, "No such transaction is indexed"),
+)
+async def get_transaction(
+    db: Db, signature: Annotated[Signature, Path(description="Its first signature")]
+) -> Row:
+    """One transaction, successful or failed, with its memos."""
+    # Sorted here: ORDER BY slot LIMIT 1 invites a walk down the primary key.
+    found = await db.rows(_either(signature=signature))
+    if not found:
+        raise HTTPException(404, "transaction not found")
+    # Until a block that the chain left out is withdrawn, a signature can be in two slots.
+    row = max(found, key=lambda copy: copy["slot"])
+    return row | {"memos": await db.rows(memos_of(row["slot"], row["tx_index"]))}
+
+
+@router.get("/api/slots/{slot}", response_model=list[Transaction])
+async def list_slot_transactions(db: Db, slot: Annotated[Height, Path()]) -> list[Row]:
+    """A block's successful and failed transactions in block order; empty if none is indexed."""
+    return await db.rows(_either(slot=slot).order_by("tx_index"))

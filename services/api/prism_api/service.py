@@ -1,0 +1,79 @@
+"""Runs the API until SIGTERM or Ctrl-C."""
+
+import asyncio
+import logging
+import signal
+import socket
+from contextlib import suppress
+
+import uvicorn
+import uvloop
+
+from prism_api.app import create_app
+from prism_api.database import Database, QueryFailed
+from prism_core.errors import PrismError
+from prism_core.health import Health
+from prism_core.probes import serve_probes
+from prism_core.settings import Settings
+
+DRAIN_SECONDS = 10
+
+log = logging.getLogger(__name__)
+
+
+def run(settings: Settings) -> None:
+    health = Health(settings.liveness_seconds)
+    database = Database(settings, health)
+    server = uvicorn.Server(
+        uvicorn.Config(
+            create_app(database),
+            ws="none",
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+    )
+    # Once it has drained, uvicorn raises the signal again; by default that would kill us.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    with _listen(settings.api_host, settings.api_port) as listener:
+        serve_probes(settings, health)
+        uvloop.run(_serve(server, listener, database, health))
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host.strip("[]"), port), family=family)
+    except OSError as error:
+        raise PrismError(
+            f"API_HOST, API_PORT: cannot listen on {host}:{port}: {error.strerror}"
+        ) from error
+    shown = f"[{host.strip('[]')}]" if ":" in host else host
+    log.info("listening on http://%s:%d", shown, listener.getsockname()[1])
+    return listener
+
+
+async def _serve(
+    server: uvicorn.Server, listener: socket.socket, database: Database, health: Health
+) -> None:
+    async with asyncio.TaskGroup() as group:
+        watchers = [group.create_task(_beat(health)), group.create_task(_watch(database))]
+        await server.serve([listener])
+        for watcher in watchers:
+            watcher.cancel()
+    await database.close()
+
+
+async def _beat(health: Health) -> None:
+    while True:
+        health.beat("the event loop")
+        await asyncio.sleep(0.5)
+
+
+async def _watch(database: Database) -> None:
+    """Keeps the log and the metrics port's /ready true while no request comes."""
+    while True:
+        with suppress(QueryFailed):
+            await database.check()
+        await asyncio.sleep(2)

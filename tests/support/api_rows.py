@@ -1,0 +1,126 @@
+"""A small chain written straight into the tables, for tests of the API alone."""
+
+import hashlib
+from datetime import UTC, datetime, timedelta
+
+import psycopg
+from solders.pubkey import Pubkey
+from solders.signature import Signature
+
+from prism_core.chain import record_id
+
+SLOTS = [slot for slot in range(1000, 1030) if slot != 1013]  # three partitions, one skip
+UNWRITTEN_BLOCK = 1018  # its transactions are ahead of its row in `blocks`
+FINALIZED, UNPROVEN = 1020, 1005
+NOW = datetime.now(UTC).replace(microsecond=0)
+CUSTOM = '{"InstructionError":[2,{"Custom":6001}]}'
+LONG = "é" * 70
+ODD_MEMOS = [
+    *(b"ab", b"a\0b", b"a\xffb", "a\ufffdb".encode(), b"\0", b" ab ", b"AB"),
+    *(b"50%_off", b"50xyoff", b"a/b\\c", b"'; DROP TABLE memos; --"),
+    *(f"{LONG}1".encode(), f"{LONG}2".encode()),
+]
+
+
+def address(name):
+    return str(Pubkey(hashlib.sha256(name.encode()).digest()))
+
+
+def signature(slot, index):
+    return str(Signature(hashlib.sha512(f"{slot}/{index}".encode()).digest()))
+
+
+def block_time(slot):
+    """Two slots share each time. Slots from 1020 on are in the last hour."""
+    return NOW - timedelta(hours=2 if slot < 1020 else 0, seconds=515 - slot // 2)
+
+
+ALICE, BOB, DEX, LENDER = map(address, ("alice", "bob", "dex", "lender"))
+
+
+def _place(slot, index):
+    return {"slot": slot, "tx_index": index, "signature": signature(slot, index), "created_at": NOW}
+
+
+def _paid(slot, index):
+    payer = ALICE if (slot + index) % 3 else BOB
+    return _place(slot, index) | {
+        "fee_payer": payer,
+        "fee": 5000 + index,
+        "fee_payer_balance": 1,
+        "block_time": block_time(slot),
+    }
+
+
+def _memo(slot, index, ordinal, exact):
+    text = exact.decode(errors="replace").replace("\0", "")
+    return _place(slot, index) | {
+        "id": record_id(slot, index, ordinal),
+        "ordinal": ordinal,
+        "success": index % 2 == 0,
+        "memo": text,
+        "memo_bytes": None if text.encode() == exact else exact,
+    }
+
+
+SUCCESSFUL = [_paid(slot, index) for slot in SLOTS for index in (0, 2, 10)]
+FAILED = [
+    _paid(slot, index) | {"id": record_id(slot, index), "error": error, "program": program}
+    for slot in SLOTS
+    for index, error, program in [
+        (1, CUSTOM, DEX),
+        (3, CUSTOM, LENDER) if slot % 5 == 0 else (3, '"AccountInUse"', None),
+    ]
+]
+MEMOS = [_memo(s, 1, n, f"invoice {s % 4}-{n}".encode()) for s in SLOTS for n in (0, 1)]
+MEMOS += [_memo(1001, 2, n, exact) for n, exact in enumerate(ODD_MEMOS)]
+TRANSFERS = [
+    _place(slot, index)
+    | {
+        "id": record_id(slot, index),
+        "block_time": block_time(slot),
+        "lamports": 2**64 - 1 if (slot, index) == (1002, 0) else 1_100_000_000 + slot % 3,
+        "sender": ALICE if slot % 2 else BOB,
+        "receiver": DEX if index else None,
+    }
+    for slot in SLOTS
+    for index in (0, 2)
+]
+ACCOUNT = {
+    "pubkey": ALICE,
+    "lamports": 2**64 - 1,
+    "slot": 1029,
+    "executable": False,
+    "rent_epoch": 0,
+    "created_at": NOW,
+}
+BLOCKS = [
+    {"slot": slot, "parent_slot": parent, "block_time": block_time(slot), "created_at": NOW}
+    | {"dead_letters": 0, "votes": 0, "blockhash": "", "parent_blockhash": "", "counts": "{}"}
+    for parent, slot in zip([999, *SLOTS], SLOTS, strict=False)
+    if slot != UNWRITTEN_BLOCK
+]
+ROWS = {
+    "transactions": SUCCESSFUL,
+    "failed_transactions": FAILED,
+    "memos": MEMOS,
+    "large_transfers": TRANSFERS,
+    "blocks": BLOCKS,
+    "accounts": [ACCOUNT | {"tx_index": 0}],
+}
+
+
+def seed(url):
+    with psycopg.connect(url) as connection:
+        for table, rows in ROWS.items():
+            for low in (1000, 1010, 1020) if "pubkey" not in rows[0] else ():
+                connection.execute(
+                    f"CREATE TABLE {table}_{low} PARTITION OF {table}"
+                    f" FOR VALUES FROM ({low}) TO ({low + 10})"
+                )
+            with connection.cursor().copy(f"COPY {table} ({','.join(rows[0])}) FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row(list(row.values()))
+        connection.execute(
+            "UPDATE chains SET finalized = %s, unproven = %s", (FINALIZED, [UNPROVEN])
+        )
