@@ -1,0 +1,29 @@
+"""Stops the service before a broken decoder drains a whole topic into dead letters."""
+
+from collections import deque
+
+from prism_core.errors import PrismError
+
+WINDOW_SECONDS = 60
+TOLERATED = 100
+
+
+class DeadLetterRate:
+    def __init__(self, max_ratio: float) -> None:
+        self._max_ratio = max_ratio
+        self._batches: deque[tuple[float, int, int]] = deque()
+
+    def check(self, now: float, decoded: int, dead: int) -> None:
+        """Counts a batch in, and raises if the last minute then has too many dead letters."""
+        self._batches.append((now, decoded + dead, dead))
+        while self._batches[0][0] <= now - WINDOW_SECONDS:
+            self._batches.popleft()
+        if not dead:
+            return
+        transactions = sum(batch[1] for batch in self._batches)
+        letters = sum(batch[2] for batch in self._batches)
+        if letters > TOLERATED and letters > transactions * self._max_ratio:
+            raise PrismError(
+                f"{letters} of the last minute's {transactions} transactions could not be "
+                f"decoded, which is above DLQ_MAX_RATIO={self._max_ratio:g}"
+            )

@@ -1,0 +1,116 @@
+"""A Faust app with the defaults that lose records, hold memory or add delay taken out.
+
+The overrides reach into Faust 0.15.3 and aiokafka 0.14.0, which is why both are pinned.
+"""
+
+import asyncio
+from typing import Any
+
+import faust
+from aiokafka import AIOKafkaConsumer
+from faust import streams
+from faust.tables import TableManager
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
+from mode import CrashingSupervisor
+
+from prism_core import topics
+from prism_core.errors import PrismError
+from prism_core.kafka import group_id
+from prism_core.settings import Settings
+
+BUFFERED_CHUNKS = 64
+FETCH_BYTES = 8 << 20
+
+
+class _ConsumerThread(driver.AIOKafkaConsumerThread):
+    def _create_worker_consumer(self, transport: driver.Transport) -> AIOKafkaConsumer:
+        consumer = super()._create_worker_consumer(transport)
+        # A partition that missed a fetch waits for that fetch to end: 1.5 s as Faust sets it.
+        consumer._fetch_max_wait_ms = 100
+        consumer._fetch_max_bytes = FETCH_BYTES  # over all partitions
+        return consumer
+
+
+class Consumer(driver.Consumer):
+    def _new_consumer_thread(self) -> _ConsumerThread:
+        return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+
+    def on_buffer_full(self, tp: TP) -> None:
+        """The full queue blocks the fetcher already; pausing too would make it sleep a second."""
+
+    async def _add_gap(self, tp: TP, offset_from: int, offset_to: int) -> None:
+        """Faust would count a jump in offsets as acknowledged. The agent accounts for it."""
+
+    def _new_offset(self, tp: TP) -> int | None:
+        """The agent acknowledges in order, so its latest acknowledgement covers all before it."""
+        acked = self._acked[tp]
+        if not acked:
+            return None
+        offset = max(acked) + 1
+        acked.clear()
+        self._acked_index[tp].clear()
+        return offset
+
+    async def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        await self.commit()  # Faust forgets its acknowledgements next, and their work is redone
+        await super().on_partitions_revoked(revoked)
+
+    def last_fetched(self) -> int | None:
+        """When the broker last answered for the partition that has waited longest, in ms."""
+        client = self._thread._ensure_consumer()
+        return min((client.last_poll_timestamp(tp) or 0 for tp in self.assignment()), default=None)
+
+    def lag(self, tp: TP) -> int:
+        return max((self.highwater(tp) or 0) - (self._committed_offset.get(tp) or 0), 0)
+
+
+class _Transport(driver.Transport):
+    Consumer = Consumer
+
+
+class _NoTables(TableManager):
+    async def on_start(self) -> None:
+        """As Faust's, without the second that it waits for tables to be declared."""
+        await self._update_channels()
+        await self.recovery.start()
+
+
+class _App(faust.App):
+    class BootStrategy(faust.App.BootStrategy):
+        enable_web = False
+        enable_kafka_producer = False
+
+    def _new_transport(self) -> _Transport:
+        return _Transport(self.conf.broker_consumer, self)
+
+
+def create_app(settings: Settings, datadir: str) -> faust.App:
+    if vars(streams)["_CStreamIterator"] is None:
+        raise PrismError(
+            "Faust's compiled extensions are missing or NO_CYTHON is set; "
+            "without them it loses records in a rebalance"
+        )
+    session = settings.kafka_session_seconds
+    options: dict[str, Any] = {
+        "broker": [f"kafka://{broker}" for broker in settings.brokers.split(",")],
+        "broker_client_id": "prism",
+        "broker_commit_every": None,
+        "broker_commit_interval": 1.0,
+        "broker_heartbeat_interval": min(1.0, session / 3),
+        "broker_session_timeout": session,
+        "consumer_auto_offset_reset": "earliest",
+        "consumer_max_fetch_size": FETCH_BYTES,
+        "stream_buffer_maxsize": BUFFERED_CHUNKS,
+        "stream_recovery_delay": 0.0,
+        "key_serializer": "raw",
+        "value_serializer": "raw",  # Faust acknowledges a message that it fails to decode
+        "agent_supervisor": CrashingSupervisor,
+        "topic_allow_declare": False,
+        "topic_disable_leader": True,
+        "table_standby_replicas": 0,
+        "web_enabled": False,
+        "datadir": datadir,
+        "TableManager": _NoTables,
+    }
+    return _App(group_id(settings, topics.RAW), loop=asyncio.get_running_loop(), **options)

@@ -1,0 +1,25 @@
+"""What every chain's decoders are given, and how they say that they cannot go on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.message import Message
+
+from prism_core.topics import Topic
+
+Record = tuple[Topic[Any], Message]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The settings that decide which records a block gives."""
+
+    large_transfer_lamports: int = 10**9
+
+
+class Undecodable(ValueError):
+    """Becomes a dead letter, with this message as its reason."""
+
+
+class Withheld(Undecodable):
+    """The node left data out, which says nothing against the decoders."""

@@ -1,0 +1,105 @@
+"""The refractor service: one Faust agent that acknowledges only what Kafka has taken."""
+
+import asyncio
+import logging
+import tempfile
+from typing import cast
+
+import faust
+import uvloop
+
+from prism_core import metrics, topics
+from prism_core.errors import PrismError
+from prism_core.service import Service, start_service
+from prism_core.settings import Settings
+from prism_refractor.chunks import Origin
+from prism_refractor.faust_app import Consumer, create_app
+from prism_refractor.publish import BatchPublisher
+
+BATCH_CHUNKS = 8
+BATCH_SECONDS = 0.01
+_LOOP = "the refractor's consumer"
+
+log = logging.getLogger(__name__)
+
+
+def run(settings: Settings) -> None:
+    service = start_service(settings)
+    # They log every failed connection, and a traceback for errors that are reported here.
+    for name in ("faust", "mode", "aiokafka", "asyncio", create_app.__module__):
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    with tempfile.TemporaryDirectory(prefix="prism-refractor-") as datadir:
+        uvloop.run(_Worker(service).work(datadir))
+
+
+class _Worker:
+    def __init__(self, service: Service) -> None:
+        self._service, self._health = service, service.health
+        self._publisher = BatchPublisher(service)
+        prefix = service.settings.topic_prefix
+        self._raw = {topic.name(prefix): topic for topic in topics.TOPICS if topic.kind == "raw"}
+        self._failure: BaseException | None = None
+        self._busy = False
+        self._fetched: int | None = 0
+
+    async def work(self, datadir: str) -> None:
+        app = create_app(self._service.settings, datadir)
+        app.agent(app.topic(*self._raw), name="refract", concurrency=1)(self._refract)
+        self._health.beat(_LOOP)
+        starting = asyncio.create_task(app.start())
+        while not (self._failure or self._service.stopping.is_set()):
+            await asyncio.sleep(0.1)
+            if app.crashed or (starting.done() and starting.exception()):
+                self._failure = self._failure or app.crash_reason or starting.exception()
+            else:
+                self._watch(app)
+        self._service.stopping.set()  # which also limits how long stopping may take
+        if self._failure:
+            app.conf.stream_wait_empty = False  # the failed batch is never acknowledged
+        await app.stop()
+        if isinstance(self._failure, PrismError):
+            raise self._failure
+        if self._failure:
+            raise PrismError(f"the refractor failed: {self._failure!r}") from self._failure
+
+    async def _refract(self, stream: faust.StreamT[bytes]) -> None:
+        manual = cast(faust.Stream[bytes], stream.noack())
+        async for taken in manual.noack_take(BATCH_CHUNKS, within=BATCH_SECONDS):
+            events = cast(list[faust.EventT[bytes]], taken)
+            self._busy = True
+            try:
+                await asyncio.to_thread(self._publisher.publish, [_raw(e) for e in events])
+            except BaseException as error:
+                self._failure = error
+                raise
+            for event in events:
+                await manual.ack(event)
+            self._busy = False
+            self._health.beat(_LOOP)
+
+    def _watch(self, app: faust.App) -> None:
+        """Between batches, life means a known outage, or a broker that answers fetches."""
+        if self._health.away():
+            self._health.beat(_LOOP)
+        if app.rebalancing or not app.rebalancing_count:
+            return
+        if not self._health.started:
+            self._health.started = True
+            log.info("reading %s", ", ".join(self._raw))
+        consumer = cast(Consumer, app.consumer)
+        fetched = consumer.last_fetched()
+        if not self._busy and (fetched is None or fetched != self._fetched):
+            self._health.beat(_LOOP)
+        self._fetched = fetched
+        assigned = consumer.assignment()
+        for name, topic in self._raw.items():
+            lag = sum(consumer.lag(tp) for tp in assigned if tp.topic == name)
+            metrics.CONSUMER_LAG.labels(topic.label).set(lag)
+
+
+def _raw(event: faust.EventT[bytes]) -> tuple[Origin, bytes]:
+    message = event.message
+    origin = Origin(
+        message.topic, message.partition, message.offset, round(message.timestamp * 1000)
+    )
+    return origin, message.value or b""

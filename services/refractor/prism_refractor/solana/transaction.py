@@ -1,0 +1,76 @@
+"""The one shape that every wire format is read onto.
+
+Instructions are protocols, so that a parser's own objects serve without being copied.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Protocol
+
+from solders.pubkey import Pubkey
+
+from prism_refractor.rules import Undecodable
+from prism_refractor.solana.errors import Failure
+
+
+class Instruction(Protocol):
+    @property
+    def program_id_index(self) -> int: ...
+
+    @property
+    def data(self) -> bytes: ...
+
+
+class InnerInstructions(Protocol):
+    """All that the top-level instruction at `index` invoked."""
+
+    @property
+    def index(self) -> int: ...
+
+    @property
+    def instructions(self) -> Sequence[Instruction]: ...
+
+
+@dataclass(slots=True)
+class Transaction:
+    signature: str
+    keys: list[bytes]
+    """The static keys, then the loaded writable, then the loaded read-only addresses."""
+    failure: Failure | None
+    fee: int
+    pre_balances: Sequence[int]
+    post_balances: Sequence[int]
+    instructions: Sequence[Instruction]
+    inner_instructions: Sequence[InnerInstructions]
+
+    def executed(self) -> Iterator[Instruction]:
+        """Top-level and inner instructions, in execution order."""
+        inner = {group.index: group.instructions for group in self.inner_instructions}
+        for index, instruction in enumerate(self.instructions):
+            yield instruction
+            yield from inner.pop(index, ())
+        if inner:
+            raise Undecodable(f"inner instructions under instruction {min(inner)}, which is absent")
+
+    def program(self, instruction: Instruction) -> bytes:
+        index = instruction.program_id_index
+        if index >= len(self.keys):
+            raise Undecodable(f"an instruction names account {index} of {len(self.keys)}")
+        return self.keys[index]
+
+
+# Fee payers and programs recur in block after block.
+@lru_cache(maxsize=8192)
+def address(key: bytes) -> str:
+    if len(key) != Pubkey.LENGTH:
+        raise Undecodable(f"an account key has {len(key)} bytes")
+    return str(Pubkey(key))
+
+
+@lru_cache(maxsize=8192)
+def key_of(text: str) -> bytes:
+    try:
+        return bytes(Pubkey.from_string(text))
+    except ValueError:
+        raise Undecodable(f"{text[:50]!r} is not an address") from None
