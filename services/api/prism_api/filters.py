@@ -28,8 +28,8 @@ Conditions = list[ColumnElement[bool]]
 
 _INDEXED_CHARACTERS = 64
 # A literal, because the index is matched by its expression.
-_MEMO_HEAD = func.left(memos.c.memo, literal_column(str(_INDEXED_CHARACTERS)), type_=Text)
-_MEMO_BYTES = func.coalesce(
+_memo_head = func.left(memos.c.memo, literal_column(str(_INDEXED_CHARACTERS)), type_=Text)
+_memo_bytes = func.coalesce(
     memos.c.memo_bytes, func.convert_to(memos.c.memo, "UTF8"), type_=LargeBinary
 )
 
@@ -50,16 +50,23 @@ def finalized(slot: ColumnElement[int]) -> ColumnElement[bool]:
 
 
 def memo_is(exact: bytes) -> Conditions:
-    text = exact.decode(errors="replace").replace("\0", "")
-    return [_MEMO_HEAD == text[:_INDEXED_CHARACTERS], _MEMO_BYTES == exact]  # noqa: SIM300
+    head = exact.decode(errors="replace").replace("\0", "")[:_INDEXED_CHARACTERS]
+    return [_memo_head == head, _recheck(_memo_bytes, exact)]
 
 
 def memo_starts_with(prefix: str) -> Conditions:
     exact = prefix.encode()
     return [
-        _MEMO_HEAD.startswith(prefix[:_INDEXED_CHARACTERS], autoescape=True),
-        func.substr(_MEMO_BYTES, 1, len(exact), type_=LargeBinary) == exact,
+        _memo_head.startswith(prefix[:_INDEXED_CHARACTERS], autoescape=True),
+        _recheck(func.substr(_memo_bytes, 1, len(exact), type_=LargeBinary), exact),
     ]
+
+
+def _recheck(stored: ColumnElement[bytes], exact: bytes) -> ColumnElement[bool]:
+    """Nearly every row that the index finds passes this. The planner would expect 1 in 200 to
+    pass a bare `=`, and then read and sort all of a common memo instead of stopping at a page.
+    """
+    return func.coalesce(stored == exact, false())
 
 
 async def _exact_memo(
