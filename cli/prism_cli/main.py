@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from prism_cli.commands import services, stack
+from prism_cli.commands import services, simulate, stack
 from prism_core.errors import FatalError, PrismError
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
 )
 app.add_typer(stack.app)
 app.add_typer(services.app)
+app.add_typer(simulate.app)
 
 _SERVERS = {"confluent_kafka": "Kafka", "cimpl": "Kafka", "psycopg": "PostgreSQL"}
 

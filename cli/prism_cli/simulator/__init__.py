@@ -1,1 +1,1 @@
-"""Simulated chains, served over their real protocols."""
+"""Simulated chains, served over their real protocols. They share no code with the indexer."""

@@ -1,0 +1,114 @@
+"""The simulated Solana node, alone."""
+
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from prism_cli.simulator.solana.faults import FromSlot
+from prism_core.chain import MAX_HEIGHT
+from prism_core.errors import PrismError
+
+app = typer.Typer()
+FAULTS = "Faults"
+
+
+@app.command(rich_help_panel="On this machine")
+def simulate(
+    more_blocks: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")] = None,
+    port: Annotated[int, Option(min=0, max=65535, help="JSON-RPC and WebSocket.")] = 8899,
+    grpc_port: Annotated[int, Option(min=0, max=65535, help="Yellowstone gRPC.")] = 10000,
+    seed: Annotated[int, Option(help="The same seed gives the same chain.")] = 1,
+    tps: Annotated[
+        int, Option(min=0, max=100_000, help="Transactions a second, votes apart.")
+    ] = 200,
+    slot_ms: Annotated[int, Option(min=1, max=60_000, help="The length of a slot.")] = 400,
+    epoch: Annotated[
+        float | None,
+        Option(
+            min=0, help="The Unix time at which the chain began, so that it outlives a restart."
+        ),
+    ] = None,
+    tip_slot: Annotated[
+        int | None, Option(min=0, max=MAX_HEIGHT, help="Start with the tip at this slot.")
+    ] = None,
+    blocks: Annotated[
+        list[Path] | None, Option(help="Serve these saved blocks: files or folders.")
+    ] = None,
+    x_token: Annotated[str | None, Option(help="The token that gRPC clients must send.")] = None,
+    drop_rate: Annotated[
+        float,
+        Option(min=0, max=1, help="The share of blocks not streamed.", rich_help_panel=FAULTS),
+    ] = 0,
+    disconnect_every: Annotated[
+        int, Option(min=0, max=86_400, help="Seconds between hang-ups.", rich_help_panel=FAULTS)
+    ] = 0,
+    no_block_subscribe: Annotated[
+        bool, Option("--no-block-subscribe", help="Refuse blockSubscribe.", rich_help_panel=FAULTS)
+    ] = False,
+    rate_limit_every: Annotated[
+        int, Option(min=0, help="Answer every nth HTTP request with 429.", rich_help_panel=FAULTS)
+    ] = 0,
+    from_slot: Annotated[
+        FromSlot, Option(help="What gRPC does with from_slot.", rich_help_panel=FAULTS)
+    ] = "serve",
+) -> None:
+    """Run a simulated Solana node: JSON-RPC, blockSubscribe and Yellowstone gRPC."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    from prism_cli.simulator.chain import FIRST_SLOT, Chain, RecordedChain, SeededChain
+    from prism_cli.simulator.node import GENESIS, SimulatedNode
+    from prism_cli.simulator.recorded import load_blocks
+    from prism_cli.simulator.solana.addresses import address
+
+    if more_blocks and not blocks:
+        raise PrismError(f"unexpected argument {more_blocks[0]}; saved blocks follow --blocks")
+    slot_seconds, now = slot_ms / 1000, time.time()
+    epoch = now if epoch is None else epoch
+    if not epoch <= now + 60:
+        raise PrismError("--epoch must be a time in the past, in seconds since 1970")
+
+    chain: Chain
+    if blocks:
+        chain = RecordedChain(load_blocks(blocks + (more_blocks or [])))
+        start = chain.last_slot if tip_slot is None else tip_slot
+        genesis, what = GENESIS, f"saved blocks {chain.first_slot} to {chain.last_slot}"
+    else:
+        start = FIRST_SLOT if tip_slot is None else tip_slot
+        first = min(start, FIRST_SLOT)
+        size, began = round(tps * slot_seconds), epoch - (start - first) * slot_seconds
+        chain = SeededChain(seed, size, first, epoch=began, slot_seconds=slot_seconds)
+        # Another seed is another cluster, which an existing store must be able to tell.
+        genesis, what = address(f"genesis {seed}"), f"seed {seed}, {tps} transactions a second"
+    moving = not blocks or tip_slot is not None
+    tip = start + int(max(now - epoch, 0) / slot_seconds) if moving else start
+    if tip > MAX_HEIGHT:
+        raise PrismError(f"--epoch is too long ago: the tip would pass slot {MAX_HEIGHT}")
+
+    node = SimulatedNode(
+        chain,
+        tip,
+        slot_seconds if moving else None,
+        finality_lag=32 if moving else 0,
+        genesis=genesis,
+        token=x_token,
+        port=port,
+        grpc_port=grpc_port,
+    )
+    faults = node.faults
+    faults.drop_rate, faults.rate_limit_every = drop_rate, rate_limit_every
+    faults.no_block_subscribe, faults.from_slot = no_block_subscribe, from_slot
+    with suppress(KeyboardInterrupt), node:
+        typer.echo(
+            f"Simulated Solana node ({what}), at slot {tip}. This is not a live chain.\n"
+            f"RPC_HTTP_ENDPOINT={node.http_url}\n"
+            f"RPC_WS_ENDPOINT={node.ws_url}\n"
+            f"GRPC_ENDPOINT={node.grpc_url}"
+        )
+        while True:
+            time.sleep(disconnect_every or 3600)
+            if disconnect_every:
+                node.disconnect()

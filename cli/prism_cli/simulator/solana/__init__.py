@@ -1,0 +1,1 @@
+"""The formats and protocols behind the simulated Solana node."""

@@ -1,0 +1,41 @@
+"""The ways in which the node can be told to misbehave. Each can change while it runs."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+FromSlot = Literal["serve", "out_of_range", "unsupported", "ahead", "ignore"]
+
+
+@dataclass(slots=True)
+class Faults:
+    # Both streams
+    drop_slots: set[int] = field(default_factory=set)  # not streamed, though getBlock has them
+    drop_rate: float = 0  # the same for a share of all slots
+    stalled: bool = False  # only pings; slots confirmed meanwhile are never streamed
+    ping_seconds: float = 10
+    require_pong: bool = False  # closes a client that leaves three pings, and a second, unanswered
+    pongs: int = 0  # answers so far
+    lag_slots: int = 150  # a client this far behind is cut off
+    lag_seconds: float = 10  # once it has also taken no block for this long
+
+    # WebSocket
+    no_block_subscribe: bool = False
+    null_blocks: set[int] = field(default_factory=set)  # block: null, with BlockStoreError
+
+    # WebSocket and getBlock
+    null_meta_slots: set[int] = field(default_factory=set)  # one transaction has meta: null
+
+    # gRPC
+    short_slots: set[int] = field(default_factory=set)  # one transaction is left out, once
+    cut_mid_slot: set[int] = field(default_factory=set)  # INTERNAL halfway through, once
+    late_transactions: bool = False  # some follow block_meta and the status
+    from_slot: FromSlot = "serve"
+    status_filter: Literal["serve", "refuse", "ignore"] = "serve"
+
+    # HTTP
+    hidden_slots: set[int] = field(default_factory=set)  # reported as skipped, though they exist
+    rate_limit_next: int = 0  # this many requests get 429
+    rate_limit_every: int = 0  # and so does every nth
+    retry_after: float | str | None = 1  # the header of a 429
+    rpc_delay: float = 0
+    rpc_down: bool = False  # 503

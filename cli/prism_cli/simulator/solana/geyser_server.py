@@ -1,0 +1,151 @@
+"""Yellowstone's Subscribe method."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import grpc
+from grpc import StatusCode
+
+from prism_cli.simulator.solana.addresses import key_bytes
+from prism_cli.simulator.solana.ledger import Event, Ledger, Subscriber
+from prism_cli.simulator.solana.updates import updates_for
+from prism_core.pb import simulator_pb2 as pb
+
+REPLAY_SLOTS = 150
+_PING = pb.Update(ping=pb.Nothing()).SerializeToString()
+Status = tuple[StatusCode, str]
+
+
+class GeyserServer:
+    def __init__(self, ledger: Ledger, token: str | None, tls: tuple[Path, Path] | None) -> None:
+        self._ledger, self._token, self._tls = ledger, token, tls
+        method = grpc.stream_stream_rpc_method_handler(self._subscribe, pb.Request.FromString)
+        self._server = grpc.aio.server(
+            handlers=[grpc.method_handlers_generic_handler("geyser.Geyser", {"Subscribe": method})],
+            options=[
+                ("grpc.so_reuseport", 0),  # else two nodes would share a port in silence
+                ("grpc.http2.max_ping_strikes", 0),  # any keepalive interval is welcome
+            ],
+        )
+
+    async def start(self, host: str, port: int) -> int:
+        if self._tls:
+            certificate, key = (Path(file).read_bytes() for file in self._tls)  # noqa: ASYNC240
+            credentials = grpc.ssl_server_credentials([(key, certificate)])
+            port = self._server.add_secure_port(f"{host}:{port}", credentials)
+        else:
+            port = self._server.add_insecure_port(f"{host}:{port}")
+        await self._server.start()
+        return port
+
+    async def stop(self) -> None:
+        await self._server.stop(0.1)
+
+    async def _subscribe(
+        self,
+        requests: AsyncIterator[pb.Request],
+        context: "grpc.aio.ServicerContext[pb.Request, bytes]",
+    ) -> None:
+        metadata = tuple(context.invocation_metadata() or ())
+        if self._token and ("x-token", self._token) not in metadata:
+            await context.abort(StatusCode.UNAUTHENTICATED, "No valid auth token")
+        await context.send_initial_metadata(())
+        stream = _Stream(self._ledger, context)
+        reading = asyncio.create_task(stream.read(requests))
+        try:
+            await stream.send()
+        finally:
+            reading.cancel()
+            stream.subscriber.end("dropped")
+        code, details = stream.status()
+        context.set_code(code)
+        context.set_details(details)
+
+
+class _Stream:
+    def __init__(
+        self, ledger: Ledger, context: "grpc.aio.ServicerContext[pb.Request, bytes]"
+    ) -> None:
+        self._ledger, self._context = ledger, context
+        self.subscriber = Subscriber(ledger.faults)
+        self._request = pb.Request()
+        self._refusal: Status | None = None
+        self._writing = asyncio.Lock()  # gRPC allows one write at a time
+
+    def status(self) -> Status:
+        if self.subscriber.ending == "lagged":
+            return StatusCode.INTERNAL, "lagged to send an update"
+        return self._refusal or (StatusCode.UNAVAILABLE, "connection closed")
+
+    async def read(self, requests: AsyncIterator[pb.Request]) -> None:
+        async for request in requests:
+            self._ledger.requests.append(("Subscribe", request))
+            if request.HasField("ping"):
+                self.subscriber.answered()
+                await self._write([pb.Update(pong=request.ping).SerializeToString()])
+            elif refusal := self._refuse_filters(request) or self._refuse_replay(request):
+                self._refusal = refusal
+                self.subscriber.end("dropped")
+            else:
+                self._accept(request)
+
+    async def send(self) -> None:
+        async for event in self.subscriber.events():
+            if event is None:
+                await self._write([_PING])
+            else:
+                await self._send_slot(event)
+
+    async def _send_slot(self, event: Event) -> None:
+        updates = updates_for(self._request, event, self._ledger)
+        cuts = self._ledger.faults.cut_mid_slot
+        if event.slot in cuts and not event.finalized:
+            cuts.discard(event.slot)
+            await self._write(updates[: max(len(updates) - 2, 0) // 2])
+            self.subscriber.end("lagged")
+        else:
+            await self._write(updates)
+
+    async def _write(self, updates: list[bytes]) -> None:
+        async with self._writing:
+            for update in updates:
+                if self.subscriber.ending:
+                    return
+                try:
+                    await self._context.write(update)
+                except grpc.aio.BaseError:  # the client has gone
+                    self.subscriber.end("dropped")
+
+    def _accept(self, request: pb.Request) -> None:
+        ledger, self._request = self._ledger, request
+        ledger.subscribe(self.subscriber)
+        if request.HasField("from_slot") and ledger.faults.from_slot == "serve":
+            self.subscriber.owe(ledger.events(request.from_slot, ledger.tip))
+            self.subscriber.owe(ledger.events(request.from_slot, ledger.finalized, finalized=True))
+
+    def _refuse_filters(self, request: pb.Request) -> Status | None:
+        if request.transactions_status and self._ledger.faults.status_filter == "refuse":
+            reason = "Max amount of filters reached, only 0 allowed"
+            return StatusCode.INVALID_ARGUMENT, f"failed to create filter: {reason}"
+        try:
+            for wanted in (*request.transactions.values(), *request.transactions_status.values()):
+                for account in wanted.account_include:
+                    key_bytes(account)
+        except ValueError as error:
+            return StatusCode.INVALID_ARGUMENT, f"failed to create filter: {error}"
+        return None
+
+    def _refuse_replay(self, request: pb.Request) -> Status | None:
+        mode, tip, wanted = self._ledger.faults.from_slot, self._ledger.tip, request.from_slot
+        if not request.HasField("from_slot") or mode == "ignore":
+            return None
+        if mode == "unsupported":
+            return StatusCode.INTERNAL, "from_slot is not supported"
+        if mode == "out_of_range" or (mode == "serve" and wanted < tip - REPLAY_SLOTS):
+            oldest = max(tip - REPLAY_SLOTS, wanted + 1)
+            reason = f"broadcast from {wanted} is not available, last available: {oldest}"
+            return StatusCode.OUT_OF_RANGE, reason
+        if mode == "ahead" or wanted > tip:
+            return StatusCode.INTERNAL, "failed to get replay response"
+        return None
