@@ -16,13 +16,13 @@ def recorded_block(recorded, slot):
 
 
 def recorded_run(recorded):
-    """The 88 linked mainnet blocks."""
+    """The 88 linked mainnet blocks. They have no expected rows, only totals."""
     return load_blocks([recorded / "solana/protobuf/run-55065000"])
 
 
 def expected_rows(recorded, slot):
     """One block's rows by table, in chain order, with each error in the RPC's JSON form."""
-    (path,) = (recorded / "expected").rglob(f"{slot}.json.gz")
+    path = recorded / f"expected/solana/{slot}.json.gz"
     rows = json.loads(gzip.decompress(path.read_bytes()))
     for row in rows["failed_transactions"]:
         if isinstance(row["error"], dict) and "hex" in row["error"]:

@@ -153,19 +153,19 @@ def test_one_recorded_block_loads_the_same_from_both_encodings(recorded):
 
 def test_recorded_protobuf_blocks_keep_their_transactions_through_json(recorded, tmp_path):
     run = recorded_run(recorded)
-    assert len(run) == 88
-    for block in run[0], run[-1], recorded_block(recorded, 133447493):
+    failed = Counter(t.failed for block in run for t in block.transactions if not t.is_vote)
+    assert (len(run), failed[False], failed[True]) == (88, 6351, 1471)
+    for block in *run[::10], recorded_block(recorded, 133447493):
         (path := tmp_path / f"{block.slot}.json").write_bytes(block.to_json())
         again = load_block(path)
         assert again.to_json("json") == block.to_json("json")
-        rows = expected_rows(recorded, block.slot)
-        wanted = {
-            r["tx_index"]: r["signature"]
-            for r in rows["transactions"] + rows["failed_transactions"]
-        }
-        assert {
-            i: again.transactions[i].signature for i, _ in again.geyser_transactions()
-        } == wanted
+    rows = expected_rows(recorded, again.slot)["failed_transactions"]
+    served = entries(again, "json")
+    assert [(row["signature"], row["error"]) for row in rows] == [
+        (served[index]["transaction"]["signatures"][0], error)
+        for index, _ in again.geyser_transactions()
+        if (error := served[index]["meta"]["err"])
+    ]
 
 
 @pytest.mark.parametrize(

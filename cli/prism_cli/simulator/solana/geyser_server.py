@@ -20,6 +20,7 @@ Status = tuple[StatusCode, str]
 class GeyserServer:
     def __init__(self, ledger: Ledger, token: str | None, tls: tuple[Path, Path] | None) -> None:
         self._ledger, self._token, self._tls = ledger, token, tls
+        method: grpc.RpcMethodHandler[pb.Request, bytes]
         method = grpc.stream_stream_rpc_method_handler(self._subscribe, pb.Request.FromString)
         self._server = grpc.aio.server(
             handlers=[grpc.method_handlers_generic_handler("geyser.Geyser", {"Subscribe": method})],
