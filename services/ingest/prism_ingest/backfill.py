@@ -1,0 +1,75 @@
+"""`prism backfill`: a range is one long gap, repaired like any other and saved as it goes."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from prism_core.chain import chain_name
+from prism_core.errors import PrismError
+from prism_core.journal import read_journal
+from prism_core.kafka import Publisher
+from prism_core.pb import pipeline_pb2 as pb
+from prism_core.settings import Settings
+from prism_ingest.block import Unavailable
+from prism_ingest.feed import Feed
+from prism_ingest.gaps import Gap
+from prism_ingest.ledger import Ledger
+from prism_ingest.node import Node, same_cluster
+from prism_ingest.repair import Repair, over_rpc
+
+_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Backfilled:
+    blocks: int
+    resumed: bool
+    gaps: list[Gap]
+
+
+async def backfill(
+    settings: Settings, node: Node, first: int, last: int, progress: Callable[[int], None]
+) -> Backfilled:
+    """`progress` gets the number of heights done. A finished range is fetched again if asked."""
+    journal = read_journal(settings)
+    genesis = await same_cluster(node, journal)
+    tip = await node.tip()
+    if last > tip:
+        raise PrismError(f"--to {last} is past the node's tip, {tip}")
+
+    key = f"{chain_name(node.chain_id)}/backfill/{first}-{last}"
+    saved = journal.get(key, pb.JournalEntry()).backfill
+    resumed = bool(saved.gaps or saved.publishing)
+    if not resumed:
+        whole = pb.Gap(first=first, last=last, reason="being backfilled")
+        saved = pb.Position(chain_id=node.chain_id, start=first, head=last, gaps=[whole])
+    ledger = Ledger(saved)
+    ledger.genesis, ledger.tip, ledger.finalized = genesis, tip, await node.finalized()
+    feed = Feed(
+        ledger, Publisher(settings), key, lambda: progress(last - first + 1 - len(ledger.gaps))
+    )
+
+    async def fetch_all() -> None:
+        repair = Repair(settings, feed, over_rpc(node, settings.rpc_concurrency))
+        try:
+            if last in ledger.gaps:
+                ledger.gaps.remove(await last_block(node, last, tip) + 1, last)
+            while any(gap.attempts < _ATTEMPTS for gap in ledger.gaps):
+                if not await repair.next_window():
+                    await asyncio.sleep(0.1)
+        finally:
+            feed.close()
+
+    await asyncio.gather(feed.run(), fetch_all())
+    return Backfilled(feed.published, resumed, ledger.gaps.merged())
+
+
+async def last_block(node: Node, last: int, tip: int) -> int:
+    """`last`, or the height before it when the next block proves the slots up to it skipped."""
+    following = await node.heights(last, min(last + 1000, tip))
+    if not following or following[0] == last:
+        return last
+    try:
+        return min((await node.block(following[0])).header.parent, last)
+    except Unavailable:
+        return last

@@ -1,0 +1,54 @@
+"""Reads the saved blocks that `prism import` publishes."""
+
+import gzip
+import json
+import re
+import zlib
+from pathlib import Path
+
+import msgspec
+
+from prism_core.chain import MAX_HEIGHT
+from prism_core.errors import PrismError
+from prism_ingest.block import Block
+from prism_ingest.rpc import Reply, SourceError, parse
+from prism_ingest.solana.json_block import read_saved_block
+
+MAX_BYTES = 256 << 20
+
+
+def read_file(path: Path, slot: int | None) -> Block:
+    """Raises a PrismError that names the file and the cause."""
+    try:
+        return _block(_json(path), path.name, slot)
+    except OSError as error:
+        raise PrismError(f"{path}: {error.strerror or error}") from error
+    except (SourceError, EOFError, zlib.error, UnicodeError) as error:
+        raise PrismError(f"{path}: {error}") from error
+
+
+def _json(path: Path) -> bytes:
+    with path.open("rb") as file:
+        zipped = file.peek(2).startswith(b"\x1f\x8b")
+        data = (gzip.GzipFile(fileobj=file) if zipped else file).read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise SourceError(f"larger than the limit of {MAX_BYTES >> 20} MiB of JSON")
+    if not data.strip():
+        raise SourceError("the file is empty")
+    return data.decode(json.detect_encoding(data)).encode()
+
+
+def _block(data: bytes, name: str, slot: int | None) -> Block:
+    fields = parse(data, dict[str, msgspec.Raw])
+    if "result" in fields or "error" in fields:
+        data = bytes(parse(data, Reply).unwrap(msgspec.Raw))
+        if data == b"null":
+            raise SourceError("the saved reply holds no block: its result is null")
+    if slot is None:
+        number = re.match(r"[0-9]+", name)
+        if not number or int(number[0]) > MAX_HEIGHT:
+            raise SourceError(
+                "a getBlock result holds no slot: pass --slot, or start the file's name with it"
+            )
+        slot = int(number[0])
+    return read_saved_block(data, slot)

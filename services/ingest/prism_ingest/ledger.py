@@ -1,0 +1,160 @@
+"""Links blocks by parent, to tell which are missing and which the chain left out. No I/O."""
+
+from collections.abc import Iterable
+
+from prism_core.clock import now_us
+from prism_core.errors import FatalError
+from prism_core.pb import pipeline_pb2 as pb
+from prism_ingest.block import Block
+from prism_ingest.gaps import Gap, Gaps
+
+MISSED = "not received from the stream; being fetched"
+# These keep a saved position within one Kafka message.
+_MAX_LINKS = 4096
+_MAX_SAVED_GAPS = 500
+_KEPT_WITHDRAWALS = 256
+
+
+class Ledger:
+    """Every height from `start` to `head` is published, proven skipped, or in `gaps`."""
+
+    def __init__(self, saved: pb.Position) -> None:
+        self.chain_id = saved.chain_id
+        self.genesis = saved.genesis
+        self.start = saved.start if saved.HasField("start") else None
+        self.head = saved.head if saved.HasField("head") else (self.start or 0) - 1
+        self.tip = saved.tip if saved.HasField("tip") else None
+        self.finalized = saved.finalized if saved.HasField("finalized") else None
+        self.uncounted = False
+        self.links = {link.height: link for link in saved.links}
+        self.withdrawals = {withdrawal.height: withdrawal for withdrawal in saved.withdrawals}
+        self.gaps = Gaps()
+        for gap in saved.gaps:
+            self.gaps.add(Gap(gap.first, gap.last, gap.reason))
+        for height in saved.publishing:
+            self.gaps.add(Gap(height, height, "ingest stopped while publishing it; being fetched"))
+
+    def wants(self, height: int) -> bool:
+        return height > self.head or height in self.gaps
+
+    def add(self, block: Block) -> bool:
+        """Takes a block in, and says whether to publish it."""
+        header = block.header
+        height, parent = header.height, header.parent
+        if self.start is None:
+            self.start, self.head = height, height - 1
+        self._refuse_other_chain(header)
+        known = self.links.get(height)
+        if not self.wants(height) or (block.flaw and known and known.hash == header.hash):
+            return False
+        if known and known.hash != header.hash:
+            self.withdraw(height)
+        if withdrawal := self.withdrawals.get(height):
+            header.revision = withdrawal.revision + 1
+
+        self._owe(parent)
+        self.head = max(self.head, height)
+        self.saw_tip(height)
+        self.gaps.remove(min(parent + 1, height), height)
+        if block.flaw:
+            self.gaps.add(Gap(height, height, block.flaw))
+        self.links[height] = pb.Link(
+            height=height,
+            parent=parent,
+            hash=header.hash,
+            parent_hash=header.parent_hash,
+            final=block.final,
+        )
+        return True
+
+    def _refuse_other_chain(self, header: pb.RawBlock) -> None:
+        parent = self.links.get(header.parent)
+        if parent and parent.final and header.height and parent.hash != header.parent_hash:
+            raise FatalError(
+                f"block {header.height} does not follow the finalized block {parent.height} that "
+                "is stored: the node is on another cluster, or the chain reorganised below "
+                "finality. Check the endpoint; to index that chain, use a new store"
+            )
+
+    def _owe(self, parent: int) -> None:
+        """A block that another names as its parent exists, whatever was thought before."""
+        if parent > self.head:
+            self.gaps.add(Gap(self.head + 1, parent, MISSED))
+        elif parent not in self.links and parent not in self.gaps:
+            for link in self.links.values():
+                if link.parent < parent < link.height and not link.final:  # a fork passed over it
+                    self.gaps.add(Gap(max(link.parent + 1, self.start or 0), parent, MISSED))
+
+    def expect(self, height: int, reason: str = MISSED) -> None:
+        """The node has a block here that the stream did not deliver."""
+        if self.start is not None and self.wants(height):
+            self.gaps.add(Gap(self.head + 1, height - 1, MISSED))
+            self.gaps.add(Gap(height, height, reason))
+            self.head = max(self.head, height)
+
+    def accept(self, first: int, last: int) -> None:
+        if self.gaps.within(first, last):
+            self.gaps.remove(first, last)
+            # No link across the gap will ever prove these final.
+            self.links = {h: link for h, link in self.links.items() if link.final or h > last}
+
+    def withdraw(self, height: int) -> None:
+        """The chain left this block out. Its height is owed again, until a link passes over it."""
+        link, before = self.links.pop(height), self.withdrawals.pop(height, pb.Withdrawal())
+        revision = max(now_us(), before.revision + 2)
+        self.withdrawals[height] = pb.Withdrawal(height=height, hash=link.hash, revision=revision)
+        self.gaps.add(Gap(height, height, "the chain replaced this block; being fetched"))
+
+    def saw_tip(self, height: int) -> None:
+        self.tip = max(self.tip or 0, height)
+
+    def finalize(self, height: int) -> None:
+        self.finalized = max(self.finalized or 0, height)
+        if height in self.links:
+            self.links[height].final = True
+
+    def settle(self) -> None:
+        """Carries finality down the parent links, and withdraws what they pass by."""
+        child: pb.Link | None = None
+        for height, link in sorted(self.links.items(), reverse=True):
+            if child and height > child.parent:
+                self.withdraw(height)
+                self.gaps.remove(height, height)
+                continue
+            if child and height == child.parent:
+                if link.hash != child.parent_hash:
+                    self.withdraw(height)
+                    continue
+                link.final = True
+            child = link if link.final else None
+        self._forget()
+
+    def _forget(self) -> None:
+        final = sorted(height for height, link in self.links.items() if link.final)
+        for height in final[:-1]:
+            if height not in self.gaps and self.links[height].parent not in self.gaps:
+                del self.links[height]
+        for height in sorted(self.links)[:-_MAX_LINKS]:
+            del self.links[height]
+        for height in list(self.withdrawals)[:-_KEPT_WITHDRAWALS]:
+            if self.withdrawals[height].published and not self.wants(height):
+                del self.withdrawals[height]
+
+    def position(self, publishing: Iterable[int] = ()) -> pb.Position:
+        gaps = self.gaps.merged()
+        if len(gaps) > _MAX_SAVED_GAPS:  # claiming less than is published is always safe
+            rest = Gap(gaps[_MAX_SAVED_GAPS].first, gaps[-1].last, "many gaps; being fetched")
+            gaps = [*gaps[:_MAX_SAVED_GAPS], rest]
+        return pb.Position(
+            chain_id=self.chain_id,
+            genesis=self.genesis,
+            start=self.start,
+            head=None if self.start is None else self.head,
+            tip=self.tip,
+            finalized=self.finalized,
+            gaps=[pb.Gap(first=gap.first, last=gap.last, reason=gap.reason) for gap in gaps],
+            links=self.links.values(),
+            withdrawals=self.withdrawals.values(),
+            publishing=publishing,
+            uncounted=self.uncounted,
+        )

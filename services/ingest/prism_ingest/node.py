@@ -1,0 +1,74 @@
+"""What repair, backfill and verify ask of a chain's RPC endpoint."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from typing import Protocol
+
+from prism_core.errors import FatalError
+from prism_core.pb.pipeline_pb2 import JournalEntry
+from prism_ingest.block import Block, Unavailable
+
+Fetched = tuple[int, Block | Unavailable]
+
+
+class Node(Protocol):
+    chain_id: int
+
+    async def genesis(self) -> str:
+        """The hash that identifies the cluster; empty if the node does not tell."""
+
+    async def tip(self) -> int: ...
+
+    async def finalized(self) -> int | None:
+        """Also makes block() mark the blocks up to there as final."""
+
+    async def heights(self, first: int, last: int) -> Sequence[int]:
+        """Those worth asking for."""
+
+    async def block(self, height: int) -> Block:
+        """Raises Unavailable when the node lacks it, and SourceError when it does not answer."""
+
+    async def close(self) -> None: ...
+
+
+async def fetch_blocks(
+    node: Node, heights: Iterable[int], concurrency: int
+) -> AsyncGenerator[Fetched, None]:
+    """In order, with at most `concurrency` blocks requested or waiting to be taken."""
+
+    async def fetch(height: int) -> Fetched:
+        try:
+            return height, await node.block(height)
+        except Unavailable as reason:
+            return height, reason
+
+    running: deque[asyncio.Task[Fetched]] = deque()
+    try:
+        for height in heights:
+            running.append(asyncio.create_task(fetch(height)))
+            if len(running) >= concurrency:
+                yield await running.popleft()
+        while running:
+            yield await running.popleft()
+    finally:
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+
+
+async def same_cluster(node: Node, journal: Mapping[str, JournalEntry]) -> str:
+    """The node's genesis hash, unless the store was filled from another cluster."""
+    genesis = await node.genesis()
+    for entry in journal.values():
+        for stored in (entry.position, entry.backfill):
+            if stored.chain_id != node.chain_id or not stored.genesis:
+                continue
+            if genesis and genesis != stored.genesis:
+                raise FatalError(
+                    f"this store holds another cluster: its genesis hash is {stored.genesis}, and "
+                    f"the node's is {genesis}. Correct the endpoint, or use a new PRISM_HOME (with "
+                    "your own servers, a new TOPIC_PREFIX and DATABASE_URL)"
+                )
+            genesis = stored.genesis
+    return genesis

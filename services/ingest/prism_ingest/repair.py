@@ -1,0 +1,98 @@
+"""Fetches what the ledger lacks, a window at a time, beside the live stream."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
+
+from confluent_kafka import KafkaException
+
+from prism_core.journal import read_journal
+from prism_core.logs import describe
+from prism_core.settings import Settings
+from prism_ingest.block import Block
+from prism_ingest.feed import Feed
+from prism_ingest.gaps import Gap
+from prism_ingest.node import Fetched, Node, fetch_blocks
+from prism_ingest.rpc import SourceError
+
+Fetch = Callable[[int, int], AsyncGenerator[Fetched, None]]
+"""The blocks from a first to a last height."""
+
+_WINDOW = 100
+
+log = logging.getLogger(__name__)
+
+
+def over_rpc(node: Node, concurrency: int) -> Fetch:
+    async def fetch(first: int, last: int) -> AsyncGenerator[Fetched, None]:
+        await node.finalized()
+        # A gap ends at a block that another names as its parent, whatever the node's list says.
+        heights = sorted({*await node.heights(first, last), last})
+        async with aclosing(fetch_blocks(node, heights, concurrency)) as results:
+            async for result in results:
+                yield result
+
+    return fetch
+
+
+class Repair:
+    def __init__(self, settings: Settings, feed: Feed, fetch: Fetch) -> None:
+        self._settings = settings
+        self._feed = feed
+        self._fetch = fetch
+        self._journal_due = 0.0
+
+    async def run(self) -> None:
+        while True:
+            await self._feed.drain()  # a waiting block may be just the one that is owed
+            await self._drop_accepted()
+            if not await self.next_window():
+                await asyncio.sleep(0.1)
+
+    async def next_window(self) -> bool:
+        """Tries the newest gap that is due, so that a long one cannot starve the rest."""
+        gaps = self._feed.ledger.gaps
+        due = [gap for gap in gaps if gap.retry_at <= time.monotonic()]
+        if not due:
+            return False
+        gap = due[-1]
+        last = min(gap.last, gap.first + _WINDOW - 1)
+        reasons = await self._try(gap.first, last)
+        await self._feed.drain()
+        delay = self._settings.reconnect_seconds * min(2 ** min(gap.attempts, 7), 75)
+        for left in gaps.within(gap.first, last):
+            reason = reasons[left.last]
+            if not gap.attempts and left.last + 1 not in gaps:
+                log.warning(
+                    "cannot get %d to %d yet, will retry: %s", left.first, left.last, reason
+                )
+            retry = Gap(left.first, left.last, reason, gap.attempts + 1, time.monotonic() + delay)
+            gaps.add(retry)
+        return True
+
+    async def _try(self, first: int, last: int) -> dict[int, str]:
+        """Why each height that is still missing could not be had."""
+        reasons: dict[int, str] = {}
+        try:
+            async with aclosing(self._fetch(first, last)) as results:
+                async for height, result in results:
+                    if isinstance(result, Block):
+                        await self._feed.put(result)
+                    if problem := result.flaw if isinstance(result, Block) else describe(result):
+                        reasons[height] = problem
+        except SourceError as error:
+            return dict.fromkeys(range(first, last + 1), describe(error)) | reasons
+        unlisted = "the node does not list a block that the next one names as its parent"
+        return dict.fromkeys(range(first, last + 1), unlisted) | reasons
+
+    async def _drop_accepted(self) -> None:
+        ledger = self._feed.ledger
+        if time.monotonic() < self._journal_due or not any(gap.attempts for gap in ledger.gaps):
+            return
+        self._journal_due = time.monotonic() + max(1, 7.5 * self._settings.reconnect_seconds)
+        with suppress(KafkaException):  # the outage is reported elsewhere
+            for entry in (await asyncio.to_thread(read_journal, self._settings)).values():
+                if entry.HasField("acceptance") and entry.acceptance.chain_id == ledger.chain_id:
+                    ledger.accept(entry.acceptance.gap.first, entry.acceptance.gap.last)

@@ -1,0 +1,108 @@
+"""JSON-RPC over HTTP that keeps to the endpoint's rate limit."""
+
+import asyncio
+import logging
+import time
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+
+import httpx
+import msgspec
+
+from prism_core.logs import describe, public_url
+
+T = TypeVar("T")
+
+METHOD_NOT_FOUND = -32601
+_LONGEST_PAUSE = 3600.0
+
+log = logging.getLogger(__name__)
+
+
+class SourceError(Exception):
+    """The node could not be reached, or made no sense."""
+
+
+class RpcError(SourceError):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(f"{message} ({code})")
+        self.code = code
+
+
+class _Error(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+
+
+class Reply(msgspec.Struct):
+    id: int | str | None = None
+    result: msgspec.Raw = msgspec.Raw(b"null")
+    error: _Error | None = None
+
+    def unwrap(self, shape: type[T]) -> T:
+        if self.error:
+            raise RpcError(self.error.code, self.error.message)
+        return parse(self.result, shape)
+
+
+def parse(data: bytes | msgspec.Raw, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise SourceError(f"unexpected JSON: {error}") from error
+
+
+def request(method: str, params: list[Any], number: int = 1) -> dict[str, Any]:
+    return {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+
+
+class HttpRpc:
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._client = httpx.AsyncClient(timeout=httpx.Timeout(60, connect=15))
+        self._not_before = 0.0
+        self._warned_at = -60.0
+
+    async def call(self, method: str, params: list[Any], shape: type[T]) -> T:
+        return parse(await self.post(request(method, params)), Reply).unwrap(shape)
+
+    async def post(self, body: Any) -> bytes:
+        """A 429 pauses every request of this client, for as long as the endpoint asks."""
+        backoff = 1.0
+        while True:
+            while (wait := self._not_before - time.monotonic()) > 0:  # noqa: ASYNC110
+                await asyncio.sleep(wait)
+            try:
+                response = await self._client.post(self._url, json=body)
+            except httpx.HTTPError as error:
+                raise SourceError(f"{public_url(self._url)}: {describe(error)}") from error
+            if response.status_code != httpx.codes.TOO_MANY_REQUESTS:
+                break
+            self._pause(retry_after(response.headers.get("Retry-After", "")) or backoff)
+            backoff = min(backoff * 2, 30)
+        # Some providers send a JSON-RPC error, which says more, under an HTTP error status.
+        if not response.is_success and b'"jsonrpc"' not in response.content:
+            raise SourceError(f"{public_url(self._url)} answered HTTP {response.status_code}")
+        return response.content
+
+    def _pause(self, seconds: float) -> None:
+        now = time.monotonic()
+        self._not_before = max(self._not_before, now + seconds)
+        if now - self._warned_at >= 60:
+            self._warned_at = now
+            log.warning("%s limits our rate (429); waiting %g s", public_url(self._url), seconds)
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+
+def retry_after(header: str) -> float:
+    """Seconds, from either form of the header; 0 when it says nothing usable."""
+    try:
+        seconds = float(header)
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(header).timestamp() - time.time()
+        except ValueError:
+            return 0
+    return min(seconds, _LONGEST_PAUSE) if seconds > 0 else 0

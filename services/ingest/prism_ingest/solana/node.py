@@ -1,0 +1,72 @@
+"""Solana's JSON-RPC over HTTP."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from prism_core.chain import SOLANA
+from prism_ingest.block import Block, Skipped, Unavailable
+from prism_ingest.rpc import METHOD_NOT_FOUND, HttpRpc, RpcError
+from prism_ingest.solana.json_block import OPTIONS, read_block
+
+_SKIPPED_OR_MISSING = (-32007, -32009)
+# Our own words, without the slot, so that neighbours with one cause read as one gap.
+_REASONS = {
+    -32001: "the node has cleaned this block up; an archive endpoint has it",
+    -32004: "the node does not have this block yet",
+    -32011: "the node keeps no transaction history",
+    -32014: "the node does not have this block's status yet",
+    -32015: "the block has a transaction version newer than 1; upgrade Prism",
+    -32019: "the node cannot reach its long-term storage",
+}
+
+
+class SolanaNode:
+    chain_id = SOLANA
+
+    def __init__(self, url: str) -> None:
+        self._rpc = HttpRpc(url)
+        self._finalized = -1
+
+    async def genesis(self) -> str:
+        try:
+            return await self._rpc.call("getGenesisHash", [], str)
+        except RpcError as error:
+            if error.code != METHOD_NOT_FOUND:
+                raise
+            return ""
+
+    async def tip(self) -> int:
+        return await self._rpc.call("getSlot", [{"commitment": "confirmed"}], int)
+
+    async def finalized(self) -> int:
+        self._finalized = await self._rpc.call("getSlot", [{"commitment": "finalized"}], int)
+        return self._finalized
+
+    async def heights(self, first: int, last: int) -> Sequence[int]:
+        try:
+            params = [first, last, {"commitment": "confirmed"}]
+            return await self._rpc.call("getBlocks", params, list[int])
+        except RpcError:
+            return range(first, last + 1)
+
+    async def block(self, height: int) -> Block:
+        final = height <= self._finalized
+        options = OPTIONS | {"rewards": False, "commitment": "finalized" if final else "confirmed"}
+        try:
+            result = await self._rpc.call("getBlock", [height, options], msgspec.Raw)
+        except RpcError as error:
+            if error.code in _SKIPPED_OR_MISSING:
+                raise Skipped(
+                    f"the node calls it skipped ({error.code}), but no later block proves that"
+                ) from error
+            known = _REASONS.get(error.code)
+            raise Unavailable(f"{known} ({error.code})" if known else str(error)) from error
+        if result == msgspec.Raw(b"null"):
+            raise Unavailable("the node answered null")
+        block = read_block(result, height)
+        block.final = final
+        return block
+
+    async def close(self) -> None:
+        await self._rpc.close()

@@ -1,0 +1,31 @@
+"""Follows the chain with getSlot and getBlock."""
+
+import asyncio
+from contextlib import aclosing
+
+from prism_ingest.block import Block, Skipped
+from prism_ingest.ledger import Ledger
+from prism_ingest.node import Node, fetch_blocks
+from prism_ingest.reconnect import Stream
+
+_CATCH_UP = 150  # further behind than this, start at the tip and leave the rest to repair
+_PAUSE_SECONDS = 0.3  # 33 getSlot calls in 10 s; the public endpoint allows 40
+
+
+async def poll(node: Node, ledger: Ledger, concurrency: int) -> Stream:
+    tip = await node.tip()
+    yield None
+    near = ledger.start is not None and (tip - ledger.head <= _CATCH_UP)
+    done = ledger.head if near else tip - 1
+    while True:
+        ledger.saw_tip(tip)
+        slots = range(done + 1, min(tip, done + _CATCH_UP) + 1)
+        async with aclosing(fetch_blocks(node, slots, concurrency)) as results:
+            async for done, result in results:
+                if isinstance(result, Block):
+                    yield result
+                elif done == tip or not isinstance(result, Skipped):
+                    ledger.expect(done, str(result))
+        if done >= tip:
+            await asyncio.sleep(_PAUSE_SECONDS)
+        tip = await node.tip()

@@ -1,0 +1,50 @@
+"""Follows the chain with blockSubscribe."""
+
+import json
+from contextlib import suppress
+
+import msgspec
+
+from prism_ingest.ledger import Ledger
+from prism_ingest.node import Node
+from prism_ingest.reconnect import Stream
+from prism_ingest.rpc import Reply, SourceError, parse, request
+from prism_ingest.sockets import open_socket
+from prism_ingest.solana.json_block import OPTIONS, read_block
+
+_NULL = msgspec.Raw(b"null")
+
+
+class _Value(msgspec.Struct):
+    slot: int
+    block: msgspec.Raw = _NULL
+    err: object = None
+
+
+class _Result(msgspec.Struct):
+    value: _Value
+
+
+class _Params(msgspec.Struct):
+    result: _Result
+
+
+class _Notification(msgspec.Struct):
+    params: _Params
+
+
+async def subscribe(url: str, node: Node, ledger: Ledger) -> Stream:
+    """Raises RpcError when the node refuses the subscription."""
+    async with open_socket(url) as socket:
+        options = OPTIONS | {"showRewards": False}
+        await socket.send(json.dumps(request("blockSubscribe", ["all", options])))
+        parse(await socket.recv(decode=False), Reply).unwrap(object)
+        with suppress(SourceError):  # else the next block's parent shows what was missed
+            ledger.expect(await node.tip())
+        yield None
+        while True:
+            value = parse(await socket.recv(decode=False), _Notification).params.result.value
+            if value.block == _NULL:
+                ledger.expect(value.slot, f"the node sent no block: {str(value.err)[:200]}")
+            else:
+                yield read_block(value.block, value.slot)
