@@ -14,6 +14,7 @@ from rich.console import Console
 
 from prism_cli.local.locks import locked
 from prism_cli.local.process import Process
+from prism_cli.local.trust_store import machine_trust
 from prism_core.errors import PrismError
 
 OLDEST_JAVA, FETCHED_JAVA = 17, 21
@@ -51,7 +52,11 @@ def kafka_jars() -> Path:
     def fetch(folder: Path) -> None:
         maven = next(_on_path("mvn"), None) or _conda("maven", 3) / "bin/mvn"
         (folder / "pom.xml").write_bytes(pom)
-        command: list[str | Path] = [maven, "-B", _COPY_JARS, "-DoutputDirectory=jars"]
+        # Java takes ~/.m2 from the user database, where a service account has no home.
+        store = f"-Dmaven.repo.local={cache_folder() / 'downloads/maven'}"
+        command: list[str | Path] = [maven, "-B", store, _COPY_JARS, "-DoutputDirectory=jars"]
+        if java().is_relative_to(cache_folder()):
+            command += machine_trust(folder)
         env = {**os.environ, "JAVA_HOME": _java_home()}
         with _console.status("Maven is downloading about 60 MB"):
             Process(command, folder / "maven.log", cwd=folder, env=env).finish("fetching Kafka")
