@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from prism_core.errors import PrismError
+from prism_core.errors import FatalError
 
 WINDOW_SECONDS = 60
 TOLERATED = 100
@@ -23,7 +23,7 @@ class DeadLetterRate:
         transactions = sum(batch[1] for batch in self._batches)
         letters = sum(batch[2] for batch in self._batches)
         if letters > TOLERATED and letters > transactions * self._max_ratio:
-            raise PrismError(
+            raise FatalError(
                 f"{letters} of the last minute's {transactions} transactions could not be "
                 f"decoded, which is above DLQ_MAX_RATIO={self._max_ratio:g}"
             )

@@ -7,8 +7,9 @@ import asyncio
 from typing import Any
 
 import faust
-from aiokafka import AIOKafkaConsumer
+from aiokafka import AIOKafkaConsumer  # type: ignore[import-untyped]
 from faust import streams
+from faust.app import BootStrategy
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
@@ -76,10 +77,13 @@ class _NoTables(TableManager):
         await self.recovery.start()
 
 
+class _ConsumerOnly(BootStrategy):
+    enable_web = False
+    enable_kafka_producer = False
+
+
 class _App(faust.App):
-    class BootStrategy(faust.App.BootStrategy):
-        enable_web = False
-        enable_kafka_producer = False
+    BootStrategy = _ConsumerOnly
 
     def _new_transport(self) -> _Transport:
         return _Transport(self.conf.broker_consumer, self)

@@ -9,7 +9,7 @@ from typing import TypeVar
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from prism_core import metrics, topics
-from prism_core.errors import PrismError
+from prism_core.errors import FatalError, PrismError
 from prism_core.journal import report_loss
 from prism_core.kafka import TIMEOUT, Publisher, consumer_config, group_id
 from prism_core.pb.pipeline_pb2 import DeadLetter, RawChunk
@@ -44,8 +44,8 @@ class BatchPublisher:
         letters = [m for topic, m in records if topic is topics.DLQ and isinstance(m, DeadLetter)]
         try:
             self._rate.check(time.monotonic(), refractor.decoded, refractor.undecodable)
-        except PrismError as error:
-            raise PrismError(f"{error}; the last: {_describe(letters[-1])}") from None
+        except FatalError as error:
+            raise FatalError(f"{error}; the last: {_describe(letters[-1])}") from None
 
         # Two rounds, so that a manifest never counts a record that Kafka may yet refuse.
         self._deliver([record for record in records if record[0].kind != topics.BLOCKS.kind])

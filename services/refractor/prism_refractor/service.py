@@ -63,7 +63,7 @@ class _Worker:
             raise PrismError(f"the refractor failed: {self._failure!r}") from self._failure
 
     async def _refract(self, stream: faust.StreamT[bytes]) -> None:
-        manual = cast(faust.Stream[bytes], stream.noack())
+        manual = cast(faust.Stream[bytes], cast(faust.Stream[bytes], stream).noack())
         async for taken in manual.noack_take(BATCH_CHUNKS, within=BATCH_SECONDS):
             events = cast(list[faust.EventT[bytes]], taken)
             self._busy = True

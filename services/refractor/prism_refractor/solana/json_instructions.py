@@ -73,8 +73,8 @@ def parsed_inner(text: Raw, keys: list[bytes]) -> Sequence[InnerInstructions]:
     return [_Group(group.index, _resolve(group.instructions, keys)) for group in groups]
 
 
-def _resolve(instructions: list[_Named], keys: list[bytes]) -> list[_Resolved]:
-    resolved = []
+def _resolve(instructions: list[_Named], keys: list[bytes]) -> list[Instruction]:
+    resolved: list[Instruction] = []
     for named in instructions:
         if (program := key_of(named.program_id)) not in keys:
             raise Undecodable(f"program {named.program_id} is not among the account keys")

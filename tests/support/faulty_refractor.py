@@ -1,0 +1,43 @@
+"""`prism`, with the fault that FAULT names put into the refractor at offset FAULT_OFFSET."""
+
+import asyncio
+import os
+import threading
+
+from prism_cli.main import main
+from prism_refractor.faust_app import Consumer
+from prism_refractor.publish import BatchPublisher
+
+FAULT, OFFSET = os.environ["FAULT"], int(os.environ.get("FAULT_OFFSET", 0))
+publish, getmany, revoked = BatchPublisher.publish, Consumer.getmany, Consumer.on_partitions_revoked
+
+
+def faulty_publish(self, batch):
+    if any(origin.offset == OFFSET for origin, _ in batch):
+        if FAULT == "raise":
+            raise RuntimeError("injected")
+        if FAULT == "stall":
+            print("stalled", flush=True)
+            threading.Event().wait()
+    publish(self, batch)
+
+
+async def faulty_getmany(self, **options):
+    async for partition, message in getmany(self, **options):
+        if FAULT == "stall":
+            print(f"fetched {message.offset}", flush=True)
+        if (FAULT, message.offset) != ("skip", OFFSET):
+            yield partition, message
+
+
+async def faulty_revoked(self, partitions):
+    if FAULT == "rebalance" and partitions:
+        print("hanging", flush=True)
+        await asyncio.Event().wait()
+    await revoked(self, partitions)
+
+
+BatchPublisher.publish = faulty_publish
+Consumer.getmany = faulty_getmany
+Consumer.on_partitions_revoked = faulty_revoked
+main()

@@ -1,0 +1,174 @@
+"""The decoders against recorded chain data."""
+
+import base64
+import gzip
+import json
+import re
+
+import based58
+import pytest
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
+from solders.transaction import VersionedTransaction
+
+from prism_core import raw
+from prism_core.pb import geyser_pb2 as geyser
+from prism_refractor.solana.errors import from_bincode
+from tests.support.refracting import chunks, header, refract
+
+TABLES = {
+    "transactions": "success",
+    "failed_transactions": "failed",
+    "memos": "memo",
+    "large_transfers": "transfer",
+    "accounts": "account",
+}
+
+
+def load(path):
+    return json.loads(gzip.decompress(path.read_bytes()))
+
+
+def expected_rows(recorded, slot):
+    return load(recorded / f"expected/solana/{slot}.json.gz")
+
+
+def non_votes(expected):
+    return sorted(r["tx_index"] for r in expected["transactions"] + expected["failed_transactions"])
+
+
+def from_json(recorded, slot, encoding):
+    entries = load(recorded / f"solana/blocks/{slot}.{encoding}.json.gz")["transactions"]
+    indexes = non_votes(expected_rows(recorded, slot))
+    return refract(raw.pack(header(slot), [(i, json.dumps(entries[i]).encode()) for i in indexes]))
+
+
+def fields(data, number):
+    return [f.data for f in UnknownFieldSet(Empty.FromString(data)) if f.field_number == number]
+
+
+def as_update(confirmed):
+    """A ConfirmedBlock's transaction, as Yellowstone would send it."""
+    (transaction,), (meta,) = fields(confirmed, 1), fields(confirmed, 2)
+    update = geyser.TransactionUpdate()
+    update.body.info.signature = fields(transaction, 1)[0]
+    update.body.info.transaction.ParseFromString(transaction)
+    update.body.info.meta.ParseFromString(meta)
+    return update.SerializeToString()
+
+
+def assert_rows(found, expected):
+    assert not found["dlq"]
+    for table, kind in TABLES.items():
+        rows, records = expected[table], found[kind]
+        if table == "accounts":
+            rows = sorted(rows, key=lambda row: row["pubkey"])
+            records = sorted(records, key=lambda record: record.pubkey)
+        for row in rows:
+            if "hex" in (error := row.get("error", ())):
+                row["error"] = from_bincode(bytes.fromhex(error["hex"])).error
+            elif error:
+                row["error"] = json.dumps(error, separators=(",", ":"))
+        columns = rows[0] if rows else ()
+        assert [{name: getattr(record, name) for name in columns} for record in records] == rows
+    (manifest,) = found["blocks"]
+    assert manifest.counts == {k: len(expected[t]) for t, k in TABLES.items() if expected[t]}
+
+
+@pytest.mark.parametrize("slot", [147078735, 254170887, 270893658, 361774429, 380876342, 443787702])
+def test_a_recorded_json_block_gives_the_expected_rows(recorded, slot):
+    assert_rows(from_json(recorded, slot, "base64"), expected_rows(recorded, slot))
+
+
+@pytest.mark.parametrize("encoding", ["json", "jsonParsed"])
+def test_one_block_gives_the_same_records_in_every_encoding(recorded, encoding):
+    assert from_json(recorded, 147078735, encoding) == from_json(recorded, 147078735, "base64")
+
+
+@pytest.mark.parametrize("slot", [133447493, 133447494])
+def test_a_recorded_protobuf_block_gives_the_expected_rows(recorded, slot):
+    block = gzip.decompress(
+        (recorded / f"solana/protobuf/{slot}.ConfirmedBlock.pb.gz").read_bytes()
+    )
+    entries, expected = fields(block, 4), expected_rows(recorded, slot)
+    payloads = [(index, as_update(entries[index])) for index in non_votes(expected)]
+    assert_rows(refract(raw.pack(header(slot, "geyser"), payloads)), expected)
+
+
+def test_every_recorded_transaction_agrees_with_its_own_meta_and_logs(recorded):
+    files = sorted((recorded / "solana/transactions").iterdir())
+    assert len(files) > 30
+    for file in files:
+        meta = json.loads(file.read_bytes())["meta"]
+        found = refract(chunks(header(), [file.read_bytes()]))
+        (record,) = found["failed" if meta["err"] else "success"]
+        assert (record.fee, record.fee_payer_balance) == (meta["fee"], meta["postBalances"][0])
+        logs = "\n".join(meta.get("logMessages") or [])
+        if meta["err"]:
+            assert json.loads(record.error) == meta["err"], file.name
+        if failed := re.findall(r"^Program (\w+) failed", logs, re.MULTILINE):
+            assert record.program == failed[-1], file.name
+        memos = [memo.memo for memo in found["memo"]]
+        assert bool(memos) >= file.name.startswith("memo"), file.name
+        assert all(memo.success == (not meta["err"]) for memo in found["memo"])
+        for length, text in re.findall(r'^Program log: Memo \(len (\d+)\): (".*")$', logs, re.M):
+            assert json.loads(text) in memos or length == "0", file.name
+
+
+def test_a_version_1_transaction_is_the_same_in_json_and_base64(recorded):
+    folder = recorded / "solana/transactions"
+    one, other = (
+        refract(chunks(header(), [(folder / f"txv1-swap.{encoding}.json").read_bytes()]))
+        for encoding in ("json", "base64")
+    )
+    assert one == other
+    assert len(one["success"]) == 1
+
+
+def test_a_memo_program_from_a_lookup_table_is_found_in_protobuf_too(recorded):
+    file = recorded / "solana/transactions/memo-by-cpi-program-via-lookup-table.base64.json"
+    entry = json.loads(file.read_bytes())
+    meta = entry["meta"]
+    wire = VersionedTransaction.from_bytes(base64.b64decode(entry["transaction"][0]))
+
+    def binary(text):
+        return based58.b58decode(text.encode())
+
+    update = geyser.TransactionUpdate()
+    info = update.body.info
+    info.signature = bytes(wire.signatures[0])
+    info.transaction.message.account_keys.extend(map(bytes, wire.message.account_keys))
+    for top in wire.message.instructions:
+        info.transaction.message.instructions.add(
+            program_id_index=top.program_id_index, data=top.data
+        )
+    info.meta.fee = meta["fee"]
+    info.meta.pre_balances.extend(meta["preBalances"])
+    info.meta.post_balances.extend(meta["postBalances"])
+    info.meta.loaded_writable_addresses.extend(map(binary, meta["loadedAddresses"]["writable"]))
+    info.meta.loaded_readonly_addresses.extend(map(binary, meta["loadedAddresses"]["readonly"]))
+    for group in meta["innerInstructions"]:
+        added = info.meta.inner_instructions.add(index=group["index"]).instructions
+        for inner in group["instructions"]:
+            added.add(program_id_index=inner["programIdIndex"], data=binary(inner["data"]))
+
+    found = refract(chunks(header(form="geyser"), [update.SerializeToString()]))
+    assert found["memo"]
+    assert found == refract(chunks(header(), [file.read_bytes()]))
+
+
+def test_legacy_v0_and_v1_decode_together_and_an_unknown_version_leaves_the_block_open(recorded):
+    names = ("memo-v2", "v0-lookup-table-swap", "txv1-swap")
+    known = [(recorded / f"solana/transactions/{name}.base64.json").read_bytes() for name in names]
+    assert [json.loads(entry)["version"] for entry in known] == ["legacy", 0, 1]
+    labelled = json.loads(known[2]) | {"version": 2}
+    unlabelled = json.loads(known[2])
+    wire = base64.b64decode(unlabelled["transaction"][0])
+    unlabelled["transaction"][0] = base64.b64encode(b"\x82" + wire[1:]).decode()
+
+    unknown = [json.dumps(entry).encode() for entry in (labelled, unlabelled)]
+    found = refract(chunks(header(), known + unknown))
+    assert [record.tx_index for record in found["success"]] == [0, 1, 2]
+    assert [letter.tx_index for letter in found["dlq"]] == [3, 4]
+    assert found["dlq"][0].reason == "unknown transaction version 2"
+    assert found["blocks"][0].dead_letters == 2
