@@ -1,0 +1,155 @@
+"""`prism up` and `prism demo`, with the Kafka and PostgreSQL that they start themselves."""
+
+import os
+import re
+import signal
+import socket
+from contextlib import ExitStack
+
+import httpx
+import psutil
+import psycopg
+import pytest
+
+from prism_core.benchlog import HEADER
+from tests.support.stack import PRISM, Process, free_port
+from tests.support.waiting import wait_for
+
+
+class Home:
+    def __init__(self, folder):
+        self.folder, self.path, self.started = folder, folder / "my home", []
+
+    def start(self, command, **env):
+        defaults = {
+            "PRISM_HOME": self.path,
+            "METRICS_PORT": free_port(),
+            "API_PORT": free_port(),
+            "RPC_WS_ENDPOINT": f"ws://127.0.0.1:{free_port()}",
+            "CONSOLE_LOG": "false",
+        }
+        env = {name: str(value) for name, value in ({**os.environ} | defaults | env).items()}
+        self.started.append(Process([*PRISM, command], env, self.folder / f"{len(self.started)}"))
+        return self.started[-1]
+
+    def run(self, command, expect=0, **env):
+        process = self.start(command, **env)
+        assert process.wait_exit() == expect, process.output
+        return process.output
+
+    def variables(self):
+        return dict(line.split("=", 1) for line in self.run("env").splitlines())
+
+
+@pytest.fixture
+def home(tmp_path):
+    opened = Home(tmp_path)
+    yield opened
+    for process in opened.started:
+        family = descendants(process) if process.popen.poll() is None else []
+        process.kill()
+        process.http.close()
+        wait_for(lambda family=family: not survivors(family))
+        print(process.output[-4000:])
+
+
+def api_of(up):
+    def ready():
+        assert up.popen.poll() is None, up.output
+        return re.search(r"API +(\S+)/api/stats", up.output)
+
+    return wait_for(ready, "the banner", timeout=240)[1]  # a first run fetches the servers
+
+
+def descendants(up):
+    return psutil.Process(up.popen.pid).children(recursive=True)
+
+
+def survivors(family):
+    def lives(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return [process for process in family if lives(process)]
+
+
+def child(up, word):
+    children = survivors(psutil.Process(up.popen.pid).children())
+    return next((process for process in children if word in process.cmdline()), None)
+
+
+def stored(api):
+    return httpx.get(f"{api}/api/stats").json()["total_transactions"]
+
+
+def test_a_demo_flows_heals_drains_and_keeps_its_data_on_other_ports(home):
+    theirs = {"DATABASE_URL": "not even a URL", "KAFKA_BOOTSTRAP_SERVERS": "127.0.0.1:1"}
+    demo = home.start("demo", BENCH_LOG_SECONDS=0.5, START_SLOT=1, **theirs)
+    api = api_of(demo)
+    assert "SIMULATED" in demo.output
+    wait_for(lambda: stored(api) > 0, "rows")
+
+    metrics = demo.http.get("/metrics").text
+    assert 'indexer_tx_received_total{chain="solana",service="ingest"}' in metrics
+    assert 'indexer_tx_written_total{chain="solana",service="writer"}' in metrics
+    assert demo.metric("indexer_service_up") == 4
+    bench = home.path / "demo/benchmark.log"
+    wait_for(lambda: re.search(r"Z \| [\d.]+ \| [1-9]\d* \| [1-9]", bench.read_text()), "a line")
+    assert bench.read_text().splitlines()[0] == HEADER
+
+    assert "already running" in home.run("demo", expect=1)
+    variables = home.variables()
+    assert (home.path / "demo/stack.json").stat().st_mode & 0o777 == 0o600
+    assert re.search(r":(\w+)@", variables["DATABASE_URL"])[1] not in demo.output
+
+    for word in ("writer", "kafka.Kafka"):
+        child(demo, word).kill()
+    demo.wait_output("Kafka ended; restarting")
+    wait_for(lambda: child(demo, "writer") and child(demo, "kafka.Kafka"), "the restarts")
+    demo.wait_ready()
+    before = stored(api)
+    wait_for(lambda: stored(api) > before, "rows after the restarts")
+
+    with psycopg.connect(variables["DATABASE_URL"]) as connection:
+        (signature,) = connection.execute("SELECT signature FROM transactions LIMIT 1").fetchone()
+    family, before = descendants(demo), stored(api)
+    assert demo.stop() == 0
+    assert survivors(family) == []
+    assert "is running in" in home.run("env", expect=1)
+
+    kafka = (home.path / "demo/kafka/server.properties").read_text()
+    with ExitStack() as taken:
+        for port in set(re.findall(r"127\.0\.0\.1:(\d+)", kafka + variables["DATABASE_URL"])):
+            taken.enter_context(socket.create_server(("127.0.0.1", int(port))))
+        demo = home.start("demo")
+        api = api_of(demo)
+    assert httpx.get(f"{api}/api/transactions/{signature}").status_code == 200
+    before = max(before, stored(api))
+    wait_for(lambda: stored(api) > before, "rows in the second run")
+
+    family = descendants(demo)
+    demo.kill()
+    wait_for(lambda: not survivors(family), "every process to end")
+    assert "is running in" in home.run("env", expect=1)
+
+
+def test_up_on_named_servers_starts_none_and_drains_on_ctrl_c(stack):
+    up = stack.start("up", STREAM_MODE="none")
+    assert stored(api_of(up)) == 0
+    family = descendants(up)
+    commands = {p.cmdline()[-1] for p in family if "prism_cli" in p.cmdline()}
+    assert commands == {"refractor", "writer", "api"}
+    assert sorted(os.listdir(stack.env["PRISM_HOME"])) == ["stack.json", "up.lock"]
+    assert f"DATABASE_URL={stack.env['DATABASE_URL']}\n" in stack.run("env")
+    assert up.stop(signal.SIGINT) == 0
+    assert survivors(family) == []
+
+
+def test_bad_settings_are_refused_before_a_server_starts(home):
+    assert "GRPC_ENDPOINT" in home.run("up", expect=1, STREAM_MODE="grpc")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        output = home.run("up", expect=1, API_PORT=taken.getsockname()[1])
+    assert output.startswith("prism: API_PORT: cannot listen")
+    assert os.listdir(home.path) == ["up.lock"]
