@@ -1,14 +1,14 @@
 """Creates the topics, and measures how far behind their readers are."""
 
-from contextlib import closing
+from collections.abc import Iterable
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from prism_core import topics
-from prism_core.kafka import TIMEOUT, client_config, consumer_config, group_id, held_offsets
+from prism_core.kafka import TIMEOUT, client_config, group_id
 from prism_core.settings import Settings
 from prism_core.topics import Topic
 
@@ -38,9 +38,30 @@ def _new_topic(settings: Settings, topic: Topic[Any]) -> NewTopic:
 
 
 def lag(settings: Settings, topic: Topic[Any]) -> int:
-    """Messages of a topic that Prism's own consumer group has not finished."""
-    name = topic.name(settings.topic_prefix)
-    with closing(Consumer(consumer_config(settings, group_id(settings, topic)))) as consumer:
-        held = held_offsets(consumer, name)
-        committed = consumer.committed([TopicPartition(name, p) for p in held], TIMEOUT)
-    return sum(held[c.partition].stop - max(c.offset, held[c.partition].start) for c in committed)
+    return lags(AdminClient(client_config(settings)), settings, [topic])[topic]
+
+
+def lags(
+    admin: AdminClient, settings: Settings, wanted: Iterable[Topic[Any]]
+) -> dict[Topic[Any], int]:
+    """How many messages of each topic Prism's own consumer group has not finished."""
+    known = admin.list_topics(timeout=TIMEOUT).topics
+    behind = {}
+    for topic in wanted:
+        name = topic.name(settings.topic_prefix)
+        if name not in known:
+            raise KafkaException(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART, f"no topic {name}"))
+        partitions = [TopicPartition(name, number) for number in known[name].partitions]
+        group = ConsumerGroupTopicPartitions(group_id(settings, topic), partitions)
+        (reply,) = admin.list_consumer_group_offsets([group], request_timeout=TIMEOUT).values()
+        committed = {p.partition: p.offset for p in reply.result().topic_partitions}
+        low, high = (
+            admin.list_offsets(dict.fromkeys(partitions, end), request_timeout=TIMEOUT)
+            for end in (OffsetSpec.earliest(), OffsetSpec.latest())  # type: ignore[no-untyped-call]
+        )
+        behind[topic] = sum(
+            high[p].result().offset - max(committed[p.partition], low[p].result().offset)
+            for p in partitions
+        )
+    admin.poll(0)  # empties its queue of log lines
+    return behind

@@ -1,0 +1,87 @@
+"""The live lines on standard output. A thread prints them, so a slow terminal costs only lines."""
+
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, TextIO
+
+from prism_core import topics
+from prism_core.logs import inert
+from prism_core.topics import Topic
+
+CYAN, WHITE, RED, MAGENTA, YELLOW = 36, 37, 31, 35, 33
+_WAITING_LINES = 1000
+_PAUSE_SECONDS = 0.1
+
+
+def _slot(block: Any) -> str:
+    if block.withdrawn:
+        return f"[SLOT] {block.slot} withdrawn"
+    ok, failed = block.counts.get("success", 0), block.counts.get("failed", 0)
+    return f"[SLOT] {block.slot} parent {block.parent_slot}: {ok} ok, {failed} failed"
+
+
+_LINES: dict[Topic[Any], tuple[int, Callable[[Any], str]]] = {
+    topics.BLOCKS: (CYAN, _slot),
+    topics.SUCCESS: (WHITE, lambda r: f"[TX] {r.signature} slot {r.slot} ok"),
+    topics.FAILED: (RED, lambda r: f"[TX] {r.signature} slot {r.slot} failed {r.error}"),
+    topics.MEMO: (MAGENTA, lambda r: f"[MEMO] {r.signature} {r.memo[:200]}"),
+    topics.TRANSFER: (
+        YELLOW,
+        lambda r: f"[TRANSFER] {r.lamports / 1e9:,.4f} SOL {r.sender} -> {r.receiver or 'nobody'}",
+    ),
+}
+
+
+class Console:
+    def __init__(self, verbose: bool, out: TextIO = sys.stdout) -> None:
+        self._verbose = verbose
+        self._out = out
+        self._colour = not os.environ.get("NO_COLOR") and bool(
+            out.isatty() or os.environ.get("FORCE_COLOR")
+        )
+        self._lock = threading.Lock()
+        self._waiting: deque[tuple[Topic[Any], Any]] = deque()
+        self._skipped = 0
+        self._closing = False
+        self._thread = threading.Thread(target=self._print, name="console", daemon=True)
+        self._thread.start()
+
+    def show(self, topic: Topic[Any], records: Sequence[Any]) -> None:
+        is_block = topic.kind == "blocks"
+        if topic in _LINES and (self._verbose or is_block):
+            with self._lock:
+                # Block lines have room of their own, so they are the last to go.
+                room = max(_WAITING_LINES * (1 + is_block) - len(self._waiting), 0)
+                self._waiting.extend((topic, record) for record in records[:room])
+                self._skipped += max(len(records) - room, 0)
+
+    def close(self) -> None:
+        self._closing = True
+        self._thread.join(1)
+
+    def _print(self) -> None:
+        last = False
+        while not last:
+            time.sleep(_PAUSE_SECONDS)
+            with self._lock:
+                last, waiting, skipped = self._closing, self._waiting, self._skipped
+                self._waiting, self._skipped = deque(), 0
+            text = "".join(self._line(topic, record) for topic, record in waiting)
+            if skipped:
+                text += f"[SAMPLED] {skipped} lines not shown, to keep up; every row was written\n"
+            # Past the stream's buffer and its lock, which a blocked write would hold at exit.
+            data = text.encode(self._out.encoding, "backslashreplace")
+            try:
+                while data:
+                    data = data[os.write(self._out.fileno(), data) :]
+            except OSError:  # nobody reads any more
+                return
+
+    def _line(self, topic: Topic[Any], record: Any) -> str:
+        colour, describe = _LINES[topic]
+        text = inert(describe(record))
+        return f"\x1b[{colour}m{text}\x1b[0m\n" if self._colour else f"{text}\n"

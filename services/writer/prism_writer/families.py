@@ -1,0 +1,76 @@
+"""What differs between Solana's tables and an EVM chain's. The rest of the writer is shared."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from prism_core import topics
+from prism_core.topics import Topic
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    height: str
+    """The column, and the record field, that holds the slot or block number."""
+    parent: str
+    hash: str
+    parent_hash: str
+    """How a manifest's row links it to its parent, as SQL."""
+    account: str
+    """The accounts table's column for the address."""
+    payer: str
+    """The transaction tables' column for the same address."""
+    payer_tables: tuple[str, ...]
+    account_row: str
+    """An accounts row, as a select list over one row of a payer table."""
+    account_covers: str
+    """When the accounts row `a` reflects the transaction `t`."""
+
+    @property
+    def topics(self) -> list[Topic[Any]]:
+        return [topic for topic in topics.TOPICS if topic.family == self.name and topic.table]
+
+    @property
+    def manifest(self) -> Topic[Any]:
+        return next(topic for topic in self.topics if topic.kind == "blocks")
+
+    @property
+    def accounts(self) -> Topic[Any]:
+        return next(topic for topic in self.topics if topic.kind == "account")
+
+    @property
+    def events(self) -> list[Topic[Any]]:
+        """The projections whose rows a manifest counts."""
+        return [topic for topic in self.topics if topic.kind not in ("blocks", "account")]
+
+    @property
+    def partitioned(self) -> list[Topic[Any]]:
+        return [self.manifest, *self.events]
+
+    def on(self, chain_id: int, alias: str) -> str:
+        """SQL that keeps a table's rows to one chain."""
+        return "true"
+
+    def bound(self, chain_id: int, height: int) -> str:
+        """A partition bound."""
+        return f"({height})"
+
+
+SOLANA_TABLES = Family(
+    name="solana",
+    height="slot",
+    parent="parent_slot",
+    hash="blockhash",
+    parent_hash="parent_blockhash",
+    account="pubkey",
+    payer="fee_payer",
+    payer_tables=("transactions", "failed_transactions"),
+    account_row="""fee_payer AS pubkey, fee_payer_balance AS lamports, slot, tx_index, created_at,
+        false AS executable, 0 AS rent_epoch""",
+    account_covers="(a.slot, a.tx_index) >= (t.slot, t.tx_index)",
+)
+FAMILIES = {family.name: family for family in (SOLANA_TABLES,)}
+
+
+def family_of(chain_id: int) -> Family:
+    return SOLANA_TABLES

@@ -1,0 +1,101 @@
+"""One batch, from Kafka's messages to committed rows."""
+
+import logging
+import time
+from operator import attrgetter
+from typing import Any
+
+import psycopg
+from confluent_kafka import Message
+from google.protobuf.message import DecodeError
+
+from prism_core import metrics, topics
+from prism_core.chain import chain_name
+from prism_core.clock import now_us
+from prism_core.errors import PrismError
+from prism_core.kafka import Publisher
+from prism_core.logs import describe
+from prism_core.pb.pipeline_pb2 import DeadLetter
+from prism_core.service import Service
+from prism_core.topics import Topic
+from prism_writer.console import Console
+from prism_writer.journal_rows import write_journal
+from prism_writer.session import Session
+from prism_writer.store import Store
+
+# Something else wrote to the topic: bytes that are no record, or values that no column can hold.
+UNSTORABLE = (DecodeError, psycopg.DataError, OverflowError, ValueError)
+_MAX_REFUSED_PER_MINUTE = 100
+
+_COUNTERS = {
+    "success": metrics.TX_WRITTEN,
+    "failed": metrics.TX_FAILED,
+    "memo": metrics.TX_MEMO,
+    "transfer": metrics.TX_TRANSFER,
+    "account": metrics.ACCOUNTS_WRITTEN,
+}
+
+log = logging.getLogger(__name__)
+
+
+def decode(topic: Topic[Any], messages: list[Message]) -> list[Any]:
+    values: Any = filter(None, map(Message.value, messages))
+    return list(map(topic.message.FromString, values))
+
+
+def write_records(store: Store, topic: Topic[Any], records: list[Any]) -> dict[int, int]:
+    if topic is topics.JOURNAL:
+        write_journal(store, records)
+        return {}
+    return store.write(topic, records) if records else {}
+
+
+class Flusher:
+    def __init__(self, service: Service, topic: Topic[Any], console: Console) -> None:
+        self._settings = service.settings
+        self._topic = topic
+        self._console = console
+        self._session = Session(service.settings, service.health, topic.label)
+        self._refused_at: list[float] = []
+
+    def __call__(self, messages: list[Message]) -> None:
+        topic, began = self._topic, time.monotonic()
+        try:
+            records = decode(topic, messages)
+            written = self._session.run(lambda store: write_records(store, topic, records))
+        except UNSTORABLE as error:
+            if len(messages) == 1:
+                self._refuse(messages[0], error)
+            else:
+                self(messages[: len(messages) // 2])
+                self(messages[len(messages) // 2 :])
+            return
+        if topic.family and records:
+            metrics.BATCHES.labels(topic.label).inc()
+            metrics.FLUSH_SECONDS.labels(topic.label).observe(time.monotonic() - began)
+            oldest = min(map(attrgetter("created_at_us"), records))
+            metrics.LATENCY_SECONDS.labels(topic.label).observe((now_us() - oldest) / 1e6)
+            if counter := _COUNTERS.get(topic.kind):
+                for chain_id, count in written.items():
+                    counter.labels(chain_name(chain_id)).inc(count)
+            self._console.show(topic, records)
+
+    def _refuse(self, message: Message, error: Exception) -> None:
+        now, reason = time.monotonic(), f"cannot be stored: {describe(error)}"
+        self._refused_at = [at for at in self._refused_at if at > now - 60] + [now]
+        if len(self._refused_at) > _MAX_REFUSED_PER_MINUTE:
+            raise PrismError(f"too many records of {message.topic()} in a minute {reason}")
+        letter = DeadLetter(
+            topic=message.topic(),
+            partition=message.partition(),
+            offset=message.offset(),
+            tx_index=-1,
+            reason=reason,
+            payload=(message.value() or b"")[: 256 << 10],
+            created_at_us=max(message.timestamp()[1], 0) * 1000,
+        )
+        log.warning("%s[%d] offset %d %s", letter.topic, letter.partition, letter.offset, reason)
+        publisher = Publisher(self._settings)
+        publisher.send(topics.DLQ, str(letter.offset), letter.SerializeToString())
+        publisher.flush()
+        metrics.DEAD_LETTERS.inc()

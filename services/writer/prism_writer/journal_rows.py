@@ -1,0 +1,84 @@
+"""Brings the journal into the tables: positions, accepted gaps and lost offsets."""
+
+from collections.abc import Sequence
+
+from psycopg.types.json import Jsonb
+
+from prism_core.pb.pipeline_pb2 import JournalEntry, Position
+from prism_writer.store import Store
+
+_POSITION = """
+INSERT INTO chains AS old
+    (chain_id, genesis, start, head, tip, finalized, unproven, uncounted, source_gaps, saved_at_us)
+VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
+ON CONFLICT (chain_id) DO UPDATE SET
+    (genesis, start, head, tip, finalized, unproven, uncounted, source_gaps, saved_at_us) = (
+        coalesce(excluded.genesis, old.genesis), excluded.start, excluded.head, excluded.tip,
+        excluded.finalized, excluded.unproven, excluded.uncounted, excluded.source_gaps,
+        excluded.saved_at_us)
+WHERE excluded.saved_at_us >= old.saved_at_us
+"""
+
+
+def write_journal(store: Store, entries: Sequence[JournalEntry]) -> None:
+    positions: dict[int, tuple[int, Position]] = {}
+    for entry in entries:
+        kind = entry.WhichOneof("entry")
+        if kind == "acceptance":
+            accepted, gap = entry.acceptance, entry.acceptance.gap
+            store.connection.execute(
+                """INSERT INTO accepted_gaps VALUES (%s, %s, %s, %s, to_timestamp(%s / 1e6))
+                ON CONFLICT (chain_id, first, last)
+                DO UPDATE SET reason = excluded.reason, accepted_at = excluded.accepted_at""",
+                [accepted.chain_id, gap.first, gap.last, gap.reason, accepted.created_at_us],
+            )
+        elif kind == "loss":
+            loss = entry.loss
+            store.connection.execute(
+                """INSERT INTO lost_offsets VALUES (%s, %s, %s, %s, to_timestamp(%s / 1e6))
+                ON CONFLICT (topic, partition, first_offset)
+                DO UPDATE SET last_offset = excluded.last_offset,
+                    noticed_at = excluded.noticed_at""",
+                [
+                    loss.topic,
+                    loss.partition,
+                    loss.first_offset,
+                    loss.last_offset,
+                    loss.created_at_us,
+                ],
+            )
+        elif kind:
+            position: Position = getattr(entry, kind)
+            # A backfill stands in for the position only until live ingest has one.
+            age = position.saved_at_us if kind == "position" and position.HasField("start") else 0
+            if age >= positions.get(position.chain_id, (0, position))[0]:
+                positions[position.chain_id] = age, position
+    for age, position in positions.values():
+        _write_position(store, position, age)
+
+
+def _write_position(store: Store, position: Position, saved_at_us: int) -> None:
+    chain_id = position.chain_id
+    # Withdrawals go first, or a block that the chain left out could be served as finalized.
+    known = store.revisions(chain_id, [w.height for w in position.withdrawals])
+    new = [w for w in position.withdrawals if w.revision > known.get(w.height, 0)]
+    store.revise(chain_id, {w.height: w.revision for w in new})
+
+    def optional(name: str) -> int | None:
+        return getattr(position, name) if position.HasField(name) else None
+
+    unproven = [k.height for k in position.links if not k.final and k.height <= position.finalized]
+    gaps = [[gap.first, gap.last, gap.reason] for gap in position.gaps]
+    numbers = map(optional, ("start", "head", "tip", "finalized"))
+    store.connection.execute(
+        _POSITION,
+        [
+            chain_id,
+            position.genesis or None,
+            *numbers,
+            unproven,
+            position.uncounted,
+            Jsonb(gaps),
+            saved_at_us,
+        ],
+    )

@@ -1,0 +1,104 @@
+"""`prism writer`: a thread for each topic, one for the watermark, and one for the gauges."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
+
+from prism_core import metrics, topics
+from prism_core.admin import lags
+from prism_core.benchlog import start_bench_log
+from prism_core.chain import chain_name
+from prism_core.errors import FatalError
+from prism_core.kafka import client_config
+from prism_core.service import Service, start_service
+from prism_core.settings import Settings
+from prism_core.topics import Topic
+from prism_writer.console import Console
+from prism_writer.consume import TopicReader
+from prism_writer.flush import Flusher
+from prism_writer.session import Session
+from prism_writer.store import Store
+from prism_writer.watermark import advance
+
+_CHECK_SECONDS = 0.2
+
+
+def run(settings: Settings, names: Sequence[str]) -> None:
+    chosen = _choose(settings, names)
+    settings.database  # noqa: B018  (a missing URL is reported before anything starts)
+    service = start_service(settings)
+    start_bench_log(settings)
+    console = Console(settings.console_log)
+    loops: list[Callable[[], None]] = [
+        TopicReader(service, topic, Flusher(service, topic, console)).run for topic in chosen
+    ]
+    loops.append(partial(_keep_watermark, service))
+    threading.Thread(target=_measure_lag, args=(service, chosen), daemon=True).start()
+    with ThreadPoolExecutor(len(loops)) as pool:
+        running = [pool.submit(loop) for loop in loops]
+        wait(running, return_when=FIRST_EXCEPTION)
+        service.stopping.set()
+    console.close()
+    for future in running:
+        future.result()
+    _settle(service)
+
+
+def _choose(settings: Settings, names: Sequence[str]) -> list[Topic[Any]]:
+    """The journal goes with the manifests: the watermark needs both."""
+    try:
+        chosen = {topics.find_topic(name, settings.topic_prefix) for name in names}
+    except LookupError as error:
+        raise FatalError(f"--topic: {error}") from None
+    if any(topic.kind == "raw" for topic in chosen):
+        raise FatalError("--topic: a raw topic has no table; `prism refractor` reads it")
+    if any(topic.kind == "blocks" for topic in chosen):
+        chosen.add(topics.JOURNAL)
+    return [t for t in topics.TOPICS if t.kind != "raw" and (t in chosen or not names)]
+
+
+def _keep_watermark(service: Service) -> None:
+    """Every writer takes turns at this, so it goes on whichever topics are being written."""
+    session = Session(service.settings, service.health, "watermark")
+    full_at = 0.0
+    while not service.stopping.wait(_CHECK_SECONDS):
+        # Gaps also change with the journal and with time, which no trigger reports.
+        full = time.monotonic() >= full_at
+        session.run(partial(advance, every_chain=full))
+        if full:
+            session.run(_export_status)
+            full_at = time.monotonic() + 1
+        service.health.beat("watermark")
+        service.health.started = True
+
+
+def _settle(service: Service) -> None:
+    """Leaves the watermark where the drained batches put it."""
+    Session(service.settings, service.health, "watermark").run(partial(advance, every_chain=True))
+
+
+def _export_status(store: Store) -> None:
+    sql = "SELECT chain_id, complete_through, jsonb_array_length(gaps), dead_letters FROM chains"
+    for chain_id, through, gaps, dead_letters in store.connection.execute(sql):
+        chain = chain_name(chain_id)
+        metrics.COMPLETE_THROUGH.labels(chain).set(through or 0)
+        metrics.OPEN_GAPS.labels(chain).set(gaps)
+        metrics.OPEN_DEAD_LETTERS.labels(chain).set(dead_letters)
+
+
+def _measure_lag(service: Service, chosen: list[Topic[Any]]) -> None:
+    """Asks the broker, so the figure keeps rising while a writer is stuck."""
+    admin = AdminClient(client_config(service.settings))
+    while True:
+        with suppress(KafkaException):
+            for topic, behind in lags(admin, service.settings, chosen).items():
+                metrics.CONSUMER_LAG.labels(topic.label).set(behind)
+        if service.stopping.wait(5):
+            return
