@@ -253,18 +253,26 @@ def test_with_the_broker_killed_it_waits_says_so_once_and_recovers(servers, tmp_
     try:
         kafka.start()
         with Stack(Servers(kafka.address, servers.postgres), tmp_path) as stack:
+            late, stopped = (
+                stack.start("refractor", program=FAULTY, FAULT="slow start") for _ in range(2)
+            )
             refractor = stack.start("refractor", LIVENESS_SECONDS=10).wait_ready()
+            for process in (late, stopped):
+                process.wait_output("starting")
             publish(stack, blocks(range(1, 1001)))
             wait_for(lambda: refractor.metric("indexer_tx_refracted_total"), "work")
             kafka.kill()
+            (tmp_path / "go").touch()  # these two make their first connection during the outage
             wait_for(lambda: refractor.probe("/ready") == 503, "readiness to fail")
             assert refractor.probe("/health") == 200
+            assert stopped.stop() == 0
             kafka.start()
             publish(stack, blocks(range(1001, 1011)))
             wait_until_equal(lambda: slots(stack), set(range(1, 1011)))
             assert slots(stack, topics.SUCCESS) == set(range(1, 1011))
             wait_until_equal(lambda: admin.lag(stack.settings, topics.RAW), 0)
-            assert refractor.wait_ready().probe("/health") == 200
-            assert refractor.output.count("Kafka is unavailable") == 1
+            for process in (refractor, late):
+                assert process.wait_ready().probe("/health") == 200
+                assert process.output.count("Kafka is unavailable") == 1
     finally:
         kafka.kill()

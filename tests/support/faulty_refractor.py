@@ -3,9 +3,11 @@
 import asyncio
 import os
 import threading
+import time
 
 from prism_cli.main import main
-from prism_refractor.faust_app import Consumer
+from prism_refractor import service
+from prism_refractor.faust_app import Consumer, create_app
 from prism_refractor.publish import BatchPublisher
 
 FAULT, OFFSET = os.environ["FAULT"], int(os.environ.get("FAULT_OFFSET", 0))
@@ -37,6 +39,15 @@ async def faulty_revoked(self, partitions):
     await revoked(self, partitions)
 
 
+def faulty_create_app(*arguments):
+    if FAULT == "slow start":
+        print("starting", flush=True)
+        while not os.path.exists("go"):
+            time.sleep(0.05)
+    return create_app(*arguments)
+
+
+service.create_app = faulty_create_app
 BatchPublisher.publish = faulty_publish
 Consumer.getmany = faulty_getmany
 Consumer.on_partitions_revoked = faulty_revoked

@@ -8,6 +8,7 @@ from typing import Any
 
 import faust
 from aiokafka import AIOKafkaConsumer  # type: ignore[import-untyped]
+from aiokafka.errors import KafkaError  # type: ignore[import-untyped]
 from faust import streams
 from faust.app import BootStrategy
 from faust.tables import TableManager
@@ -25,6 +26,17 @@ FETCH_BYTES = 8 << 20
 
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
+    async def on_start(self) -> None:
+        """aiokafka outlasts an outage once it has connected, but gives up on a first attempt."""
+        while not self.should_stop:
+            try:
+                return await super().on_start()
+            except KafkaError as error:
+                if not error.retriable:
+                    raise
+                await self._ensure_consumer().stop()
+                await asyncio.sleep(0.5)
+
     def _create_worker_consumer(self, transport: driver.Transport) -> AIOKafkaConsumer:
         consumer = super()._create_worker_consumer(transport)
         # A partition that missed a fetch waits for that fetch to end: 1.5 s as Faust sets it.

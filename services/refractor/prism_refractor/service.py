@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def run(settings: Settings) -> None:
     service = start_service(settings)
     # They log every failed connection, and a traceback for errors that are reported here.
-    for name in ("faust", "mode", "aiokafka", "asyncio", create_app.__module__):
+    for name in ("faust", "mode", "aiokafka", "asyncio", Consumer.__module__):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     with tempfile.TemporaryDirectory(prefix="prism-refractor-") as datadir:
         uvloop.run(_Worker(service).work(datadir))
