@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from prism_cli.commands import services, simulate, stack
+from prism_cli.commands import audit, dlq, load, services, simulate, stack
 from prism_core.errors import FatalError, PrismError
 
 app = typer.Typer(
@@ -15,6 +15,9 @@ app = typer.Typer(
 )
 app.add_typer(stack.app)
 app.add_typer(services.app)
+app.add_typer(load.app)
+app.add_typer(audit.app)
+app.add_typer(dlq.app, name="dlq", rich_help_panel=audit.PANEL)
 app.add_typer(simulate.app)
 
 _SERVERS = {"confluent_kafka": "Kafka", "cimpl": "Kafka", "psycopg": "PostgreSQL"}

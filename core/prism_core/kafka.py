@@ -9,7 +9,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 
 from prism_core.errors import PrismError
 from prism_core.settings import Settings
-from prism_core.topics import Topic
+from prism_core.topics import TOPICS, Topic
 
 TIMEOUT = 10.0
 
@@ -103,6 +103,18 @@ def reader(settings: Settings) -> Consumer:
     """A consumer that is given its partitions and commits nothing."""
     config = consumer_config(settings, f"{settings.topic_prefix}.reader")
     return Consumer(config | {"enable.partition.eof": True, "fetch.wait.max.ms": 50})
+
+
+def require_topics(settings: Settings) -> None:
+    """Raises unless Kafka answers and has the topics."""
+    with closing(reader(settings)) as consumer:
+        try:
+            found = consumer.list_topics(timeout=TIMEOUT).topics
+        except KafkaException as error:
+            raise PrismError(f"Kafka does not answer at {settings.brokers}") from error
+    for name in (topic.name(settings.topic_prefix) for topic in TOPICS):
+        if name not in found:
+            raise PrismError(f"topic {name} does not exist; run `prism migrate`")
 
 
 def held_offsets(consumer: Consumer, name: str) -> dict[int, range]:

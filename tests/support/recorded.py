@@ -30,9 +30,10 @@ def expected_rows(recorded, slot):
     return rows
 
 
-def assert_rows_match(stack, recorded, slots, tables=TABLES, timeout=90):
+def assert_rows_match(stack, recorded, slots, tables=TABLES, timeout=90, served_as=None):
     """Waits until the tables hold, for these slots, exactly the recorded blocks' rows."""
-    rows = {slot: expected_rows(recorded, slot) for slot in slots}
+    places = zip(served_as or slots, slots, strict=True)
+    rows = {place: expected_rows(recorded, slot) for place, slot in places}
     assert_tables_hold(stack, rows, tables, timeout)
 
 

@@ -63,7 +63,7 @@ class Process:
         wait_for(lambda: text in self.output, repr(text))
 
     def wait_exit(self):
-        return self.popen.wait(90)
+        return self.popen.wait(60)
 
     def stop(self, how=signal.SIGTERM):
         self.popen.send_signal(how)

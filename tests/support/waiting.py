@@ -1,7 +1,7 @@
 import time
 
 
-def wait_for(condition, what="", timeout=90):
+def wait_for(condition, what="", timeout=60):
     """Polls until `condition()` is true, and returns its value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
@@ -10,7 +10,7 @@ def wait_for(condition, what="", timeout=90):
     return value
 
 
-def wait_until_equal(read, expected, timeout=90):
+def wait_until_equal(read, expected, timeout=60):
     """Like wait_for, but a failure shows the difference."""
     deadline = time.monotonic() + timeout
     while (value := read()) != expected and time.monotonic() < deadline:

@@ -69,9 +69,10 @@ class _Worker:
             self._busy = True
             try:
                 await asyncio.to_thread(self._publisher.publish, [_raw(e) for e in events])
-            except BaseException as error:
+            except Exception as error:
+                # Raising would end Faust's consumer before it commits the batches that are done.
                 self._failure = error
-                raise
+                await asyncio.Future()  # until `work` stops the app
             for event in events:
                 await manual.ack(event)
             self._busy = False

@@ -1,8 +1,11 @@
 """Counts each changed block's rows against its manifest, and links it to its parent."""
 
 from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
 
 from prism_core.clock import now_us
+from prism_core.topics import Topic
 from prism_writer.database import column, scalar
 from prism_writer.families import Family, family_of
 from prism_writer.store import Store
@@ -61,7 +64,7 @@ def check_changes(store: Store) -> set[int]:
     return set(heights)
 
 
-def miscounted_sql(family: Family, chain_id: int) -> str:
+def miscounted_sql(family: Family, chain_id: int, among: Collection[Topic[Any]]) -> str:
     """The first event table whose rows are not as many as the manifest `m` states, else null."""
     cases = "".join(
         f"""WHEN coalesce((m.counts->>'{topic.kind}')::int, 0) <> (
@@ -69,8 +72,9 @@ def miscounted_sql(family: Family, chain_id: int) -> str:
             WHERE {family.on(chain_id, "t")} AND t.{family.height} = m.{family.height}
         ) THEN '{topic.table}' """
         for topic in family.events
+        if topic in among
     )
-    return f"CASE {cases} END"
+    return f"CASE {cases} END" if cases else "NULL"
 
 
 def check_blocks(store: Store, chain_id: int, heights: list[int]) -> None:
@@ -78,7 +82,7 @@ def check_blocks(store: Store, chain_id: int, heights: list[int]) -> None:
     params = {"chain": chain_id, "heights": heights}
     manifests = connection.execute(
         f"""SELECT m.{family.height}, {family.parent}, m.{family.hash}, m.{family.parent_hash},
-            m.dead_letters, {miscounted_sql(family, chain_id)},
+            m.dead_letters, {miscounted_sql(family, chain_id, family.events)},
             CASE WHEN (c.hash, c.dead_letters) = (m.{family.hash}, m.dead_letters)
                 THEN c.sequence END
         FROM {family.manifest.table} m

@@ -34,7 +34,7 @@ class TopicReader:
         self._group = group_id(settings, topic)
         self._joined = False
         self._next: dict[int, int] = {}
-        self._adrift: set[int] = set()
+        self._adrift = False
         self._cap = max(MAX_BATCH, settings.batch_size) if topic.family else _MAX_LARGE_MESSAGES
         timeout_ms = (
             settings.account_batch_timeout_ms
@@ -85,7 +85,7 @@ class TopicReader:
         if error is None:
             return True
         if error.code() == KafkaError._AUTO_OFFSET_RESET:
-            self._adrift.add(message.partition() or 0)
+            self._adrift = True
         elif error.fatal() or "AUTHORIZATION" in error.name():
             raise PrismError(f"cannot read {self._name}: {error.str()}")
         return False
@@ -101,24 +101,22 @@ class TopicReader:
             self._next[message.partition() or 0] = (message.offset() or 0) + 1
 
     def _restart_partitions(self) -> None:
-        """The group has no offset that the partition still holds: report what that passes over."""
-        while self._adrift:
-            number = min(self._adrift)
-            partition = TopicPartition(self._name, number)
-            (committed,) = self._consumer.committed([partition], TIMEOUT)
-            low, _ = self._consumer.get_watermark_offsets(partition, TIMEOUT)
-            lost = range(max(committed.offset, self._next.get(number, 0)), low)
-            if lost and self._topic is not topics.JOURNAL:
-                report_loss(
-                    Publisher(self._service.settings), self._group, self._name, number, lost
-                )
-            self._consumer.seek(TopicPartition(self._name, number, low))
-            self._adrift.discard(number)
+        """A partition has no offset to go on from: report whatever starting over passes by."""
+        partitions = self._consumer.committed(self._consumer.assignment(), TIMEOUT)
+        for partition in partitions:
+            number = partition.partition
+            low, high = self._consumer.get_watermark_offsets(partition, TIMEOUT)
+            wanted = max(partition.offset, self._next.get(number, 0))
+            if wanted < low and self._topic is not topics.JOURNAL:
+                publisher = Publisher(self._service.settings)
+                report_loss(publisher, self._group, self._name, number, range(wanted, low))
+            partition.offset = self._next[number] = wanted if low <= wanted <= high else low
+        self._consumer.assign(partitions)  # the client refuses to seek in a stopped partition
+        self._adrift = False
 
     def _on_assign(self, *_: object) -> None:
         self._joined = True
 
     def _on_revoke(self, *_: object) -> None:
         # The waiting batch is kept: dropping it could let a later offset be stored over it.
-        self._joined = False
-        self._adrift.clear()
+        self._joined = self._adrift = False

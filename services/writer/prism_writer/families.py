@@ -10,6 +10,8 @@ from prism_core.topics import Topic
 @dataclass(frozen=True)
 class Family:
     name: str
+    chain: str
+    """A row's chain id, as SQL."""
     height: str
     """The column, and the record field, that holds the slot or block number."""
     parent: str
@@ -25,6 +27,8 @@ class Family:
     """An accounts row, as a select list over one row of a payer table."""
     account_covers: str
     """When the accounts row `a` reflects the transaction `t`."""
+    account_differs: str
+    """When the accounts rows `t` and `s` state different things."""
 
     @property
     def topics(self) -> list[Topic[Any]]:
@@ -58,6 +62,7 @@ class Family:
 
 SOLANA_TABLES = Family(
     name="solana",
+    chain="0",
     height="slot",
     parent="parent_slot",
     hash="blockhash",
@@ -68,6 +73,8 @@ SOLANA_TABLES = Family(
     account_row="""fee_payer AS pubkey, fee_payer_balance AS lamports, slot, tx_index, created_at,
         false AS executable, 0 AS rent_epoch""",
     account_covers="(a.slot, a.tx_index) >= (t.slot, t.tx_index)",
+    account_differs="""(t.slot, t.tx_index, t.lamports, t.executable, t.rent_epoch)
+        IS DISTINCT FROM (s.slot, s.tx_index, s.lamports, s.executable, s.rent_epoch)""",
 )
 FAMILIES = {family.name: family for family in (SOLANA_TABLES,)}
 

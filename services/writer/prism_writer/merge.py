@@ -13,11 +13,11 @@ _PREFERRED = {
 }
 
 
-def merge_sql(topic: Topic[Any], layout: Layout, source: str, target: str | None = None) -> str:
+def merge_sql(topic: Topic[Any], layout: Layout, source: str) -> str:
     """Sorting by key also makes concurrent writers lock rows in one order."""
     key, rank = ", ".join(layout.key), _PREFERRED.get(topic.kind, _EARLIEST)
     return f"""
-        INSERT INTO {target or layout.table} AS old ({layout.listed()})
+        INSERT INTO {layout.table} AS old ({layout.listed()})
         SELECT DISTINCT ON ({key}) {layout.listed()} FROM {source} AS new
         ORDER BY {key}, {rank.format("")}
         ON CONFLICT ({key}) DO UPDATE SET ({layout.listed()}) = ({layout.listed("excluded.")})

@@ -1,0 +1,77 @@
+"""Commands that say, check or settle how complete the tables are."""
+
+import json
+import random
+from typing import Annotated
+
+import typer
+
+from prism_cli.commands.options import AsJson, First, Last, span
+from prism_cli.context import begin
+from prism_core.chain import SOLANA
+from prism_core.errors import PrismError
+from prism_core.logs import inert
+
+app = typer.Typer()
+PANEL = "Audit"
+
+
+@app.command(rich_help_panel=PANEL)
+def status(as_json: AsJson = False) -> None:
+    """Show the watermark, gaps and lag. Exits with 1 while there is a gap or a dead letter."""
+    settings = begin("status")
+    from prism_cli.operations.status import read_report, report_lines
+
+    report, healthy = read_report(settings)
+    typer.echo(json.dumps(report, indent=2) if as_json else "\n".join(report_lines(report)))
+    raise typer.Exit(not healthy)
+
+
+@app.command(rich_help_panel=PANEL)
+def verify(
+    first: First,
+    last: Last,
+    sample: Annotated[
+        int | None, typer.Option(min=1, help="Check only this many slots, at random.")
+    ] = None,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Replace each block that differs, and check again.")
+    ] = False,
+) -> None:
+    """Compare the tables with the node. Exits with 1 unless all is checked and equal."""
+    settings = begin("verify")
+    from prism_cli.operations.blocks import with_node
+    from prism_cli.operations.verify import verify as compare
+    from prism_cli.operations.waiting import wait_for_rows
+
+    every = span(first, last)
+    heights = sorted(random.sample(every, sample)) if sample and sample < len(every) else every
+    found = with_node(settings, lambda node: compare(settings, node, heights, repair))
+    typer.echo(
+        f"Checked {found.blocks:,} blocks: {found.differences:,} differences in "
+        f"{len(found.differing):,} blocks; {found.unchecked:,} could not be checked."
+    )
+    left = found.differing
+    if found.repairs:
+        wait_for_rows(settings, SOLANA, found.repairs)
+        again = with_node(settings, lambda node: compare(settings, node, sorted(left), False))
+        typer.echo(f"Repaired {len(left) - len(again.differing):,} of {len(left):,} blocks.")
+        left = again.differing
+    raise typer.Exit(bool(left or found.unchecked))
+
+
+@app.command("accept-gap", rich_help_panel=PANEL)
+def accept_gap(
+    first: First,
+    last: Last,
+    reason: Annotated[str, typer.Option(help="Why; it stays on record with the gap.")],
+) -> None:
+    """Give up on a gap. The complete range starts again after it."""
+    settings = begin("accept-gap")
+    from prism_cli.operations.status import accept
+
+    span(first, last)
+    if not 0 < len(reason.strip()) <= 500:
+        raise PrismError("--reason takes 1 to 500 characters")
+    accept(settings, SOLANA, first, last, inert(reason.strip()))
+    typer.echo(f"Accepted the gap from {first} to {last}. It stays in `prism status`.")

@@ -1,0 +1,60 @@
+"""`prism dlq`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from prism_cli.commands.options import AsJson
+from prism_cli.context import begin
+from prism_core.chain import chain_name
+from prism_core.logs import inert
+
+app = typer.Typer(help="List and retry what could not be decoded.", no_args_is_help=True)
+
+
+@app.command("list")
+def list_letters(
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000)] = 100, as_json: AsJson = False
+) -> None:
+    """List the dead letters that are not resolved, with origin and reason."""
+    settings = begin("dlq")
+    from prism_cli.operations.dead_letters import open_letters
+
+    letters = open_letters(settings, limit)
+    for letter in letters:
+        place = "no block"
+        if letter["height"] is not None:
+            place = (
+                f"{chain_name(letter['chain_id'])} {letter['height']} index {letter['tx_index']}"
+            )
+        origin = f"{letter['topic']}[{letter['partition']}] offset {letter['offset']}"
+        line = inert(f"{place}, from {origin}: {letter['reason']}")
+        typer.echo(json.dumps(letter) if as_json else line)
+    if not letters and not as_json:
+        typer.echo("No dead letters.")
+
+
+@app.command()
+def retry() -> None:
+    """Decode their blocks again, from Kafka or else the node. Exits with 1 if any is left."""
+    settings = begin("dlq")
+    from prism_cli.operations.dead_letters import open_letters, retry_block
+
+    letters = open_letters(settings)
+    blocks = {(x["chain_id"], x["height"]): x for x in letters if x["height"] is not None}
+    for (chain_id, height), letter in blocks.items():
+        outcome = "whole now" if retry_block(settings, letter) else f"still {letter['reason']}"
+        typer.echo(inert(f"{chain_name(chain_id)} {height}: {outcome}"))
+    left = len(open_letters(settings))
+    typer.echo(f"{len(letters) - left:,} dead letters resolved, {left:,} left.")
+    raise typer.Exit(bool(left))
+
+
+@app.command()
+def dismiss() -> None:
+    """Stop listing the dead letters that belong to no block. The topic keeps them."""
+    settings = begin("dlq")
+    from prism_cli.operations.dead_letters import dismiss_strays
+
+    typer.echo(f"Dismissed {dismiss_strays(settings):,} dead letters.")

@@ -1,0 +1,104 @@
+"""Commands that bring blocks into the tables: import, backfill and rebuild."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prism_cli.commands.options import First, Last, span
+from prism_cli.context import begin
+from prism_core.chain import MAX_HEIGHT, SOLANA, chain_name
+from prism_core.errors import PrismError
+from prism_core.logs import describe, inert
+
+app = typer.Typer()
+PANEL = "Load"
+
+
+@app.command("import", rich_help_panel=PANEL)
+def import_files(
+    files: Annotated[list[Path], typer.Argument(help="getBlock replies or results; JSON or gzip.")],
+    slot: Annotated[
+        int | None,
+        typer.Option(min=0, max=MAX_HEIGHT, help="By default, the number that starts the name."),
+    ] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Return once the rows can be read.")] = False,
+) -> None:
+    """Publish saved blocks. A bad file is refused, the others go on, and the exit code is 1."""
+    settings = begin("import")
+    from prism_cli.operations.blocks import open_publisher, publish_block
+    from prism_cli.operations.waiting import wait_for_rows
+    from prism_ingest.files import read_file
+
+    if slot is not None and len(files) > 1:
+        raise PrismError("--slot names one block, so it takes one file")
+    publisher, published, problems = None, {}, 0
+    for path in files:
+        try:
+            block = read_file(path, slot)
+        except PrismError as error:
+            typer.echo(f"prism: {describe(error)}", err=True)
+            problems += 1
+            continue
+        publisher = publisher or open_publisher(settings)
+        publish_block(publisher, block)
+        height = block.header.height
+        published[height] = 0
+        typer.echo(
+            inert(f"{path}: published block {height}, {len(block.transactions)} transactions")
+        )
+    if wait and published:
+        for height, dead_letters in wait_for_rows(settings, SOLANA, published).items():
+            if dead_letters:
+                problems += 1
+                message = f"{dead_letters} transactions of block {height} could not be decoded"
+                typer.echo(f"prism: {message}; see `prism dlq list`", err=True)
+        typer.echo("The rows can be read.")
+    raise typer.Exit(bool(problems))
+
+
+@app.command(rich_help_panel=PANEL)
+def backfill(first: First, last: Last) -> None:
+    """Fetch a range over RPC. Run it again to resume. Exits with 1 if blocks are left out."""
+    settings = begin("backfill")
+    from prism_cli.operations.blocks import with_node
+    from prism_cli.operations.progress import progress
+    from prism_ingest.backfill import backfill as fetch_range
+
+    with progress("Backfilling", len(span(first, last))) as show:
+        done = with_node(settings, lambda node: fetch_range(settings, node, first, last, show))
+    resumed = ", resuming an earlier run" if done.resumed else ""
+    typer.echo(f"Published {done.blocks:,} blocks from {first} to {last}{resumed}.")
+    for gap in done.gaps:
+        typer.echo(f"Missing {gap.first} to {gap.last}: {gap.reason}")
+    raise typer.Exit(bool(done.gaps))
+
+
+@app.command(rich_help_panel=PANEL)
+def rebuild(
+    table: Annotated[
+        list[str] | None, typer.Option(help="Rebuild only this table. Repeatable.")
+    ] = None,
+    from_raw: Annotated[
+        bool, typer.Option("--from-raw", help="Decode the raw topic again, with today's rules.")
+    ] = False,
+) -> None:
+    """Rebuild the tables from the topics, while the services go on."""
+    settings = begin("rebuild")
+    from prism_cli.operations.replay import rebuild as replay
+    from prism_core.topics import TOPICS
+
+    known = {topic.table: topic for topic in TOPICS if topic.family and topic.table}
+    names = [name.strip().lower() for name in table or known]
+    if unknown := [name for name in names if name not in known]:
+        raise PrismError(f"--table: no table {unknown[0]!r}; choose from {', '.join(known)}")
+    for done in replay(settings, [known[name] for name in names], from_raw):
+        whole = done.whole
+        where = f" ({min(whole)} to {max(whole)})" if whole else ""
+        typer.echo(f"{chain_name(done.chain_id)}: rebuilt {len(whole):,} whole blocks{where}.")
+        if partly := len(done.heights) - len(whole):
+            typer.echo(
+                f"  The topics hold only part of {partly:,} more; no row of those was removed."
+            )
+        for name in sorted(done.written + done.removed):
+            typer.echo(f"  {name}: {done.written[name]:,} written, {done.removed[name]:,} removed")

@@ -1,0 +1,1 @@
+"""What the commands do that spans services: importing, replaying, verifying and retrying."""

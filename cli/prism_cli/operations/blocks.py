@@ -1,0 +1,65 @@
+"""Single blocks, taken from a node or a file: decoded here, or sent down the pipeline."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeVar
+
+from prism_core import topics
+from prism_core.errors import PrismError
+from prism_core.kafka import Publisher, require_topics
+from prism_core.raw import pack
+from prism_core.settings import Settings
+from prism_ingest.block import Block, send_block
+from prism_ingest.node import Node
+from prism_ingest.rpc import SourceError
+from prism_ingest.solana.node import SolanaNode
+from prism_refractor.blocks import Origin, Refractor, rules_from
+from prism_refractor.rules import Record
+from prism_writer.store import Store
+
+T = TypeVar("T")
+
+
+def with_node(settings: Settings, work: Callable[[Node], Awaitable[T]]) -> T:
+    async def run() -> T:
+        if not settings.solana_http:
+            raise PrismError("RPC_HTTP_ENDPOINT is not set, and this command needs it")
+        node = SolanaNode(settings.solana_http)
+        try:
+            return await work(node)
+        except SourceError as error:
+            raise PrismError(f"the node: {error}") from error
+        finally:
+            await node.close()
+
+    return asyncio.run(run())
+
+
+def decode_block(settings: Settings, block: Block) -> list[Record]:
+    refractor, nowhere = Refractor(rules_from(settings)), Origin("", 0, 0)
+    chunks = pack(block.header, block.transactions)
+    return [record for c in chunks for record in refractor.feed(c.SerializeToString(), nowhere)]
+
+
+def has_dead_letters(records: Iterable[Record]) -> bool:
+    return any(topic is topics.DLQ for topic, _ in records)
+
+
+def store_records(store: Store, records: Iterable[Record]) -> None:
+    by_topic: dict[topics.Topic[Any], list[Any]] = defaultdict(list)
+    for topic, record in records:
+        by_topic[topic].append(record)
+    for topic, batch in by_topic.items():
+        store.write(topic, batch)
+
+
+def open_publisher(settings: Settings) -> Publisher:
+    """A command should fail when Kafka is away, where a service would wait."""
+    require_topics(settings)
+    return Publisher(settings, waiting=lambda: require_topics(settings))
+
+
+def publish_block(publisher: Publisher, block: Block) -> None:
+    send_block(publisher, block)
+    publisher.flush()

@@ -1,0 +1,85 @@
+"""`prism dlq`: the dead letters that are not resolved, and another try at their blocks."""
+
+from contextlib import suppress
+from typing import Any
+
+from psycopg.rows import dict_row
+
+from prism_cli.operations.blocks import (
+    decode_block,
+    has_dead_letters,
+    open_publisher,
+    publish_block,
+    with_node,
+)
+from prism_cli.operations.waiting import wait_for_rows
+from prism_core.journal import read_journal
+from prism_core.settings import Settings
+from prism_ingest.block import Block, Unavailable
+from prism_ingest.node import Node, same_cluster
+from prism_refractor.chunks import read_chunk, read_payloads
+from prism_refractor.readback import read_copy
+from prism_refractor.rules import Undecodable
+from prism_writer.database import connect
+from prism_writer.watermark import OPEN_DEAD_LETTERS
+
+Letter = dict[str, Any]
+
+
+def open_letters(settings: Settings, limit: int | None = None) -> list[Letter]:
+    """One for each transaction, however many copies of its block came through."""
+    with connect(settings) as connection:
+        return (
+            connection.cursor(row_factory=dict_row)
+            .execute(
+                f"""SELECT DISTINCT ON (chain_id, coalesce(height, -1 - "offset"), tx_index)
+                    chain_id, height, tx_index, reason, topic, partition, "offset"
+                FROM {OPEN_DEAD_LETTERS}
+                ORDER BY chain_id, coalesce(height, -1 - "offset"), tx_index, created_at DESC
+                LIMIT %s""",
+                [limit],
+            )
+            .fetchall()
+        )
+
+
+def dismiss_strays(settings: Settings) -> int:
+    with connect(settings) as connection:
+        return connection.execute("DELETE FROM dead_letters WHERE height IS NULL").rowcount
+
+
+def retry_block(settings: Settings, letter: Letter) -> bool:
+    """Sends the letter's whole block through again, if it decodes now, so its manifest is new."""
+    for fetch in (_from_kafka, _from_node):
+        block = fetch(settings, letter)
+        if block and not has_dead_letters(decode_block(settings, block)):
+            chain_id, height = block.header.chain_id, block.header.height
+            with connect(settings) as connection:
+                sql = "SELECT revision FROM revisions WHERE chain_id = %s AND height = %s"
+                for (revision,) in connection.execute(sql, [chain_id, height]):
+                    block.header.revision = revision
+            publish_block(open_publisher(settings), block)
+            wait_for_rows(settings, chain_id, {height: block.header.revision}, clean=True)
+            return True
+    return False
+
+
+def _from_kafka(settings: Settings, letter: Letter) -> Block | None:
+    copy = read_copy(settings, letter["topic"], letter["partition"], letter["offset"]) or []
+    with suppress(Undecodable):  # damaged chunks are what some dead letters are about
+        chunks = [read_chunk(value) for _, value in copy]
+        if chunks and len(chunks) == chunks[0].chunk_count:
+            return Block(chunks[0].block, [payload for c in chunks for payload in read_payloads(c)])
+    return None
+
+
+def _from_node(settings: Settings, letter: Letter) -> Block | None:
+    async def fetch(node: Node) -> Block | None:
+        await same_cluster(node, read_journal(settings))
+        with suppress(Unavailable):
+            return await node.block(letter["height"])
+        return None
+
+    # Never the default endpoint: the block may have been imported from any cluster.
+    chosen = settings.rpc_http_endpoint or "rpc_ws_endpoint" in settings.model_fields_set
+    return with_node(settings, fetch) if chosen and settings.solana_http else None

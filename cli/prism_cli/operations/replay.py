@@ -1,0 +1,113 @@
+"""`prism rebuild`: replays topics into a scratch copy, and swaps that in."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from typing import Any
+
+from confluent_kafka import Message
+
+from prism_cli.operations.blocks import open_publisher, store_records
+from prism_cli.operations.progress import progress
+from prism_core import topics
+from prism_core.clock import now_us
+from prism_core.kafka import held_offsets, reader, scan
+from prism_core.migrate import upgrade_tables
+from prism_core.settings import Settings
+from prism_core.topics import Topic
+from prism_refractor.blocks import Refractor, rules_from
+from prism_refractor.chunks import read_chunk
+from prism_refractor.readback import origin_of
+from prism_refractor.rules import Undecodable
+from prism_writer.database import column
+from prism_writer.families import family_of
+from prism_writer.flush import UNSTORABLE, decode, write_records
+from prism_writer.rebuild import Rebuild, needed_for
+from prism_writer.scratch import Scratch
+from prism_writer.store import Store
+from prism_writer.watermark import advance
+
+
+def rebuild(settings: Settings, chosen: Sequence[Topic[Any]], from_raw: bool) -> list[Rebuild]:
+    upgrade_tables(settings.database)
+    scratch = Scratch(settings)
+    with closing(scratch.connection):
+        for topic in (topics.JOURNAL, topics.DLQ):
+            _replay(settings, topic, scratch.live)
+        with scratch.filling() as copy:
+            if from_raw:
+                _decode_raw(settings, copy)
+            else:
+                for topic in needed_for(chosen):
+                    _replay(settings, topic, copy)
+        scratch.analyze()
+        rebuilds = []
+        for chain_id in scratch.chains():
+            if any(topic in chosen for topic in family_of(chain_id).topics):
+                one = Rebuild(scratch, chain_id, chosen, from_raw, settings.partition_slots)
+                _swap(settings, one)
+                rebuilds.append(one)
+        # Bounded, since live writing may keep bringing changes.
+        for _ in range(column(scratch.connection, "SELECT count(*) / 1000 + 1 FROM changes")[0]):
+            advance(scratch.live, every_chain=True)
+    return rebuilds
+
+
+def _swap(settings: Settings, rebuild: Rebuild) -> None:
+    restated = dict.fromkeys(rebuild.corrected() if rebuild.from_raw else (), now_us())
+    if restated:
+        _restate(settings, rebuild, restated)
+    with progress("Swapping in", len(rebuild.heights)) as show:
+        rebuild.swap(restated, show)
+
+
+def _read(settings: Settings, topic: Topic[Any], title: str) -> Iterator[list[Message]]:
+    name, done = topic.name(settings.topic_prefix), 0
+    with closing(reader(settings)) as consumer:
+        held = held_offsets(consumer, name)
+    with progress(f"{title} {topic.label}", sum(map(len, held.values()))) as show:
+        for messages in scan(settings, name, held):
+            yield messages
+            done += len(messages)
+            show(done)
+
+
+def _replay(settings: Settings, topic: Topic[Any], store: Store) -> None:
+    for messages in _read(settings, topic, "Replaying"):
+        try:
+            write_records(store, topic, decode(topic, messages))
+        except UNSTORABLE:
+            for message in messages:
+                with suppress(*UNSTORABLE):  # the live writer makes it a dead letter
+                    write_records(store, topic, decode(topic, [message]))
+
+
+def _decode_raw(settings: Settings, store: Store) -> None:
+    refractor = Refractor(rules_from(settings))
+    for topic in (topic for topic in topics.TOPICS if topic.kind == "raw"):
+        for messages in _read(settings, topic, "Decoding"):
+            fed = (refractor.feed(m.value() or b"", origin_of(m)) for m in messages)
+            store_records(store, (record for records in fed for record in records))
+
+
+def _restate(settings: Settings, rebuild: Rebuild, restated: dict[int, int]) -> None:
+    """Publishes the corrected blocks under a new revision, for consumers and later rebuilds."""
+    refractor, publisher = Refractor(rules_from(settings)), open_publisher(settings)
+    with rebuild.scratch.filling() as copy:
+        latest = copy.revisions(rebuild.chain_id, restated)
+    family = family_of(rebuild.chain_id).name
+    raw = next(t for t in topics.TOPICS if (t.family, t.kind) == (family, "raw"))
+    for messages in _read(settings, raw, "Publishing corrections from"):
+        for message in messages:
+            with suppress(Undecodable):
+                chunk = read_chunk(message.value() or b"")
+                block = chunk.block
+                if block.chain_id != rebuild.chain_id or block.height not in restated:
+                    continue
+                if block.revision != latest.get(block.height, 0):
+                    continue
+                block.revision = restated[block.height]
+                for topic, record in refractor.feed(chunk.SerializeToString(), origin_of(message)):
+                    publisher.send(
+                        topic, str(getattr(record, topic.key)), record.SerializeToString()
+                    )
+    publisher.flush()

@@ -1,0 +1,76 @@
+"""`prism status` and `prism accept-gap`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
+from psycopg.rows import dict_row
+
+from prism_core.admin import lags
+from prism_core.chain import chain_name
+from prism_core.clock import now_us
+from prism_core.errors import PrismError
+from prism_core.journal import write_entry
+from prism_core.kafka import Publisher, client_config, require_topics
+from prism_core.logs import inert
+from prism_core.pb.pipeline_pb2 import Acceptance, Gap, JournalEntry
+from prism_core.settings import Settings
+from prism_core.status import STATUS_SQL, read_status
+from prism_core.topics import TOPICS
+from prism_writer.database import connect, scalar
+
+_FIGURES = (
+    *("tip_slot", "indexed_slot", "complete_from", "complete_through", "finalized_slot"),
+    *("dead_letters", "proof"),
+)
+
+
+def read_report(settings: Settings) -> tuple[dict[str, Any], bool]:
+    """What /api/status serves, with `lag`; and whether nothing needs attention."""
+    with connect(settings) as connection:
+        rows = connection.cursor(row_factory=dict_row).execute(STATUS_SQL).fetchall()
+    report = read_status(rows).model_dump(mode="json", by_alias=True)
+    try:
+        behind = lags(AdminClient(client_config(settings)), settings, TOPICS)
+        report["lag"] = {topic.label: messages for topic, messages in behind.items()}
+    except KafkaException:
+        report["lag"] = None
+    troubled = any(row["gaps"] or row["dead_letters"] for row in rows)
+    return report, not troubled and report["lag"] is not None
+
+
+def report_lines(report: dict[str, Any]) -> Iterator[str]:
+    yield from map(inert, _chain_lines(report))
+    for lost in report["lost_offsets"]:
+        offsets = f"{lost['first_offset']} to {lost['last_offset']}"
+        yield f"{'lost offsets':18}{lost['topic']}[{lost['partition']}] {offsets}"
+    if report["lag"] is None:
+        yield f"{'lag':18}unknown: Kafka does not answer"
+    else:
+        behind = [f"{label} {messages:,}" for label, messages in report["lag"].items() if messages]
+        yield f"{'lag':18}{', '.join(behind) or 0}"
+
+
+def _chain_lines(chain: dict[str, Any]) -> Iterator[str]:
+    for name in _FIGURES:
+        yield f"{name:18}{'none yet' if chain[name] is None else chain[name]}"
+    if not chain["gaps"]:
+        yield f"{'gaps':18}none"
+    for title, gaps in (("gap", chain["gaps"]), ("accepted gap", chain["accepted_gaps"])):
+        for gap in gaps:
+            yield f"{title:18}{gap['from']} to {gap['to']}: {gap['reason']}"
+    for block in chain["withdrawn"]:
+        yield f"{'withdrawn':18}{block['slot']} {block['hash']}"
+
+
+def accept(settings: Settings, chain_id: int, first: int, last: int, reason: str) -> None:
+    """Only within listed gaps, so that a slip cannot excuse one that has yet to open."""
+    with connect(settings) as connection:
+        gaps = scalar(connection, "SELECT gaps FROM chains WHERE chain_id = %s", [chain_id]) or []
+    if not all(any(gap["from"] <= end <= gap["to"] for gap in gaps) for end in (first, last)):
+        raise PrismError(f"{first} and {last} are not both in a gap that `prism status` lists")
+    require_topics(settings)
+    gap = Gap(first=first, last=last, reason=reason)
+    entry = JournalEntry(acceptance=Acceptance(chain_id=chain_id, gap=gap, created_at_us=now_us()))
+    write_entry(Publisher(settings), f"{chain_name(chain_id)}/accepted/{first}-{last}", entry)

@@ -1,0 +1,169 @@
+"""Swaps a replayed copy into the real tables, a few blocks in each transaction."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import psycopg
+
+from prism_core.topics import Topic
+from prism_writer.checks import miscounted_sql
+from prism_writer.database import OWN_ROWS, SHARE_ROWS, column
+from prism_writer.families import FAMILIES, family_of
+from prism_writer.merge import merge_sql
+from prism_writer.partitions import add_partitions
+from prism_writer.scratch import Scratch
+
+_BLOCKS_AT_ONCE = 20
+_ACCOUNT_PAGES_AT_ONCE = 200
+
+
+@dataclass
+class Rebuild:
+    """One chain's rebuild. Only a block that the copy holds whole can take rows away."""
+
+    scratch: Scratch
+    chain_id: int
+    chosen: Sequence[Topic[Any]]
+    from_raw: bool
+    partition_span: int
+    heights: list[int] = field(default_factory=list)
+    whole: set[int] = field(default_factory=set)
+    removed: Counter[str] = field(default_factory=Counter)
+    written: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self._family = family = family_of(self.chain_id)
+        self._tables = [topic for topic in family.partitioned if topic in self.chosen]
+        connection = self.scratch.connection
+        with self.scratch.filling() as copy:
+            copy.derive_accounts(self.chain_id, "true", {})
+            on = family.on(self.chain_id, "m")
+            held = (f"SELECT {family.height} FROM {t.table} m WHERE {on}" for t in family.topics)
+            self.heights = column(connection, f"{' UNION '.join(held)} ORDER BY 1")
+            counted = miscounted_sql(family, self.chain_id, needed_for(self.chosen))
+            sql = f"SELECT {family.height} FROM {family.manifest.table} m WHERE {on}"
+            self.whole = set(column(connection, f"{sql} AND {counted} IS NULL"))
+        # A copy that decoded less than the stored one has nothing to correct.
+        self.whole.difference_update(
+            column(
+                connection,
+                f"""SELECT s.{family.height} FROM pg_temp.{family.manifest.table} s
+                JOIN {family.manifest.table} t ON {self.scratch.joined(family.manifest)}
+                WHERE {family.on(self.chain_id, "s")} AND s.dead_letters > t.dead_letters""",
+            )
+        )
+
+    def corrected(self) -> set[int]:
+        """Whole blocks for which the real tables hold something else."""
+        return {
+            height
+            for window in _windows(sorted(self.whole), 200)
+            for topic in {self._family.manifest, *self._tables}
+            for height in self.scratch.surplus(self.chain_id, topic, self._current(window))
+        }
+
+    def swap(self, restated: dict[int, int], progress: Callable[[int], None]) -> None:
+        """`restated` gives a new revision to blocks whose corrected records were published."""
+        self._withdraw()
+        done = 0
+        for window in _windows(self.heights, _BLOCKS_AT_ONCE):
+            add_partitions(self.scratch.connection, self.chain_id, window, self.partition_span)
+            revisions = {height: restated[height] for height in window if height in restated}
+            self._atomically(partial(self._swap_blocks, window, revisions), bool(revisions))
+            done += len(window)
+            progress(done)
+        if self._family.accounts in self.chosen or restated:
+            self._swap_accounts()
+
+    def _withdraw(self) -> None:
+        live, connection = self.scratch.live, self.scratch.connection
+        sql = "SELECT height, revision FROM pg_temp.revisions WHERE chain_id = %s"
+        live.revise(self.chain_id, dict(connection.execute(sql, [self.chain_id]).fetchall()))
+        for table in ("withdrawn_blocks", "dead_letters"):
+            connection.execute(f"INSERT INTO {table} TABLE pg_temp.{table} ON CONFLICT DO NOTHING")
+
+    def _atomically(self, work: Callable[[], None], alone: bool = False) -> None:
+        while True:
+            try:
+                with self.scratch.connection.transaction():
+                    self.scratch.connection.execute(OWN_ROWS if alone else SHARE_ROWS)
+                    return work()
+            except psycopg.errors.DeadlockDetected:  # with a live writer, which retries too
+                continue
+
+    def _superseded(self) -> list[int]:
+        """Heights that live writing has revised since the copy was read."""
+        family = self._family
+        # An earlier --from-raw revises a block on the refracted topics only; it is the same block.
+        same_block = f"""AND NOT EXISTS (
+            SELECT FROM {family.manifest.table} t JOIN pg_temp.{family.manifest.table} s
+            ON {self.scratch.joined(family.manifest)} AND t.{family.hash} = s.{family.hash}
+            WHERE {family.on(self.chain_id, "t")} AND t.{family.height} = r.height)"""
+        return column(
+            self.scratch.connection,
+            f"""SELECT height FROM revisions r
+            LEFT JOIN pg_temp.revisions c USING (chain_id, height)
+            WHERE chain_id = %s AND r.revision > coalesce(c.revision, 0)
+            {same_block if self.from_raw else ""}""",
+            [self.chain_id],
+        )
+
+    def _current(self, heights: Sequence[int]) -> list[int]:
+        return sorted(set(heights).difference(self._superseded()))
+
+    def _swap_blocks(self, window: Sequence[int], revisions: dict[int, int]) -> None:
+        scratch, family = self.scratch, self._family
+        heights = sorted({*self._current(window), *revisions})
+        whole = {"heights": [height for height in heights if height in self.whole]}
+        for topic in self._tables:
+            sql = f"DELETE FROM {scratch.surplus_rows(self.chain_id, topic)}"
+            self.removed[str(topic.table)] += scratch.connection.execute(sql, whole).rowcount
+        scratch.live.revise(self.chain_id, revisions)
+        for topic in family.partitioned:
+            at = f"{family.on(self.chain_id, 's')} AND {family.height} = ANY(%s)"
+            self._merge(topic, at, [heights if topic in self._tables else list(revisions)])
+
+    def _merge(self, topic: Topic[Any], where: str, params: list[Any]) -> None:
+        source = f"(SELECT * FROM pg_temp.{topic.table} s WHERE {where})"
+        sql = merge_sql(topic, self.scratch.live.layout(topic), source)
+        self.written[str(topic.table)] += self.scratch.connection.execute(sql, params).rowcount
+
+    def _swap_accounts(self) -> None:
+        scratch, family, topic = self.scratch, self._family, self._family.accounts
+        wrong = f"""{family.on(self.chain_id, "t")} AND t.{family.height} = ANY(%(heights)s)
+            AND NOT EXISTS (SELECT FROM pg_temp.{topic.table} s
+                WHERE {scratch.joined(topic)} AND NOT ({family.account_differs}))"""
+
+        def drop_wrong() -> None:
+            whole = {"heights": self._current(list(self.whole))}
+            self.removed[str(topic.table)] += scratch.live.drop_accounts(
+                self.chain_id, wrong, whole
+            )
+
+        def merge_pages(first: int) -> None:
+            where = f"""{family.on(self.chain_id, "s")} AND {family.height} <> ALL(%s)
+                AND ctid >= '({first},0)' AND ctid < '({first + _ACCOUNT_PAGES_AT_ONCE},0)'"""
+            self._merge(topic, where, [self._superseded()])
+
+        self._atomically(drop_wrong)
+        size = "SELECT pg_relation_size(%s) / current_setting('block_size')::int"
+        (pages,) = column(scratch.connection, size, [f"pg_temp.{topic.table}"])
+        for first in range(0, pages, _ACCOUNT_PAGES_AT_ONCE):  # short locks, for the live writer
+            self._atomically(partial(merge_pages, first))
+
+
+def needed_for(chosen: Sequence[Topic[Any]]) -> list[Topic[Any]]:
+    """The topics to replay. Manifests come first: they carry every block's revision."""
+    needed = []
+    for family in FAMILIES.values():
+        payers = family.payer_tables if family.accounts in chosen else ()
+        if mine := [t for t in family.topics if t in chosen or t.table in payers]:
+            needed += [family.manifest, *(t for t in mine if t is not family.manifest)]
+    return needed
+
+
+def _windows(heights: Sequence[int], size: int) -> Iterator[Sequence[int]]:
+    return (heights[start : start + size] for start in range(0, len(heights), size))

@@ -1,0 +1,41 @@
+"""Reading the writer's results."""
+
+from prism_cli.operations.blocks import publish_block
+from prism_core import topics
+from prism_core.kafka import Publisher
+from prism_ingest.solana.json_block import read_block
+from tests.support.waiting import wait_for
+
+PROJECTIONS = [topic.table for topic in topics.TOPICS if topic.family and topic.table]
+
+
+def snapshot(stack, tables=PROJECTIONS):
+    """Every column of every row, in an order that does not depend on how they were written."""
+    sql = "SELECT t::text AS row FROM {} t ORDER BY 1"
+    return {table: [row["row"] for row in stack.query(sql.format(table))] for table in tables}
+
+
+def status(stack, chain_id=0):
+    rows = stack.query("SELECT * FROM chains WHERE chain_id = %s", chain_id)
+    return rows[0] if rows else {"complete_through": None, "gaps": []}
+
+
+def gaps(stack):
+    return [(gap["from"], gap["to"]) for gap in status(stack)["gaps"]]
+
+
+def wait_complete(stack, height, chain_id=0):
+    """The status once the watermark has reached this height."""
+
+    def reached():
+        now = status(stack, chain_id)
+        return (now["complete_through"] or -1) >= height and now
+
+    return wait_for(reached, f"the watermark to reach {height}")
+
+
+def publish(stack, *blocks):
+    """Onto the raw topic, as ingest would."""
+    publisher = Publisher(stack.settings)
+    for block in blocks:
+        publish_block(publisher, read_block(block.to_json(), block.slot))
