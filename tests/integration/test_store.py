@@ -1,0 +1,142 @@
+"""The merge and the watermark, driven by hand so that rows can come in any order."""
+
+import random
+
+import pytest
+
+from prism_cli.operations.blocks import decode_block, store_records
+from prism_cli.simulator.build import FAILURE, SOL, make_block, memo, sol_transfer, transaction
+from prism_cli.simulator.chain import SeededChain
+from prism_cli.simulator.solana.addresses import address
+from prism_core.pb.pipeline_pb2 import JournalEntry, Position, RawBlock
+from prism_ingest.block import Block
+from prism_ingest.solana.json_block import read_block
+from prism_writer.database import connect
+from prism_writer.families import SOLANA_TABLES
+from prism_writer.journal_rows import write_journal
+from prism_writer.store import Store
+from prism_writer.watermark import advance
+from tests.support.tables import PROJECTIONS, snapshot, status
+
+PAYER, SHOP = address("payer"), address("shop")
+
+
+@pytest.fixture
+def store(stack):
+    with connect(stack.settings) as connection:
+        yield Store(connection, 10)
+
+
+def records_of(stack, block, revision=0):
+    raw = read_block(block.to_json(), block.slot)
+    raw.header.revision = revision
+    return decode_block(stack.settings, raw)
+
+
+def withdrawal(stack, block, revision):
+    header = RawBlock(height=block.slot, hash=block.blockhash, revision=revision, withdrawn=True)
+    return decode_block(stack.settings, Block(header, []))
+
+
+def busy_block(slot, **options):
+    """It gives a record on every topic."""
+    paid = transaction(sol_transfer(PAYER, SHOP, 2 * SOL), memo("hi"), balance=slot * SOL)
+    return make_block(slot, [paid, transaction(memo("no"), error=FAILURE)], **options)
+
+
+def through(stack, store, records=()):
+    store_records(store, records)
+    advance(store, every_chain=True)
+    return status(stack)["complete_through"]
+
+
+def begin(store, start, head):
+    write_journal(store, [JournalEntry(position=Position(start=start, head=head, saved_at_us=1))])
+
+
+def test_any_order_and_any_repeats_give_the_same_tables_and_totals(stack, store):
+    chain = SeededChain(3, 12, skip_rate=0.2)
+    blocks = [chain.block(slot) for slot in chain.slots(1000, 1024)]
+    orphan = make_block(blocks[5].slot, busy_block(9000).transactions)
+    records = [
+        r for block in blocks * 2 for r in records_of(stack, block, 2 * (block is blocks[5]))
+    ]
+    records += records_of(stack, orphan) + withdrawal(stack, orphan, 1)
+    results = []
+    for seed in range(3):
+        stack.query(f"TRUNCATE {', '.join(PROJECTIONS)}, revisions, block_checks, row_totals")
+        shuffled = random.Random(seed).sample(records, len(records))
+        for start in range(0, len(shuffled), 150):
+            last = through(stack, store, shuffled[start : start + 150])
+        results.append(snapshot(stack))
+        totals = stack.query("SELECT table_name, total FROM row_counts WHERE total > 0")
+
+        assert last == blocks[-1].slot
+        assert {r["table_name"]: r["total"] for r in totals} == {
+            table: len(rows) for table, rows in results[-1].items() if rows
+        }
+    assert results[0] == results[1] == results[2]
+    assert stack.value("SELECT count(*) FROM accounts WHERE pubkey = %s", PAYER) == 0
+    assert stack.count("partitions") == 3
+
+
+def test_an_older_balance_never_overwrites_a_newer_one(stack, store):
+    store_records(store, records_of(stack, make_block(20, [transaction(balance=7 * SOL, fee=0)])))
+    store_records(store, records_of(stack, make_block(19, [transaction(balance=9 * SOL, fee=0)])))
+    assert stack.query("SELECT slot, lamports FROM accounts") == [{"slot": 20, "lamports": 7 * SOL}]
+
+
+@pytest.mark.parametrize("lagging", SOLANA_TABLES.topics, ids=lambda topic: topic.kind)
+def test_the_watermark_waits_for_whichever_writer_lags(stack, store, lagging):
+    begin(store, 10, 12)
+    first, *later = (records_of(stack, busy_block(slot)) for slot in (10, 11, 12))
+    held = [record for block in later for record in block if record[0] is lagging]
+    rest = [record for block in later for record in block if record[0] is not lagging]
+
+    assert through(stack, store, first + rest) == 10
+    assert through(stack, store, held) == 12
+
+
+def test_a_skipped_slot_is_passed_and_a_missed_one_is_not(stack, store):
+    begin(store, 10, 15)
+    for block in (busy_block(10), busy_block(13, parent_slot=10), busy_block(15)):
+        store_records(store, records_of(stack, block))
+    assert through(stack, store) == 13
+    assert through(stack, store, records_of(stack, busy_block(14))) == 15
+    assert status(stack)["complete_from"] == 10
+
+
+def test_a_dead_letter_holds_the_watermark_until_a_whole_copy_comes(stack, store):
+    begin(store, 10, 12)
+    good = transaction(memo("x"))
+    broken = make_block(11, [good, transaction(null_meta=True)])
+    for block in (busy_block(10), broken, busy_block(12)):
+        store_records(store, records_of(stack, block))
+
+    assert through(stack, store) == 10
+    now = status(stack)
+    assert (now["dead_letters"], [gap["from"] for gap in now["gaps"]]) == (1, [11])
+
+    assert through(stack, store, records_of(stack, make_block(11, [good, transaction()]))) == 12
+    assert (status(stack)["dead_letters"], status(stack)["gaps"]) == (0, [])
+
+
+def test_a_row_deleted_by_hand_pulls_the_watermark_back(stack, store):
+    begin(store, 10, 12)
+    blocks = [records_of(stack, busy_block(slot)) for slot in (10, 11, 12)]
+    assert through(stack, store, [record for block in blocks for record in block]) == 12
+    stack.query("DELETE FROM memos WHERE slot = 11 AND success")
+    assert through(stack, store) == 10
+
+
+def test_a_withdrawal_takes_rows_and_watermark_back_together_and_restores_balances(stack, store):
+    begin(store, 10, 11)
+    store_records(store, records_of(stack, busy_block(10)))
+    before, orphan = snapshot(stack), busy_block(11)
+    late = records_of(stack, orphan)
+    assert through(stack, store, late) == 11
+
+    store_records(store, withdrawal(stack, orphan, 5))
+    assert status(stack)["complete_through"] == 10
+    store_records(store, late)
+    assert snapshot(stack) == before

@@ -1,0 +1,94 @@
+import logging
+import subprocess
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from prism_core.errors import PrismError
+from prism_core.logs import configure_logging, describe
+from prism_core.settings import Settings, load_settings
+from tests.support.stack import PRISM
+
+
+@pytest.fixture
+def load(monkeypatch):
+    def with_environment(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        return load_settings()
+
+    return with_environment
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "value"),
+    [
+        ("STREAM_MODE", " GRPC\r", "grpc"),
+        ("STREAM_MODE", "", "websocket"),
+        ("CONSOLE_LOG", "0", False),
+        ("CONSOLE_LOG", '"False"', False),
+        ("LARGE_TRANSFER_SOL", "0.1", Decimal("0.1")),
+        ("START_SLOT", "361_774_429", 361774429),
+        ("DATABASE_URL", "'postgres://u@db/x'", "postgresql://u@db/x"),
+        ("KAFKA_BOOTSTRAP_SERVERS", "PLAINTEXT://a:1, b:2,", "a:1,b:2"),
+        ("GRPC_ENDPOINT", "node.example:443", "https://node.example:443"),
+        ("GRPC_ENDPOINT", "localhost:10000", "http://localhost:10000"),
+    ],
+)
+def test_a_setting_as_people_type_it_works_like_a_clean_one(load, name, typed, value):
+    assert getattr(load(**{name: typed}), name.lower()) == value
+
+
+@pytest.mark.parametrize(
+    ("name", "typed"),
+    [
+        ("STREAM_MODE", "carrier-pigeon"),
+        ("API_PORT", "65536"),
+        ("BATCH_SIZE", "0"),
+        ("LARGE_TRANSFER_SOL", "NaN"),
+        ("LARGE_TRANSFER_SOL", "-1"),
+        ("RPC_WS_ENDPOINT", "https://node.example/?api-key=hunter2222"),
+        ("GRPC_ENDPOINT", "http://node.example"),
+        ("DATABASE_URL", "mysql://u:hunter2222@db/x"),
+        ("TOPIC_PREFIX", "a b"),
+    ],
+)
+def test_a_bad_setting_is_named_and_not_quoted(load, name, typed):
+    with pytest.raises(PrismError, match=f"^{name}: ") as refusal:
+        load(**{name: typed})
+    assert "hunter2222" not in str(refusal.value)
+
+
+def test_a_bad_setting_ends_a_command_with_one_line(monkeypatch):
+    monkeypatch.setenv("BATCH_SIZE", "many")
+    ended = subprocess.run([*PRISM, "writer"], capture_output=True, text=True)
+    assert ended.returncode == 1
+    assert ended.stderr.startswith("prism: BATCH_SIZE: ")
+    assert ended.stderr.count("\n") == 1
+
+
+def test_the_http_endpoint_follows_the_websocket_one_except_in_grpc_mode(load):
+    assert load(RPC_WS_ENDPOINT="wss://node.example/k").solana_http == "https://node.example/k"
+    assert load(STREAM_MODE="grpc").solana_http is None
+
+
+def test_secrets_reach_neither_logs_nor_errors(load, capsys, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    settings = load(
+        X_TOKEN="token-secret",
+        DATABASE_URL="postgres://u:pass%40secret@db/x",
+        RPC_WS_ENDPOINT="wss://node.example/secret-in-the-path?api-key=query-secret",
+    )
+    configure_logging(settings, "test")
+    error = OSError(f"{settings.x_token} pass@secret {settings.database} {settings.solana_http}")
+    logging.getLogger("prism_core").error("failed: %s", error, exc_info=error)
+
+    for text in (capsys.readouterr().err, describe(error)):
+        assert "node.example" in text
+        assert "secret" not in text
+
+
+def test_the_manual_lists_every_setting():
+    page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+    assert [name for name in Settings.model_fields if f"`{name.upper()}`" not in page] == []
