@@ -1,16 +1,19 @@
 """Creates the topics, and measures how far behind their readers are."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient, OffsetSpec, TopicMetadata  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from prism_core import topics
 from prism_core.kafka import TIMEOUT, client_config, group_id
 from prism_core.settings import Settings
 from prism_core.topics import Topic
+
+_EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 
 
 def create_topics(settings: Settings) -> None:
@@ -26,6 +29,32 @@ def create_topics(settings: Settings) -> None:
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise
+    _wait_for_leaders(admin, settings, wanted)
+
+
+def _wait_for_leaders(admin: AdminClient, settings: Settings, new: list[Topic[Any]]) -> None:
+    """Creation returns before the brokers serve the partitions."""
+    deadline = time.monotonic() + 6 * TIMEOUT
+    while True:
+        try:
+            known = admin.list_topics(timeout=TIMEOUT).topics
+            ends = {p: _LATEST for topic in new for p in _partitions(known, settings, topic)}
+            for end in admin.list_offsets(ends, request_timeout=TIMEOUT).values():
+                end.result()
+            return
+        except KafkaException:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+
+
+def _partitions(
+    known: Mapping[str, TopicMetadata], settings: Settings, topic: Topic[Any]
+) -> list[TopicPartition]:
+    name = topic.name(settings.topic_prefix)
+    if name not in known or not known[name].partitions:
+        raise KafkaException(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART, f"no topic {name}"))
+    return [TopicPartition(name, number) for number in known[name].partitions]
 
 
 def _new_topic(settings: Settings, topic: Topic[Any]) -> NewTopic:
@@ -48,16 +77,13 @@ def lags(
     known = admin.list_topics(timeout=TIMEOUT).topics
     behind = {}
     for topic in wanted:
-        name = topic.name(settings.topic_prefix)
-        if name not in known:
-            raise KafkaException(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART, f"no topic {name}"))
-        partitions = [TopicPartition(name, number) for number in known[name].partitions]
+        partitions = _partitions(known, settings, topic)
         group = ConsumerGroupTopicPartitions(group_id(settings, topic), partitions)
         (reply,) = admin.list_consumer_group_offsets([group], request_timeout=TIMEOUT).values()
         committed = {p.partition: p.offset for p in reply.result().topic_partitions}
         low, high = (
             admin.list_offsets(dict.fromkeys(partitions, end), request_timeout=TIMEOUT)
-            for end in (OffsetSpec.earliest(), OffsetSpec.latest())  # type: ignore[no-untyped-call]
+            for end in (_EARLIEST, _LATEST)
         )
         behind[topic] = sum(
             high[p].result().offset - max(committed[p.partition], low[p].result().offset)

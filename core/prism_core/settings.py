@@ -16,7 +16,7 @@ from prism_core.chain import MAX_HEIGHT
 from prism_core.errors import PrismError
 
 STACK_FILE = "stack.json"
-"""In PRISM_HOME while `prism up` runs: the variables that reach its Kafka and PostgreSQL."""
+"""In PRISM_HOME while `prism up` runs: the variables for its servers, nodes and rules."""
 
 DEMO_FOLDER = "demo"
 """The home of `prism demo`, inside PRISM_HOME."""
@@ -163,12 +163,16 @@ class Settings(BaseSettings):
         return value
 
     def with_local_stack(self) -> Self:
-        """Fills in the servers of a running `prism up` or demo, where the user names none."""
+        """Fills in what a running `prism up` or demo uses, where the user sets nothing."""
         stack = running_stack(self.prism_home)
         if not (stack or self.database_url or self.kafka_bootstrap_servers):
             stack = running_stack(self.prism_home / DEMO_FOLDER)  # never mixed with real servers
-        found = {name.lower(): value for name, value in stack.items()}
-        return self.model_copy(update={n: found[n] for n in found.keys() - self.model_fields_set})
+        found: dict[str, Any] = {name.lower(): value for name, value in stack.items()}
+        if "rpc_ws_endpoint" in self.model_fields_set:  # which implies an HTTP endpoint of its own
+            found = {
+                n: v for n, v in found.items() if n not in ("rpc_http_endpoint", "stream_mode")
+            }
+        return type(self)(**{name: found[name] for name in found.keys() - self.model_fields_set})
 
 
 def running_stack(home: Path) -> dict[str, str]:

@@ -1,4 +1,5 @@
 from prism_core import tables
+from prism_core.journal import position_key, read_journal
 
 
 def test_two_migrations_at_once_and_a_third_all_succeed(stack):
@@ -18,3 +19,16 @@ def test_event_tables_are_partitioned(stack):
     rows = stack.query("SELECT relname FROM pg_class WHERE relkind = 'p'")
     events = {"transactions", "failed_transactions", "memos", "large_transfers", "blocks"}
     assert events <= {row["relname"] for row in rows}
+
+
+def test_with_a_new_kafka_ingest_goes_on_where_the_tables_end_and_on_the_same_cluster(stack):
+    stack.query(
+        """UPDATE chains SET (genesis, start, head, complete_through, finalized, saved_at_us)
+        = ('the first cluster', 100, 180, 170, 150, 1)"""
+    )
+    stack.run("migrate")
+    stack.query("UPDATE chains SET finalized = 160")
+    stack.run("migrate")
+
+    position = read_journal(stack.settings)[position_key(0)].position
+    assert (position.genesis, position.start, position.head) == ("the first cluster", 100, 150)

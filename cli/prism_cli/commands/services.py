@@ -54,9 +54,7 @@ def api() -> None:
 def migrate() -> None:
     """Create or upgrade the tables and topics. Safe to repeat."""
     settings = begin("migrate")
-    from prism_core.admin import create_topics
-    from prism_core.migrate import upgrade_tables
+    from prism_core.migrate import migrate as upgrade
 
-    upgrade_tables(settings.database)
-    create_topics(settings)
+    upgrade(settings)
     typer.echo("Tables and topics are up to date.")

@@ -25,11 +25,13 @@ from prism_core.benchlog import start_bench_log
 from prism_core.errors import PrismError
 from prism_core.health import Health
 from prism_core.logs import configure_logging
-from prism_core.migrate import upgrade_tables
+from prism_core.migrate import migrate
 from prism_core.probes import serve_probes
 from prism_core.settings import STACK_FILE, Settings
 
 CATCH_UP_SECONDS = 10
+# `prism verify` in another shell must ask the same node, and decode by the same rules.
+_SHARED = ("STREAM_MODE", "RPC_WS_ENDPOINT", "RPC_HTTP_ENDPOINT", "LARGE_TRANSFER_SOL")
 
 log = logging.getLogger(__name__)
 
@@ -47,14 +49,14 @@ def run(settings: Settings, sources: Sequence[Child] = (), note: str = "") -> No
         }
         settings, servers = _start_servers(settings.model_copy(update=ports), cleanup)
         configure_logging(settings, "up")  # now with the local password among the secrets
-        upgrade_tables(settings.database)
-        admin.create_topics(settings)
+        migrate(settings)
         stack = {
             "DATABASE_URL": settings.database,
             "KAFKA_BOOTSTRAP_SERVERS": settings.brokers,
             "TOPIC_PREFIX": settings.topic_prefix,
         }
-        cleanup.enter_context(_published(settings.prism_home / STACK_FILE, stack))
+        shared = {name: value for name, value in os.environ.items() if name.upper() in _SHARED}
+        cleanup.enter_context(_published(settings.prism_home / STACK_FILE, shared | stack))
 
         services = _services(settings, stack)
         health, metrics = _ServicesHealth(services), MergedMetrics(services)
