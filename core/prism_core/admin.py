@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from typing import Any
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec, TopicMetadata  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from prism_core import topics
-from prism_core.kafka import TIMEOUT, client_config, group_id
+from prism_core.kafka import TIMEOUT, client_config, consumer_config, group_id
 from prism_core.settings import Settings
 from prism_core.topics import Topic
 
@@ -78,9 +79,9 @@ def lags(
     behind = {}
     for topic in wanted:
         partitions = _partitions(known, settings, topic)
-        group = ConsumerGroupTopicPartitions(group_id(settings, topic), partitions)
-        (reply,) = admin.list_consumer_group_offsets([group], request_timeout=TIMEOUT).values()
-        committed = {p.partition: p.offset for p in reply.result().topic_partitions}
+        # The admin client's call for this crashes the process while a coordinator is moving.
+        with closing(Consumer(consumer_config(settings, group_id(settings, topic)))) as group:
+            committed = {p.partition: p.offset for p in group.committed(partitions, TIMEOUT)}
         low, high = (
             admin.list_offsets(dict.fromkeys(partitions, end), request_timeout=TIMEOUT)
             for end in (_EARLIEST, _LATEST)
