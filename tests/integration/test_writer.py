@@ -1,5 +1,6 @@
 """`prism writer` as a process."""
 
+import psycopg
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 
@@ -89,3 +90,15 @@ def test_offsets_lost_to_retention_are_a_gap_until_a_backfill(stack):
         stack.run("backfill", "--from", 1000, "--to", 1005, **node.env("poll"))
         assert wait_complete(stack, 1005)["gaps"] == []
     assert stack.count("lost_offsets") == 1
+
+
+def test_a_writer_that_hangs_fails_its_liveness_check_until_it_moves_again(stack):
+    stack.start("refractor")
+    writer = stack.start("writer", LIVENESS_SECONDS=3).wait_ready()
+    with psycopg.connect(stack.settings.database) as rival:
+        rival.execute("LOCK TABLE accounts IN EXCLUSIVE MODE")
+        publish(stack, make_block(100, [transaction()]))
+        wait_for(lambda: "solana.account is stuck" in writer.http.get("/health").text)
+        assert writer.probe("/health") == 503
+    wait_complete(stack, 100)
+    wait_until_equal(lambda: writer.probe("/health"), 200)
