@@ -143,16 +143,29 @@ class Store:
         family = family_of(chain_id)
         sql = f"DELETE FROM {family.accounts.table} t WHERE {where} RETURNING {family.account}"
         if addresses := column(self.connection, sql, params):
-            self.derive_accounts(chain_id, f"t.{family.payer} = ANY(%(who)s)", {"who": addresses})
+            # Only each account's first and last: a busy one has millions, and writers wait on this.
+            ends = (
+                f"""SELECT edge.* FROM unnest(%(who)s::text[]) who, LATERAL (
+                    SELECT {family.account_row} FROM {table} t
+                    WHERE {family.on(chain_id, "t")} AND t.{family.payer} = who
+                    ORDER BY t.{family.height} {order}, t.tx_index {order} LIMIT 1) edge"""
+                for table in family.payer_tables
+                for order in ("ASC", "DESC")
+            )
+            self._merge_accounts(family, ends, {"who": addresses})
         return len(addresses)
 
     def derive_accounts(self, chain_id: int, where: str, params: Mapping[str, Any]) -> None:
         """Merges in the accounts that the stored transactions `t` imply."""
         family = family_of(chain_id)
         where = f"{family.on(chain_id, 't')} AND {where}"
-        source = " UNION ALL ".join(
-            f"SELECT {family.account_row} FROM {table} t WHERE {where}"
-            for table in family.payer_tables
+        rows = (
+            f"SELECT {family.account_row} FROM {t} t WHERE {where}" for t in family.payer_tables
         )
-        topic = family.accounts
+        self._merge_accounts(family, rows, params)
+
+    def _merge_accounts(
+        self, family: Family, queries: Iterable[str], params: Mapping[str, Any]
+    ) -> None:
+        topic, source = family.accounts, " UNION ALL ".join(queries)
         self.connection.execute(merge_sql(topic, self.layout(topic), f"({source})"), params)
