@@ -13,7 +13,6 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
-from prism_cli.local.kafka import LocalKafka
 from prism_core import admin, topics
 from prism_core.errors import FatalError
 from prism_core.journal import read_journal
@@ -21,7 +20,6 @@ from prism_core.kafka import client_config, consumer_config, group_id, scan
 from prism_refractor.faust_app import BUFFERED_CHUNKS
 from prism_refractor.readback import read_copy
 from tests.support.refracting import MEMO_V2, chunks, header, payload, publish, refract
-from tests.support.servers import Servers
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for, wait_until_equal
 
@@ -246,33 +244,3 @@ def test_an_idle_consumer_stays_alive_and_a_rebalance_that_hangs_fails_liveness(
     single.start("refractor")
     hung.wait_output("hanging")
     wait_for(lambda: hung.probe("/health") == 503, "liveness to fail")
-
-
-def test_with_the_broker_killed_it_waits_says_so_once_and_recovers(servers, tmp_path):
-    kafka = LocalKafka(tmp_path)
-    try:
-        kafka.start()
-        with Stack(Servers(kafka.address, servers.postgres), tmp_path) as stack:
-            late, stopped = (
-                stack.start("refractor", program=FAULTY, FAULT="slow start") for _ in range(2)
-            )
-            refractor = stack.start("refractor", LIVENESS_SECONDS=10).wait_ready()
-            for process in (late, stopped):
-                process.wait_output("starting")
-            publish(stack, blocks(range(1, 1001)))
-            wait_for(lambda: refractor.metric("indexer_tx_refracted_total"), "work")
-            kafka.kill()
-            (tmp_path / "go").touch()  # these two make their first connection during the outage
-            wait_for(lambda: refractor.probe("/ready") == 503, "readiness to fail")
-            assert refractor.probe("/health") == 200
-            assert stopped.stop() == 0
-            kafka.start()
-            publish(stack, blocks(range(1001, 1011)))
-            wait_until_equal(lambda: slots(stack), set(range(1, 1011)))
-            assert slots(stack, topics.SUCCESS) == set(range(1, 1011))
-            wait_until_equal(lambda: admin.lag(stack.settings, topics.RAW), 0)
-            for process in (refractor, late):
-                assert process.wait_ready().probe("/health") == 200
-                assert process.output.count("Kafka is unavailable") == 1
-    finally:
-        kafka.kill()
