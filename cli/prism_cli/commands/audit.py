@@ -18,7 +18,7 @@ PANEL = "Audit"
 
 @app.command(rich_help_panel=PANEL)
 def status(as_json: AsJson = False) -> None:
-    """Show the watermark, gaps and lag. Exits with 1 while there is a gap or a dead letter."""
+    """Show the watermark, gaps and lag. Exits with 1 on a gap, a dead letter or an outage."""
     settings = begin("status")
     from prism_cli.operations.status import read_report, report_lines
 
@@ -55,8 +55,11 @@ def verify(
     if found.repairs:
         wait_for_rows(settings, SOLANA, found.repairs)
         again = with_node(settings, lambda node: compare(settings, node, sorted(left), False))
-        typer.echo(f"Repaired {len(left) - len(again.differing):,} of {len(left):,} blocks.")
-        left = again.differing
+        repaired = len(left) - len(again.differing) - again.unchecked
+        typer.echo(f"Repaired {repaired:,} of {len(left):,} blocks.")
+        raise typer.Exit(bool(repaired < len(left) or found.unchecked))
+    if left:
+        typer.echo("--repair replaces those blocks with the node's.")
     raise typer.Exit(bool(left or found.unchecked))
 
 

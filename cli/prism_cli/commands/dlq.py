@@ -21,16 +21,18 @@ def list_letters(
     settings = begin("dlq")
     from prism_cli.operations.dead_letters import open_letters
 
-    letters = open_letters(settings, limit)
-    for letter in letters:
+    letters = open_letters(settings, limit + 1)
+    for letter in letters[:limit]:
         place = "no block"
         if letter["height"] is not None:
-            place = (
-                f"{chain_name(letter['chain_id'])} {letter['height']} index {letter['tx_index']}"
-            )
+            place = f"{chain_name(letter['chain_id'])} {letter['height']}"
+        if letter["tx_index"] >= 0:
+            place += f" index {letter['tx_index']}"
         origin = f"{letter['topic']}[{letter['partition']}] offset {letter['offset']}"
         line = inert(f"{place}, from {origin}: {letter['reason']}")
         typer.echo(json.dumps(letter) if as_json else line)
+    if len(letters) > limit:
+        typer.echo(f"There are more than {limit:,}; raise --limit to see them.", err=True)
     if not letters and not as_json:
         typer.echo("No dead letters.")
 
@@ -44,10 +46,16 @@ def retry() -> None:
     letters = open_letters(settings)
     blocks = {(x["chain_id"], x["height"]): x for x in letters if x["height"] is not None}
     for (chain_id, height), letter in blocks.items():
-        outcome = "whole now" if retry_block(settings, letter) else f"still {letter['reason']}"
+        outcome = (
+            "whole now" if retry_block(settings, letter) else f"still fails: {letter['reason']}"
+        )
         typer.echo(inert(f"{chain_name(chain_id)} {height}: {outcome}"))
-    left = len(open_letters(settings))
-    typer.echo(f"{len(letters) - left:,} dead letters resolved, {left:,} left.")
+    left = open_letters(settings)
+    still = {(x["chain_id"], x["height"]) for x in left}
+    resolved = sum((x["chain_id"], x["height"]) not in still for x in letters)
+    typer.echo(f"{resolved:,} dead letters resolved, {len(left):,} left.")
+    if strays := sum(letter["height"] is None for letter in left):
+        typer.echo(f"{strays:,} of them belong to no block; `prism dlq dismiss` clears those.")
     raise typer.Exit(bool(left))
 
 

@@ -70,7 +70,9 @@ def backfill(first: First, last: Last) -> None:
     resumed = ", resuming an earlier run" if done.resumed else ""
     typer.echo(f"Published {done.blocks:,} blocks from {first} to {last}{resumed}.")
     for gap in done.gaps:
-        typer.echo(f"Missing {gap.first} to {gap.last}: {gap.reason}")
+        typer.echo(inert(f"Missing {gap.first} to {gap.last}: {gap.reason}"))
+    if done.gaps:
+        typer.echo("Run the same command again to ask for only those.")
     raise typer.Exit(bool(done.gaps))
 
 
@@ -92,7 +94,10 @@ def rebuild(
     names = [name.strip().lower() for name in table or known]
     if unknown := [name for name in names if name not in known]:
         raise PrismError(f"--table: no table {unknown[0]!r}; choose from {', '.join(known)}")
-    for done in replay(settings, [known[name] for name in names], from_raw):
+    rebuilds = replay(settings, [known[name] for name in names], from_raw)
+    if not rebuilds:
+        typer.echo("The topics hold no block, so no row was changed.")
+    for done in rebuilds:
         whole = done.whole
         where = f" ({min(whole)} to {max(whole)})" if whole else ""
         typer.echo(f"{chain_name(done.chain_id)}: rebuilt {len(whole):,} whole blocks{where}.")
@@ -100,5 +105,9 @@ def rebuild(
             typer.echo(
                 f"  The topics hold only part of {partly:,} more; no row of those was removed."
             )
+        if done.corrected:
+            typer.echo(f"  Corrected {done.corrected:,} blocks, here and on the topics.")
+        if not done.written + done.removed:
+            typer.echo("  The tables already matched.")
         for name in sorted(done.written + done.removed):
             typer.echo(f"  {name}: {done.written[name]:,} written, {done.removed[name]:,} removed")

@@ -25,6 +25,7 @@ def with_node(settings: Settings, work: Callable[[Node], Awaitable[T]]) -> T:
     async def run() -> T:
         if not settings.solana_http:
             raise PrismError("RPC_HTTP_ENDPOINT is not set, and this command needs it")
+        require_topics(settings)  # the journal says which cluster the store holds
         node = SolanaNode(settings.solana_http)
         try:
             return await work(node)

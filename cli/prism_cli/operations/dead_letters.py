@@ -1,5 +1,6 @@
 """`prism dlq`: the dead letters that are not resolved, and another try at their blocks."""
 
+import logging
 from contextlib import suppress
 from typing import Any
 
@@ -14,16 +15,21 @@ from prism_cli.operations.blocks import (
 )
 from prism_cli.operations.waiting import wait_for_rows
 from prism_core.journal import read_journal
+from prism_core.logs import describe
 from prism_core.settings import Settings
 from prism_ingest.block import Block, Unavailable
 from prism_ingest.node import Node, same_cluster
+from prism_ingest.rpc import SourceError
 from prism_refractor.chunks import read_chunk, read_payloads
 from prism_refractor.readback import read_copy
 from prism_refractor.rules import Undecodable
 from prism_writer.database import connect
-from prism_writer.watermark import OPEN_DEAD_LETTERS
+from prism_writer.store import Store
+from prism_writer.watermark import OPEN_DEAD_LETTERS, advance
 
 Letter = dict[str, Any]
+
+log = logging.getLogger(__name__)
 
 
 def open_letters(settings: Settings, limit: int | None = None) -> list[Letter]:
@@ -45,11 +51,14 @@ def open_letters(settings: Settings, limit: int | None = None) -> list[Letter]:
 
 def dismiss_strays(settings: Settings) -> int:
     with connect(settings) as connection:
-        return connection.execute("DELETE FROM dead_letters WHERE height IS NULL").rowcount
+        dismissed = connection.execute("DELETE FROM dead_letters WHERE height IS NULL").rowcount
+        advance(Store(connection, settings.partition_slots), every_chain=True)  # for status
+    return dismissed
 
 
 def retry_block(settings: Settings, letter: Letter) -> bool:
     """Sends the letter's whole block through again, if it decodes now, so its manifest is new."""
+    publisher = open_publisher(settings)
     for fetch in (_from_kafka, _from_node):
         block = fetch(settings, letter)
         if block and not has_dead_letters(decode_block(settings, block)):
@@ -58,7 +67,7 @@ def retry_block(settings: Settings, letter: Letter) -> bool:
                 sql = "SELECT revision FROM revisions WHERE chain_id = %s AND height = %s"
                 for (revision,) in connection.execute(sql, [chain_id, height]):
                     block.header.revision = revision
-            publish_block(open_publisher(settings), block)
+            publish_block(publisher, block)
             wait_for_rows(settings, chain_id, {height: block.header.revision}, clean=True)
             return True
     return False
@@ -75,9 +84,11 @@ def _from_kafka(settings: Settings, letter: Letter) -> Block | None:
 
 def _from_node(settings: Settings, letter: Letter) -> Block | None:
     async def fetch(node: Node) -> Block | None:
-        await same_cluster(node, read_journal(settings))
-        with suppress(Unavailable):
+        try:
+            await same_cluster(node, read_journal(settings))
             return await node.block(letter["height"])
+        except (Unavailable, SourceError) as error:  # other blocks may not need the node
+            log.warning("cannot get %d from the node: %s", letter["height"], describe(error))
         return None
 
     # Never the default endpoint: the block may have been imported from any cluster.

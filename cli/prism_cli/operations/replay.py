@@ -9,8 +9,7 @@ from confluent_kafka import Message
 from prism_cli.operations.blocks import open_publisher, store_records
 from prism_cli.operations.progress import progress
 from prism_core import topics
-from prism_core.clock import now_us
-from prism_core.kafka import held_offsets, reader, scan
+from prism_core.kafka import held_offsets, reader, require_topics, scan
 from prism_core.migrate import upgrade_tables
 from prism_core.settings import Settings
 from prism_core.topics import Topic
@@ -28,12 +27,16 @@ from prism_writer.watermark import advance
 
 
 def rebuild(settings: Settings, chosen: Sequence[Topic[Any]], from_raw: bool) -> list[Rebuild]:
+    require_topics(settings)
     upgrade_tables(settings.database)
     scratch = Scratch(settings)
     with closing(scratch.connection):
-        for topic in (topics.JOURNAL, topics.DLQ):
-            _replay(settings, topic, scratch.live)
+        _replay(settings, topics.JOURNAL, scratch.live)
+        if not column(scratch.connection, "SELECT 1 FROM block_checks LIMIT 1"):
+            # Only a new database gets the dead letters of no block: they may have been dismissed.
+            _replay(settings, topics.DLQ, scratch.live)
         with scratch.filling() as copy:
+            _replay(settings, topics.DLQ, copy)
             if from_raw:
                 _decode_raw(settings, copy)
             else:
@@ -53,11 +56,11 @@ def rebuild(settings: Settings, chosen: Sequence[Topic[Any]], from_raw: bool) ->
 
 
 def _swap(settings: Settings, rebuild: Rebuild) -> None:
-    restated = dict.fromkeys(rebuild.corrected() if rebuild.from_raw else (), now_us())
-    if restated:
-        _restate(settings, rebuild, restated)
     with progress("Swapping in", len(rebuild.heights)) as show:
-        rebuild.swap(restated, show)
+        rebuild.swap(show)
+    # After the swap, or the live writer would empty each block at its first new record.
+    if rebuild.restated:
+        _restate(settings, rebuild, rebuild.restated)
 
 
 def _read(settings: Settings, topic: Topic[Any], title: str) -> Iterator[list[Message]]:

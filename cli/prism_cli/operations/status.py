@@ -7,12 +7,13 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 from psycopg.rows import dict_row
 
+from prism_cli.operations.blocks import open_publisher
 from prism_core.admin import lags
 from prism_core.chain import chain_name
 from prism_core.clock import now_us
 from prism_core.errors import PrismError
 from prism_core.journal import write_entry
-from prism_core.kafka import Publisher, client_config, require_topics
+from prism_core.kafka import client_config
 from prism_core.logs import inert
 from prism_core.pb.pipeline_pb2 import Acceptance, Gap, JournalEntry
 from prism_core.settings import Settings
@@ -61,7 +62,7 @@ def _chain_lines(chain: dict[str, Any]) -> Iterator[str]:
         for gap in gaps:
             yield f"{title:18}{gap['from']} to {gap['to']}: {gap['reason']}"
     for block in chain["withdrawn"]:
-        yield f"{'withdrawn':18}{block['slot']} {block['hash']}"
+        yield f"{'withdrawn':18}{block['slot']} {block['hash']}".rstrip()
 
 
 def accept(settings: Settings, chain_id: int, first: int, last: int, reason: str) -> None:
@@ -70,7 +71,6 @@ def accept(settings: Settings, chain_id: int, first: int, last: int, reason: str
         gaps = scalar(connection, "SELECT gaps FROM chains WHERE chain_id = %s", [chain_id]) or []
     if not all(any(gap["from"] <= end <= gap["to"] for gap in gaps) for end in (first, last)):
         raise PrismError(f"{first} and {last} are not both in a gap that `prism status` lists")
-    require_topics(settings)
     gap = Gap(first=first, last=last, reason=reason)
     entry = JournalEntry(acceptance=Acceptance(chain_id=chain_id, gap=gap, created_at_us=now_us()))
-    write_entry(Publisher(settings), f"{chain_name(chain_id)}/accepted/{first}-{last}", entry)
+    write_entry(open_publisher(settings), f"{chain_name(chain_id)}/accepted/{first}-{last}", entry)

@@ -21,7 +21,7 @@ from prism_core.settings import Settings
 from prism_ingest.backfill import last_block
 from prism_ingest.block import Block, Skipped, Unavailable
 from prism_ingest.node import Node, fetch_blocks, same_cluster
-from prism_writer.families import family_of
+from prism_writer.families import FAMILIES, family_of
 from prism_writer.scratch import Difference, Scratch
 
 _WINDOW = 10
@@ -58,13 +58,15 @@ async def verify(settings: Settings, node: Node, heights: Sequence[int], repair:
                 for topic in family_of(node.chain_id).topics
                 for difference in scratch.differences(node.chain_id, topic, list(blocks))
             ]
-            for difference in differences:
-                print(inert(_describe(difference)))
             verdict.differences += len(differences)
             for height in sorted({difference.height for difference in differences}):
+                for line in _describe_block([d for d in differences if d.height == height]):
+                    print(inert(line))
                 verdict.differing.add(height)
                 if publisher:
-                    blocks[height].header.revision = verdict.repairs[height] = now_us()
+                    # The time of the fetch, so that a withdrawal since then outranks the repair.
+                    header = blocks[height].header
+                    header.revision = verdict.repairs[height] = header.created_at_us
                     publish_block(publisher, blocks[height])
             show(min(start + _WINDOW, len(heights)))
     return verdict
@@ -95,10 +97,23 @@ async def _fetch(
     async with aclosing(fetch_blocks(node, heights, settings.rpc_concurrency)) as results:
         async for height, result in results:
             if isinstance(result, Skipped) and await last_block(node, height, tip) < height:
-                empty = RawBlock(chain_id=node.chain_id, height=height, withdrawn=True)
+                empty = RawBlock(
+                    chain_id=node.chain_id, height=height, withdrawn=True, created_at_us=now_us()
+                )
                 yield height, Block(empty, [])
             else:
                 yield height, result
+
+
+def _describe_block(differences: list[Difference]) -> list[str]:
+    """A block that never came would otherwise take a line for each of its rows."""
+    first = differences[0]
+    manifests = {family.manifest.table for family in FAMILIES.values()}
+    if first.table in manifests and not first.stored:
+        lacking = [d for d in differences if not d.stored]
+        rest = [_describe(d) for d in differences if d.stored]
+        return [f"{first.height}: the block is missing ({len(lacking):,} rows)", *rest]
+    return [_describe(difference) for difference in differences]
 
 
 def _describe(difference: Difference) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from prism_core.chain import chain_name
 from prism_core.errors import PrismError
 from prism_core.journal import read_journal
-from prism_core.kafka import Publisher
+from prism_core.kafka import Publisher, require_topics
 from prism_core.pb import pipeline_pb2 as pb
 from prism_core.settings import Settings
 from prism_ingest.block import Unavailable
@@ -45,8 +45,13 @@ async def backfill(
         saved = pb.Position(chain_id=node.chain_id, start=first, head=last, gaps=[whole])
     ledger = Ledger(saved)
     ledger.genesis, ledger.tip, ledger.finalized = genesis, tip, await node.finalized()
+    publisher = Publisher(settings, waiting=lambda: require_topics(settings))
     feed = Feed(
-        ledger, Publisher(settings), key, lambda: progress(last - first + 1 - len(ledger.gaps))
+        ledger,
+        publisher,
+        key,
+        lambda: progress(last - first + 1 - len(ledger.gaps)),
+        kind="backfill",
     )
 
     async def fetch_all() -> None:

@@ -15,6 +15,7 @@ from prism_ingest.rpc import Reply, SourceError, parse
 from prism_ingest.solana.json_block import read_saved_block
 
 MAX_BYTES = 256 << 20
+_EPOCH_SLOTS = 432_000
 
 
 def read_file(path: Path, slot: int | None) -> Block:
@@ -44,11 +45,17 @@ def _block(data: bytes, name: str, slot: int | None) -> Block:
         data = bytes(parse(data, Reply).unwrap(msgspec.Raw))
         if data == b"null":
             raise SourceError("the saved reply holds no block: its result is null")
-    if slot is None:
-        number = re.match(r"[0-9]+", name)
-        if not number or int(number[0]) > MAX_HEIGHT:
-            raise SourceError(
-                "a getBlock result holds no slot: pass --slot, or start the file's name with it"
-            )
-        slot = int(number[0])
-    return read_saved_block(data, slot)
+    if slot is not None:
+        return read_saved_block(data, slot)
+    number = re.match(r"[0-9]+", name)
+    if not number or int(number[0]) > MAX_HEIGHT:
+        raise SourceError(
+            "a getBlock result holds no slot: pass --slot, or start the file's name with it"
+        )
+    block = read_saved_block(data, int(number[0]))
+    if block.header.height - block.header.parent > _EPOCH_SLOTS:  # such as a date or a Unix time
+        raise SourceError(
+            f"the name's {number[0]} is too far from the block's parent, {block.header.parent}, "
+            "to be its slot: pass --slot"
+        )
+    return block

@@ -1,7 +1,7 @@
 """Swaps a replayed copy into the real tables, a few blocks in each transaction."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -33,6 +33,9 @@ class Rebuild:
     whole: set[int] = field(default_factory=set)
     removed: Counter[str] = field(default_factory=Counter)
     written: Counter[str] = field(default_factory=Counter)
+    corrected: int = 0
+    restated: dict[int, int] = field(default_factory=dict)
+    """The revision of each block that this or an earlier --from-raw corrected."""
 
     def __post_init__(self) -> None:
         self._family = family = family_of(self.chain_id)
@@ -56,34 +59,51 @@ class Rebuild:
             )
         )
 
-    def corrected(self) -> set[int]:
-        """Whole blocks for which the real tables hold something else."""
-        return {
-            height
-            for window in _windows(sorted(self.whole), 200)
-            for topic in {self._family.manifest, *self._tables}
-            for height in self.scratch.surplus(self.chain_id, topic, self._current(window))
-        }
-
-    def swap(self, restated: dict[int, int], progress: Callable[[int], None]) -> None:
-        """`restated` gives a new revision to blocks whose corrected records were published."""
+    def swap(self, progress: Callable[[int], None]) -> None:
         self._withdraw()
         done = 0
         for window in _windows(self.heights, _BLOCKS_AT_ONCE):
             add_partitions(self.scratch.connection, self.chain_id, window, self.partition_span)
-            revisions = {height: restated[height] for height in window if height in restated}
+            revisions = self._corrections(window) if self.from_raw else {}
             self._atomically(partial(self._swap_blocks, window, revisions), bool(revisions))
             done += len(window)
             progress(done)
-        if self._family.accounts in self.chosen or restated:
+        if self._family.accounts in self.chosen:
             self._swap_accounts()
+        self._recount()
+
+    def _corrections(self, window: Sequence[int]) -> dict[int, int]:
+        """The next revision of each whole block for which the real tables hold something else.
+
+        One step up, and not the clock, so that a withdrawal on its way still outranks it.
+        """
+        scratch, family = self.scratch, self._family
+        whole = self._current(self.whole.intersection(window))
+        stored = scratch.live.revisions(self.chain_id, whole)
+        with scratch.filling() as copy:
+            raw = copy.revisions(self.chain_id, whole)
+        # The run that corrected these may have been stopped before it published them.
+        earlier = {h: revision for h, revision in stored.items() if revision > raw.get(h, 0)}
+        self.restated |= earlier
+        return {
+            height: stored.get(height, 0) + 1
+            for topic in family.partitioned
+            for height in scratch.surplus(
+                self.chain_id,
+                topic,
+                whole if topic in (family.manifest, *self._tables) else list(earlier),
+            )
+        }
 
     def _withdraw(self) -> None:
         live, connection = self.scratch.live, self.scratch.connection
         sql = "SELECT height, revision FROM pg_temp.revisions WHERE chain_id = %s"
         live.revise(self.chain_id, dict(connection.execute(sql, [self.chain_id]).fetchall()))
-        for table in ("withdrawn_blocks", "dead_letters"):
-            connection.execute(f"INSERT INTO {table} TABLE pg_temp.{table} ON CONFLICT DO NOTHING")
+        connection.execute(
+            """INSERT INTO withdrawn_blocks TABLE pg_temp.withdrawn_blocks ON CONFLICT DO NOTHING;
+            INSERT INTO dead_letters SELECT * FROM pg_temp.dead_letters WHERE height IS NOT NULL
+            ON CONFLICT DO NOTHING"""
+        )
 
     def _atomically(self, work: Callable[[], None], alone: bool = False) -> None:
         while True:
@@ -94,7 +114,7 @@ class Rebuild:
             except psycopg.errors.DeadlockDetected:  # with a live writer, which retries too
                 continue
 
-    def _superseded(self) -> list[int]:
+    def _superseded(self, among: Collection[int]) -> list[int]:
         """Heights that live writing has revised since the copy was read."""
         family = self._family
         # An earlier --from-raw revises a block on the refracted topics only; it is the same block.
@@ -106,25 +126,36 @@ class Rebuild:
             self.scratch.connection,
             f"""SELECT height FROM revisions r
             LEFT JOIN pg_temp.revisions c USING (chain_id, height)
-            WHERE chain_id = %s AND r.revision > coalesce(c.revision, 0)
+            WHERE chain_id = %s AND height = ANY(%s) AND r.revision > coalesce(c.revision, 0)
             {same_block if self.from_raw else ""}""",
-            [self.chain_id],
+            [self.chain_id, list(among)],
         )
 
-    def _current(self, heights: Sequence[int]) -> list[int]:
-        return sorted(set(heights).difference(self._superseded()))
+    def _current(self, heights: Collection[int]) -> list[int]:
+        return sorted(set(heights).difference(self._superseded(heights)))
 
     def _swap_blocks(self, window: Sequence[int], revisions: dict[int, int]) -> None:
         scratch, family = self.scratch, self._family
-        heights = sorted({*self._current(window), *revisions})
+        heights = self._current(window)
+        revisions = {height: revisions[height] for height in heights if height in revisions}
         whole = {"heights": [height for height in heights if height in self.whole]}
         for topic in self._tables:
             sql = f"DELETE FROM {scratch.surplus_rows(self.chain_id, topic)}"
             self.removed[str(topic.table)] += scratch.connection.execute(sql, whole).rowcount
         scratch.live.revise(self.chain_id, revisions)
+        at = f"{family.on(self.chain_id, 's')} AND {family.height} = ANY(%s)"
         for topic in family.partitioned:
-            at = f"{family.on(self.chain_id, 's')} AND {family.height} = ANY(%s)"
             self._merge(topic, at, [heights if topic in self._tables else list(revisions)])
+        if revisions:  # revising took these blocks' balances away too
+            revised = f"t.{family.height} = ANY(%(heights)s)"
+            scratch.live.derive_accounts(self.chain_id, revised, {"heights": list(revisions)})
+        # The watermark checks them again even if no row changed: its own tables may be the damage.
+        scratch.connection.execute(
+            "INSERT INTO changes SELECT %s, unnest(%s::int8[]), %s, 0",
+            [self.chain_id, heights, family.manifest.table],
+        )
+        self.corrected += len(revisions)
+        self.restated |= revisions
 
     def _merge(self, topic: Topic[Any], where: str, params: list[Any]) -> None:
         source = f"(SELECT * FROM pg_temp.{topic.table} s WHERE {where})"
@@ -138,7 +169,7 @@ class Rebuild:
                 WHERE {scratch.joined(topic)} AND NOT ({family.account_differs}))"""
 
         def drop_wrong() -> None:
-            whole = {"heights": self._current(list(self.whole))}
+            whole = {"heights": self._current(self.whole)}
             self.removed[str(topic.table)] += scratch.live.drop_accounts(
                 self.chain_id, wrong, whole
             )
@@ -146,13 +177,29 @@ class Rebuild:
         def merge_pages(first: int) -> None:
             where = f"""{family.on(self.chain_id, "s")} AND {family.height} <> ALL(%s)
                 AND ctid >= '({first},0)' AND ctid < '({first + _ACCOUNT_PAGES_AT_ONCE},0)'"""
-            self._merge(topic, where, [self._superseded()])
+            self._merge(topic, where, [self._superseded(self.heights)])
 
         self._atomically(drop_wrong)
         size = "SELECT pg_relation_size(%s) / current_setting('block_size')::int"
         (pages,) = column(scratch.connection, size, [f"pg_temp.{topic.table}"])
         for first in range(0, pages, _ACCOUNT_PAGES_AT_ONCE):  # short locks, for the live writer
             self._atomically(partial(merge_pages, first))
+
+    def _recount(self) -> None:
+        """TRUNCATE passes the triggers by. One statement sees rows and totals at one moment."""
+        connection, family = self.scratch.connection, self._family
+        for topic in (topic for topic in family.topics if topic in self.chosen):
+            with connection.transaction():
+                connection.execute("SELECT pg_advisory_xact_lock(hashtext('prism.recount'))")
+                connection.execute(
+                    f"""INSERT INTO row_totals AS old SELECT %(chain)s, %(table)s, count(*) - (
+                        SELECT coalesce(sum(total), 0) FROM row_counts
+                        WHERE chain_id = %(chain)s AND table_name = %(table)s)
+                    FROM {topic.table} t WHERE {family.on(self.chain_id, "t")}
+                    ON CONFLICT (chain_id, table_name)
+                    DO UPDATE SET total = old.total + excluded.total""",
+                    {"chain": self.chain_id, "table": topic.table},
+                )
 
 
 def needed_for(chosen: Sequence[Topic[Any]]) -> list[Topic[Any]]:
