@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo run test lint format protos schemas lock setup-hooks clean
+.PHONY: help install demo run test chaos lint format protos schemas lock setup-hooks clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' Makefile
@@ -26,6 +26,10 @@ run: install ## Run the whole system on the configured endpoint
 
 test: install ## Run every test, on a real Kafka and a real PostgreSQL
 	$(BIN)/pytest $(ARGS)
+
+chaos: install ## Inject faults and check every row; takes SEED=, FAULTS= and TRANSACTIONS=
+	@$(BIN)/python -m tests.chaos $(SEED:%=--seed=%) $(FAULTS:%=--faults=%) \
+		$(TRANSACTIONS:%=--transactions=%)
 
 lint: install ## Check style, types and import boundaries
 	$(BIN)/ruff check .

@@ -1,0 +1,64 @@
+"""`make chaos`: faults on a seeded schedule, and a verdict on every row."""
+
+import argparse
+import io
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+
+from prism_core.settings import Settings
+from tests.chaos.run import run
+
+
+def count(text):
+    if (number := int(text.replace(",", ""))) < 1:
+        raise ValueError(text)
+    return number
+
+
+def show(report):
+    print(f"\n{report.faults.total()} faults, {report.in_flight} of them with blocks in flight")
+    for name, times in sorted(report.faults.items()):
+        print(f"  {name:26}{times:4}")
+    print(f"\n{report.transactions:,} transactions; {report.withdrawn} orphans withdrawn")
+    print(f"  {'table':22}{'rows':>10}{'missing':>10}{'doubled or wrong':>18}")
+    for table, rows in report.rows.items():
+        own = [found for found in report.differences if found.table == table]
+        missing, surplus = sum(d.missing for d in own), sum(d.surplus for d in own)
+        print(f"  {table:22}{rows:10,}{missing:10,}{surplus:18,}")
+    print(f"\n{report.checks:,} checks of the watermark against the rows, each in one snapshot")
+    print(f"{report.sabotages} deliberate damages tried on the checker")
+    for problem in report.problems:
+        print(f"PROBLEM: {problem}")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make chaos", description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--faults", type=count, default=100)
+    parser.add_argument("--transactions", type=count, default=500_000, help="at least")
+    options = parser.parse_args()
+    for name in Settings.model_fields:  # the developer's own endpoints must not reach the run
+        os.environ.pop(name.upper(), None)
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the services end too
+    began, logs = time.monotonic(), Path(tempfile.mkdtemp(prefix="prism-chaos-logs-"))
+    say = partial(print, file=sys.stdout, flush=True)
+    say(f"seed {options.seed}; logs in {logs}, kept on failure")
+    with redirect_stdout(io.StringIO()):  # a stack prints all its logs when it closes
+        report = run(options.seed, options.faults, options.transactions, logs, say)
+    show(report)
+    verdict = "FAILED" if report.problems else "passed"
+    print(f"\nseed {options.seed} {verdict} in {time.monotonic() - began:.0f} s")
+    if report.problems:
+        sys.exit(1)
+    shutil.rmtree(logs)
+
+
+main()

@@ -1,0 +1,153 @@
+"""Every kind of fault. Each sets data moving, strikes, and takes its cause away again."""
+
+from functools import partial
+
+from tests.chaos.world import MODES
+
+STREAMS = ("grpc", "websocket")
+
+
+def kill_service(service, world, random):
+    victim = random.choice(world.ready(service))
+    world.load(random)
+    world.end(service, victim, kill=True)
+    if service == "ingest":
+        world.mode = random.choice([mode for mode in MODES if mode != world.mode])
+    world.start(service)
+
+
+def kill_server(name, world, random):
+    server = getattr(world, name)
+    world.load(random)
+    server.kill()
+    world.flow(3)
+    server.start()
+
+
+def scale_up_and_down(service, world, random):
+    world.start(service)
+    world.ready(service)
+    world.load(random)
+    world.end(service, random.choice(world.running[service]), kill=False)
+
+
+def change_mode(world, random):
+    world.ready("ingest")
+    world.load(random)
+    world.restart_ingest(random.choice([mode for mode in MODES if mode != world.mode]))
+
+
+def second_ingest(world, random):
+    modes = [world.mode, random.choice(MODES)]
+    world.mode = modes[1]
+    second = world.start("ingest")
+    both = world.ready("ingest")
+    world.wait(lambda: second.metric("indexer_tx_received_total"), "both to publish")
+    world.load(random)
+    loser = random.randrange(2)
+    world.end("ingest", both[loser], kill=random.random() < 0.5)
+    world.mode = modes[1 - loser]
+
+
+def disconnect(world, random):
+    world.follow_by(*STREAMS)
+    world.load(random)
+    world.node.disconnect()
+
+
+def drop_blocks(world, random):
+    world.follow_by(*STREAMS)
+    world.node.faults.drop_slots.update(world.upcoming(2))
+    world.load(random)
+
+
+def null_blocks(world, random):
+    world.follow_by("websocket")
+    world.node.faults.null_blocks.update(world.upcoming(2))
+    world.load(random)
+
+
+def damage_grpc_slot(switch, world, random):
+    """The node takes a slot off the list when it has sent it damaged."""
+    world.follow_by("grpc")
+    armed, slots = getattr(world.node.faults, switch), world.upcoming(200)
+    armed.update(slots)
+    world.load(random)
+    world.wait(lambda: len(armed) < len(slots), "the damaged slot to be sent")
+    armed.clear()
+
+
+def rate_limit(world, random):
+    faults = world.node.faults
+    world.follow_by(*MODES)
+    faults.drop_slots.update(world.upcoming(2))  # so that a stream needs the RPC too
+    faults.retry_after, faults.rate_limit_next = random.choice([None, 0.2, 1]), 3
+    world.load(random)
+    world.wait(lambda: not faults.rate_limit_next, "the requests that get 429")
+
+
+def rpc_down(world, random):
+    node = world.node
+    world.follow_by(*MODES)
+    node.faults.drop_slots.update(world.upcoming(2))
+    node.faults.rpc_down = True
+    world.load(random)
+    last = node.requests[-1]
+    world.wait(lambda: node.requests[-1] is not last, "a request that gets 503")
+    node.faults.rpc_down = False
+
+
+def refuse_from_slot(world, random):
+    """Only an ingest with no RPC endpoint repairs with from_slot."""
+    node = world.node
+    world.catch_up(node.tip)
+    world.restart_ingest("grpc", RPC_HTTP_ENDPOINT="")
+    world.follow_by("grpc")
+    node.faults.from_slot = random.choice(["out_of_range", "unsupported", "ahead"])
+    dropped, tip = world.upcoming(2), node.tip
+    node.faults.drop_slots.update(dropped)
+    world.load(random)
+
+    def asked():
+        calls = [request for method, request in node.requests if method == "Subscribe"]
+        return any(call.from_slot > tip for call in calls)
+
+    world.wait(asked, "a request with from_slot")
+    node.faults.drop_slots.clear()  # a replay would leave them out as well
+    node.faults.from_slot = "serve"
+    world.catch_up(dropped[-1])
+    world.restart_ingest("grpc")
+
+
+def orphan(replaced, world, random):
+    """On a slot that the chain then fills with another block, or that it skips."""
+    node = world.node
+    world.follow_by(*STREAMS)
+    while node.chain.has_block(node.tip + 1) != replaced:
+        world.flow(1)
+    world.announce_orphan(node.tip + 1)
+    world.load(random)
+
+
+FAULTS = {
+    "SIGKILL of ingest": partial(kill_service, "ingest"),
+    "SIGKILL of the refractor": partial(kill_service, "refractor"),
+    "SIGKILL of the writer": partial(kill_service, "writer"),
+    "SIGKILL of the API": partial(kill_service, "api"),
+    "SIGKILL of Kafka": partial(kill_server, "kafka"),
+    "SIGKILL of PostgreSQL": partial(kill_server, "postgres"),
+    "refractors up and down": partial(scale_up_and_down, "refractor"),
+    "writers up and down": partial(scale_up_and_down, "writer"),
+    "change of stream mode": change_mode,
+    "second ingest": second_ingest,
+    "disconnect": disconnect,
+    "dropped blocks": drop_blocks,
+    "null blocks": null_blocks,
+    "cut in mid-slot": partial(damage_grpc_slot, "cut_mid_slot"),
+    "short slot": partial(damage_grpc_slot, "short_slots"),
+    "429": rate_limit,
+    "RPC down": rpc_down,
+    "refused from_slot": refuse_from_slot,
+    "orphan, replaced": partial(orphan, True),
+    "orphan, skipped": partial(orphan, False),
+}

@@ -1,0 +1,115 @@
+"""The running system that faults act on: the chain, the servers and Prism's processes."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+import psycopg
+
+from prism_cli.simulator.chain import SeededChain
+from tests.chaos.checker import Checker, claimed, snapshot
+from tests.chaos.truth import SlotTruth, Truth
+
+MODES = ("grpc", "websocket", "poll")
+FINALITY_LAG = 6
+STALL_SECONDS = 180
+_SLOT_SECONDS = 0.1
+_WAITING_SLOT_SECONDS = 0.6
+_FAR_BEHIND = 30  # the chain then crawls, so that a slow machine is not buried
+
+
+class Stalled(Exception):
+    """Prism did not recover by itself."""
+
+
+class World:
+    def __init__(self, stack, kafka, postgres, node, block_size):
+        self.stack, self.kafka, self.postgres, self.node = stack, kafka, postgres, node
+        self.truth = Truth(node.chain)
+        self.checker = Checker(stack.env["DATABASE_URL"], self.truth)
+        self.running = {"ingest": [], "refractor": [], "writer": [], "api": []}
+        self.mode = MODES[0]
+        self.in_flight = False
+        """Whether the latest fault landed while confirmed blocks were not yet in the tables."""
+        self._rival = SeededChain(-1 - node.chain.seed, block_size, skip_rate=0)
+        self._advanced_at = 0
+
+    def start(self, service, **env):
+        source = self.node.env(self.mode) if service == "ingest" else {}
+        self.running[service].append(self.stack.start(service, **source | env))
+        return self.running[service][-1]
+
+    def end(self, service, process, kill):
+        self.running[service].remove(process)
+        if kill:
+            process.kill()
+        elif code := process.stop():
+            raise Stalled(f"{service} exited with {code} on SIGTERM:\n{process.output[-2000:]}")
+
+    def ready(self, service):
+        for process in self.running[service]:
+            self.wait(lambda p=process: p.probe("/ready") == 200, f"{service} to be ready")
+        return self.running[service]
+
+    def restart_ingest(self, mode, **env):
+        self.end("ingest", self.ready("ingest")[0], kill=False)
+        self.mode = mode
+        self.start("ingest", **env)
+        self.ready("ingest")
+
+    def follow_by(self, *modes):
+        """Returns once ingest is connected in one of these modes."""
+        if self.mode not in modes:
+            self.restart_ingest(modes[0])
+        self.ready("ingest")
+        self.wait(lambda: self.mode == "poll" or self.node.subscribers, "a subscription")
+
+    def flow(self, blocks, pause=_SLOT_SECONDS):
+        """Confirms this many blocks, and the skipped slots between them."""
+        for slot in self.upcoming(blocks):
+            for passed in range(self.node.tip + 1, slot + 1):
+                self.truth.add(passed)
+            self.node.advance(slot)
+            self._advanced_at = time.monotonic()
+            time.sleep(pause)
+
+    def upcoming(self, blocks):
+        return self.node.chain.slots(self.node.tip + 1, self.node.tip + 2 * blocks + 20)[:blocks]
+
+    def load(self, random):
+        """Puts a burst on its way, and returns at some point of its passage."""
+        self.flow(3, pause=0)
+        time.sleep(random.uniform(0, 0.25))
+        self.in_flight = False
+        with suppress(psycopg.OperationalError), snapshot(self.stack.env["DATABASE_URL"]) as now:
+            self.in_flight = self.node.tip not in claimed(now)
+
+    def announce_orphan(self, slot):
+        """A block that builds on the tip, and that the chain will leave out."""
+        parent = self.node.chain.block(self.node.tip)
+        block = self._rival.block(slot)
+        block = replace(block, parent_slot=parent.slot, parent_blockhash=parent.blockhash)
+        self.truth.orphans[slot] = SlotTruth(self._rival, slot, block)
+        self.node.announce(block)
+
+    def catch_up(self, slot):
+        self.wait(lambda: self.checker.through >= slot, f"the watermark to reach {slot}")
+
+    def wait(self, condition, what, flowing=True):
+        """The chain goes on meanwhile, as a real one does."""
+        deadline = time.monotonic() + STALL_SECONDS
+        while not condition():
+            self._require_life()
+            if time.monotonic() > deadline:
+                raise Stalled(f"waited {STALL_SECONDS} s for {what}")
+            behind = self.node.tip - self.checker.through > _FAR_BEHIND
+            interval = _WAITING_SLOT_SECONDS * (8 if behind else 1)
+            if flowing and time.monotonic() > self._advanced_at + interval:
+                self.flow(1, pause=0)
+            time.sleep(0.05)
+
+    def _require_life(self):
+        for service, processes in self.running.items():
+            for process in processes:
+                if (code := process.popen.poll()) is not None:
+                    raise Stalled(f"{service} exited with {code}:\n{process.output[-2000:]}")
