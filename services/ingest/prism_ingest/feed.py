@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Literal
 
 from prism_core import metrics
 from prism_core.chain import chain_name
@@ -22,13 +23,18 @@ log = logging.getLogger(__name__)
 
 class Feed:
     def __init__(
-        self, ledger: Ledger, publisher: Publisher, key: str, beat: Callable[[], None]
+        self,
+        ledger: Ledger,
+        publisher: Publisher,
+        key: str,
+        beat: Callable[[], None],
+        kind: Literal["position", "backfill"] = "position",
     ) -> None:
-        """`key` is where the journal keeps the position."""
+        """`key` is where the journal keeps the position, and `kind` the entry's field for it."""
         self.ledger = ledger
         self.published = 0
         self._publisher = publisher
-        self._key = key
+        self._key, self._kind = key, kind
         self._beat = beat
         self._queue: asyncio.Queue[Block] = asyncio.Queue(_WAITING_BLOCKS)
         self._saved: Position | None = None
@@ -74,10 +80,9 @@ class Feed:
 
     def _publish(self, position: Position, withdrawn: list[Withdrawal], fresh: list[Block]) -> None:
         """The position goes first and names what follows, so a crash leaves nothing unknown."""
-        kind = "backfill" if "/backfill/" in self._key else "position"
         entry = JournalEntry()
-        getattr(entry, kind).CopyFrom(position)
-        getattr(entry, kind).saved_at_us = now_us()
+        getattr(entry, self._kind).CopyFrom(position)
+        getattr(entry, self._kind).saved_at_us = now_us()
         write_entry(self._publisher, self._key, entry)
         for withdrawal in withdrawn:
             header = RawBlock(

@@ -1,6 +1,7 @@
 """Links blocks by parent, to tell which are missing and which the chain left out. No I/O."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 
 from prism_core.clock import now_us
 from prism_core.errors import FatalError
@@ -47,7 +48,12 @@ class Ledger:
         known = self.links.get(height)
         if not self.wants(height) or (block.flaw and known and known.hash == header.hash):
             return False
-        if known and known.hash != header.hash:
+        final = block.final
+        if known and known.hash == header.hash:
+            final |= known.final  # the link that proved it may be forgotten by now
+        elif known and known.final and not final:
+            return False
+        elif known:
             self.withdraw(height)
         if withdrawal := self.withdrawals.get(height):
             header.revision = withdrawal.revision + 1
@@ -55,7 +61,9 @@ class Ledger:
         self._owe(parent)
         self.head = max(self.head, height)
         self.saw_tip(height)
-        self.gaps.remove(min(parent + 1, height), height)
+        self.gaps.remove(height, height)
+        for first, last in self._unlinked(parent, height):  # finality decides about the others
+            self.gaps.remove(first, last)
         if block.flaw:
             self.gaps.add(Gap(height, height, block.flaw))
         self.links[height] = pb.Link(
@@ -63,9 +71,15 @@ class Ledger:
             parent=parent,
             hash=header.hash,
             parent_hash=header.parent_hash,
-            final=block.final,
+            final=final,
         )
         return True
+
+    def _unlinked(self, below: int, above: int) -> list[tuple[int, int]]:
+        """The ranges between two heights in which no block is held."""
+        held = sorted(height for height in self.links if below < height < above)
+        ends = pairwise([below, *held, above])
+        return [(low + 1, high - 1) for low, high in ends if low + 1 < high]
 
     def _refuse_other_chain(self, header: pb.RawBlock) -> None:
         parent = self.links.get(header.parent)
@@ -99,11 +113,13 @@ class Ledger:
             self.links = {h: link for h, link in self.links.items() if link.final or h > last}
 
     def withdraw(self, height: int) -> None:
-        """The chain left this block out. Its height is owed again, until a link passes over it."""
+        """The chain left this block out. Its height is owed again, and so are those it skipped."""
         link, before = self.links.pop(height), self.withdrawals.pop(height, pb.Withdrawal())
         revision = max(now_us(), before.revision + 2)
         self.withdrawals[height] = pb.Withdrawal(height=height, hash=link.hash, revision=revision)
         self.gaps.add(Gap(height, height, "the chain replaced this block; being fetched"))
+        for first, last in self._unlinked(max(link.parent, (self.start or 0) - 1), height):
+            self.gaps.add(Gap(first, last, MISSED))
 
     def saw_tip(self, height: int) -> None:
         self.tip = max(self.tip or 0, height)
@@ -119,7 +135,7 @@ class Ledger:
         for height, link in sorted(self.links.items(), reverse=True):
             if child and height > child.parent:
                 self.withdraw(height)
-                self.gaps.remove(height, height)
+                self.gaps.remove(child.parent + 1, height)
                 continue
             if child and height == child.parent:
                 if link.hash != child.parent_hash:
@@ -127,6 +143,8 @@ class Ledger:
                     continue
                 link.final = True
             child = link if link.final else None
+            if child and child.parent + 1 < height:  # whatever a fork said of these heights
+                self.gaps.remove(child.parent + 1, height - 1)
         self._forget()
 
     def _forget(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
@@ -102,7 +103,8 @@ def retry_after(header: str) -> float:
         seconds = float(header)
     except ValueError:
         try:
-            seconds = parsedate_to_datetime(header).timestamp() - time.time()
-        except ValueError:
+            date = parsedate_to_datetime(header)
+        except (ValueError, OverflowError):
             return 0
+        seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
     return min(seconds, _LONGEST_PAUSE) if seconds > 0 else 0

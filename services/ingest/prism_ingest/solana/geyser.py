@@ -91,6 +91,8 @@ async def subscribe(
                     finalize(update.slot.slot)
         except grpc.aio.AioRpcError as error:
             message = f"{public_url(url)}: {error.code().name}: {error.details()}"
+            if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+                message += "; check X_TOKEN"
             raise (SourceError(message) if flowed else Refused(message, error.code())) from error
         except DecodeError as error:
             raise SourceError(f"{public_url(url)} sent an unreadable update") from error

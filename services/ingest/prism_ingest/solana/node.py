@@ -6,7 +6,7 @@ import msgspec
 
 from prism_core.chain import SOLANA
 from prism_ingest.block import Block, Skipped, Unavailable
-from prism_ingest.rpc import METHOD_NOT_FOUND, HttpRpc, RpcError
+from prism_ingest.rpc import METHOD_NOT_FOUND, HttpRpc, RpcError, SourceError
 from prism_ingest.solana.json_block import OPTIONS, read_block
 
 _SKIPPED_OR_MISSING = (-32007, -32009)
@@ -64,7 +64,10 @@ class SolanaNode:
             raise Unavailable(f"{known} ({error.code})" if known else str(error)) from error
         if result == msgspec.Raw(b"null"):
             raise Unavailable("the node answered null")
-        block = read_block(result, height)
+        try:
+            block = read_block(result, height)
+        except SourceError as error:  # this block's fault, so it must not hold the others back
+            raise Unavailable(f"the node's block is unreadable: {error}") from error
         block.final = final
         return block
 

@@ -9,6 +9,7 @@ from prism_ingest.node import Node, fetch_blocks
 from prism_ingest.reconnect import Stream
 
 _CATCH_UP = 150  # further behind than this, start at the tip and leave the rest to repair
+_ROUNDS = 8  # of requests between looks at the tip, so that falling behind shows soon
 _PAUSE_SECONDS = 0.3  # 33 getSlot calls in 10 s; the public endpoint allows 40
 
 
@@ -19,7 +20,7 @@ async def poll(node: Node, ledger: Ledger, concurrency: int) -> Stream:
     done = ledger.head if near else tip - 1
     while True:
         ledger.saw_tip(tip)
-        slots = range(done + 1, min(tip, done + _CATCH_UP) + 1)
+        slots = range(done + 1, min(tip, done + _ROUNDS * concurrency) + 1)
         async with aclosing(fetch_blocks(node, slots, concurrency)) as results:
             async for done, result in results:
                 if isinstance(result, Block):

@@ -1,0 +1,58 @@
+"""How long ingest waits: between connections, and after a 429."""
+
+import asyncio
+import time
+from email.utils import formatdate
+
+import pytest
+
+from prism_cli.simulator.chain import SeededChain
+from prism_cli.simulator.node import SimulatedNode
+from prism_core.settings import Settings
+from prism_ingest.reconnect import Backoff
+from prism_ingest.rpc import retry_after
+from prism_ingest.solana.node import SolanaNode
+
+
+def test_reconnects_wait_4_8_16_30_30_and_start_over_after_60_s_of_flow():
+    backoff = Backoff(Settings().reconnect_seconds)
+    delays = [backoff.delay(flowed_for) for flowed_for in (0, 0, 0, 0, 0, 59.9, 60, 0)]
+    assert delays == [4, 8, 16, 30, 30, 30, 4, 8]
+
+
+@pytest.mark.parametrize("header", ["", "soon", "-5", "nan", "Sun, 06 Nov 1994 08:49:37 GMT"])
+def test_a_retry_after_that_is_unreadable_or_past_asks_for_no_wait(header):
+    assert retry_after(header) == 0
+
+
+def test_an_endless_retry_after_is_cut_to_an_hour():
+    assert retry_after("inf") == retry_after("Fri, 31 Dec 9999 23:59:59 GMT") == 3600
+
+
+def test_a_retry_after_date_with_no_zone_is_utc_wherever_ingest_runs(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "JST-9")
+        time.tzset()
+        wait = retry_after(time.asctime(time.gmtime(time.time() + 1000)))
+    time.tzset()
+    assert 900 < wait <= 1000
+
+
+@pytest.mark.parametrize("form", ["seconds", "date"])
+def test_after_a_429_nothing_is_asked_until_retry_after_has_passed(form, caplog):
+    async def ask(url):
+        client = SolanaNode(url)
+        tip = await client.tip()
+        await client.close()
+        return tip
+
+    with SimulatedNode(SeededChain(1), tip=1000) as node:
+        allowed = int(time.time()) + 3  # later than the wait after a 429 with no header
+        node.faults.rate_limit_next = 1
+        node.faults.retry_after = (
+            allowed - time.time() if form == "seconds" else formatdate(allowed, usegmt=True)
+        )
+        assert asyncio.run(ask(node.http_url)) == 1000
+        assert time.time() > allowed - 0.05
+        assert len(node.requests) == 2
+    assert caplog.text.count("limits our rate (429)") == 1
