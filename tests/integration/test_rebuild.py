@@ -19,6 +19,7 @@ from tests.support.tables import publish, snapshot, status, wait_complete
 from tests.support.waiting import wait_for, wait_until_equal
 
 CHAIN = SeededChain(seed=3, transactions_per_block=30, skip_rate=0)
+SKIPPING = SeededChain(seed=5, transactions_per_block=5, skip_rate=0.2)
 WAITING = """SELECT count(*) FROM pg_stat_activity
     WHERE datname = current_database() AND wait_event = 'transactionid'"""
 
@@ -118,7 +119,9 @@ def test_a_changed_rule_removes_rows_for_good_even_if_its_first_run_is_killed(st
     others = [table for table in wanted if table != "large_transfers"]
     assert snapshot(stack, others) == {table: original[table] for table in others}
 
-    assert "Corrected" in stack.run("rebuild", "--from-raw", **rule)
+    output = stack.run("rebuild", "--from-raw", **rule)
+    assert "large_transfers: 0 written" in output
+    assert "transactions" not in output
     assert snapshot(stack, wanted) == wanted
     drain(stack)
     corrected = snapshot(stack)
@@ -132,13 +135,15 @@ def test_a_changed_rule_removes_rows_for_good_even_if_its_first_run_is_killed(st
 
 
 def test_a_new_database_gets_rows_totals_and_watermark_but_no_withdrawn_block(stack):
-    with SimulatedNode(CHAIN, tip=1010) as node:
+    with SimulatedNode(SKIPPING, tip=1010, finality_lag=0) as node:
         ingest = stack.start("ingest", START_SLOT=1000, **node.env("poll"))
         stack.start_pipeline()
         wait_complete(stack, 1010)
+        wait_until_equal(lambda: status(stack)["finalized"], 1010)
         ingest.stop()
-    fill(stack, 1011, 1011)
-    now, orphan = now_us(), CHAIN.block(1011).blockhash
+    publish(stack, SKIPPING.block(1011))
+    wait_complete(stack, 1011)
+    now, orphan = now_us(), SKIPPING.block(1011).blockhash
     gone = RawBlock(height=1011, hash=orphan, withdrawn=True, revision=now, created_at_us=now)
     publish_block(Publisher(stack.settings), Block(gone, []))
     drain(stack)
@@ -146,6 +151,8 @@ def test_a_new_database_gets_rows_totals_and_watermark_but_no_withdrawn_block(st
     original, watermark = snapshot(stack, [*snapshot(stack), "withdrawn_blocks"]), status(stack)
     assert len(original["withdrawn_blocks"]) == 1
 
+    assert not SKIPPING.has_block(1004)
+    stack.query("INSERT INTO memos VALUES (1, 1004, now(), 0, 0, true, 'made up', 'x')")
     stack.run("rebuild")
     assert snapshot(stack, original) == original
     for how in ([], ["--from-raw"]):

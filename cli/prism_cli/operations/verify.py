@@ -112,7 +112,7 @@ def _describe_block(differences: list[Difference]) -> list[str]:
     if first.table in manifests and not first.stored:
         lacking = [d for d in differences if not d.stored]
         rest = [_describe(d) for d in differences if d.stored]
-        return [f"{first.height}: the block is missing ({len(lacking):,} rows)", *rest]
+        return [f"{first.height}: the block is missing (rows: {len(lacking):,})", *rest]
     return [_describe(difference) for difference in differences]
 
 

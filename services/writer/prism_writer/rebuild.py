@@ -1,5 +1,6 @@
 """Swaps a replayed copy into the real tables, a few blocks in each transaction."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,13 +11,14 @@ import psycopg
 
 from prism_core.topics import Topic
 from prism_writer.checks import miscounted_sql
-from prism_writer.database import OWN_ROWS, SHARE_ROWS, column
+from prism_writer.database import OWN_ROWS, SHARE_ROWS, column, scalar
 from prism_writer.families import FAMILIES, family_of
 from prism_writer.merge import merge_sql
 from prism_writer.partitions import add_partitions
 from prism_writer.scratch import Scratch
 
 _BLOCKS_AT_ONCE = 20
+_LONGEST_SKIP = 1000  # a block imported under a wrong slot can claim any number
 _ACCOUNT_PAGES_AT_ONCE = 200
 
 
@@ -40,6 +42,7 @@ class Rebuild:
     def __post_init__(self) -> None:
         self._family = family = family_of(self.chain_id)
         self._tables = [topic for topic in family.partitioned if topic in self.chosen]
+        self._known: set[int] = set()  # heights at which the copy has every row that belongs
         connection = self.scratch.connection
         with self.scratch.filling() as copy:
             copy.derive_accounts(self.chain_id, "true", {})
@@ -59,14 +62,33 @@ class Rebuild:
             )
         )
 
+    def _proven_empty(self) -> set[int]:
+        """Heights between two linked blocks of the copy, once no fork can bring a block there."""
+        family = self._family
+        table, height = family.manifest.table, family.height
+        return set(
+            column(
+                self.scratch.connection,
+                f"""WITH m AS (
+                    SELECT {height} AS height, {family.parent} AS parent, {family.hash} AS hash,
+                        {family.parent_hash} AS parent_hash
+                    FROM pg_temp.{table} x WHERE {family.on(self.chain_id, "x")})
+                SELECT h FROM m JOIN m p ON (p.height, p.hash) = (m.parent, m.parent_hash),
+                    generate_series(m.parent + 1, least(m.height - 1, m.parent + %s)) h
+                WHERE NOT EXISTS (SELECT FROM chains WHERE chain_id = %s AND finalized < m.height)
+                EXCEPT SELECT {height} FROM {table} t WHERE {family.on(self.chain_id, "t")}""",
+                [_LONGEST_SKIP, self.chain_id],
+            )
+        ).difference(self.heights)
+
     def swap(self, progress: Callable[[int], None]) -> None:
         self._withdraw()
-        done = 0
-        for window in _windows(self.heights, _BLOCKS_AT_ONCE):
+        self._known = self.whole | self._proven_empty()
+        for window in _windows(sorted(self._known.union(self.heights)), _BLOCKS_AT_ONCE):
             add_partitions(self.scratch.connection, self.chain_id, window, self.partition_span)
             revisions = self._corrections(window) if self.from_raw else {}
             self._atomically(partial(self._swap_blocks, window, revisions), bool(revisions))
-            done += len(window)
+            done = bisect_right(self.heights, window[-1])
             progress(done)
         if self._family.accounts in self.chosen:
             self._swap_accounts()
@@ -138,12 +160,16 @@ class Rebuild:
         scratch, family = self.scratch, self._family
         heights = self._current(window)
         revisions = {height: revisions[height] for height in heights if height in revisions}
-        whole = {"heights": [height for height in heights if height in self.whole]}
-        for topic in self._tables:
-            sql = f"DELETE FROM {scratch.surplus_rows(self.chain_id, topic)}"
-            self.removed[str(topic.table)] += scratch.connection.execute(sql, whole).rowcount
-        scratch.live.revise(self.chain_id, revisions)
+        known = [height for height in heights if height in self._known]
         at = f"{family.on(self.chain_id, 's')} AND {family.height} = ANY(%s)"
+        for topic in family.partitioned:
+            table, mine = str(topic.table), known if topic in self._tables else list(revisions)
+            sql = f"DELETE FROM {scratch.surplus_rows(self.chain_id, topic)}"
+            self.removed[table] += scratch.connection.execute(sql, {"heights": mine}).rowcount
+            if revisions:  # revising removes the right rows too; writing them back is no change
+                sql = f"SELECT count(*) FROM {table} s WHERE {at}"
+                self.written[table] -= scalar(scratch.connection, sql, [list(revisions)])
+        scratch.live.revise(self.chain_id, revisions)
         for topic in family.partitioned:
             self._merge(topic, at, [heights if topic in self._tables else list(revisions)])
         if revisions:  # revising took these blocks' balances away too
@@ -169,7 +195,11 @@ class Rebuild:
                 WHERE {scratch.joined(topic)} AND NOT ({family.account_differs}))"""
 
         def drop_wrong() -> None:
-            whole = {"heights": self._current(self.whole)}
+            whole = {"heights": self._current(self._known)}
+            # Dropping works these out again, so the merge below finds them in place.
+            restored = f"""SELECT count(*) FROM {topic.table} t WHERE {wrong}
+                AND EXISTS (SELECT FROM pg_temp.{topic.table} s WHERE {scratch.joined(topic)})"""
+            self.written[str(topic.table)] += scalar(scratch.connection, restored, whole)
             self.removed[str(topic.table)] += scratch.live.drop_accounts(
                 self.chain_id, wrong, whole
             )
