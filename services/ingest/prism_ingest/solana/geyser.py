@@ -64,12 +64,12 @@ async def subscribe(
     finalize: Callable[[int], None],
 ) -> AsyncGenerator[Fetched | None, None]:
     """Yields None once connected. Always ends with a SourceError."""
-    outgoing: asyncio.Queue[pb.SubscribeRequest] = asyncio.Queue()
+    outgoing: asyncio.Queue[pb.SubscribeRequest | None] = asyncio.Queue()
     outgoing.put_nowait(first_request(from_slot, slots.counted))
 
     async def requests() -> AsyncIterator[bytes]:
-        while True:
-            yield (await outgoing.get()).SerializeToString()
+        while (request := await outgoing.get()) is not None:
+            yield request.SerializeToString()
 
     flowed = False
     async with _channel(url) as channel:
@@ -98,4 +98,5 @@ async def subscribe(
             raise SourceError(f"{public_url(url)} sent an unreadable update") from error
         finally:
             call.cancel()
+            outgoing.put_nowait(None)  # gRPC leaves its sending task waiting after a failed call
     raise SourceError(f"{public_url(url)} closed the stream")
