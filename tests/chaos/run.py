@@ -82,7 +82,7 @@ def _strike(world, seed, names, transactions, report, say):
     for number, name in enumerate(names, 1):
         while world.truth.transactions < transactions * number / len(names):
             world.flow(1)
-            world.catch_up(world.node.tip - 25)
+            world.catch_up(world.node.tip - 10)
         random, before = Random(f"{seed}/{number}"), world.node.tip
         say(f"{time.monotonic() - began:4.0f} s  slot {before}  {world.mode:9}  {number}: {name}")
         FAULTS[name](world, random)

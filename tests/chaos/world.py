@@ -15,7 +15,8 @@ FINALITY_LAG = 6
 STALL_SECONDS = 180
 _SLOT_SECONDS = 0.1
 _WAITING_SLOT_SECONDS = 0.6
-_FAR_BEHIND = 30  # the chain then crawls, so that a slow machine is not buried
+_WAITING_TPS = 500
+_FAR_BEHIND = 15  # the chain then crawls, so that a slow machine is not buried
 
 
 class Stalled(Exception):
@@ -33,6 +34,7 @@ class World:
         """Whether the latest fault landed while confirmed blocks were not yet in the tables."""
         self._rival = SeededChain(-1 - node.chain.seed, block_size, skip_rate=0)
         self._advanced_at = 0
+        self._waiting_slot_seconds = max(_WAITING_SLOT_SECONDS, block_size / _WAITING_TPS)
 
     def start(self, service, **env):
         source = self.node.env(self.mode) if service == "ingest" else {}
@@ -103,7 +105,7 @@ class World:
             if time.monotonic() > deadline:
                 raise Stalled(f"waited {STALL_SECONDS} s for {what}")
             behind = self.node.tip - self.checker.through > _FAR_BEHIND
-            interval = _WAITING_SLOT_SECONDS * (8 if behind else 1)
+            interval = self._waiting_slot_seconds * (3 if behind else 1)
             if flowing and time.monotonic() > self._advanced_at + interval:
                 self.flow(1, pause=0)
             time.sleep(0.05)
