@@ -132,6 +132,7 @@ def test_over_tls_a_wrong_token_is_named_but_not_shown_and_the_right_one_streams
         rig.assert_each_block_published_once()
 
     assert "UNAUTHENTICATED: No valid auth token; check X_TOKEN" in refused.output
+    assert "is available" not in refused.output
     assert "secret" not in refused.output + accepted.output
 
 

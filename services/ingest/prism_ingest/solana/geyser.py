@@ -1,8 +1,8 @@
 """One Yellowstone Subscribe call, as a stream of whole slots."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from urllib.parse import urlsplit
+from collections.abc import AsyncGenerator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -11,20 +11,12 @@ from prism_core.logs import public_url
 from prism_core.pb import geyser_pb2 as pb
 from prism_ingest.node import Fetched
 from prism_ingest.rpc import SourceError
+from prism_ingest.solana.grpc_call import Call
 from prism_ingest.solana.slots import Slots
 
 _METHOD = "/geyser.Geyser/Subscribe"
-_OPTIONS = [
-    ("grpc.max_receive_message_length", 64 << 20),
-    # A fixed 8 MiB window: left to grow, it would buffer without bound while Kafka is away.
-    ("grpc.http2.lookahead_bytes", 8 << 20),
-    ("grpc.http2.bdp_probe", 0),
-    ("grpc.keepalive_time_ms", 30_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.min_reconnect_backoff_ms", 15_000),  # gRPC's name for the connect timeout
-    ("grpc.use_local_subchannel_pool", 1),  # or gRPC's own back-off outlives the channel
-]
-_PONG = pb.SubscribeRequest(ping=pb.Ping(id=1))
+_PONG = pb.SubscribeRequest(ping=pb.Ping(id=1)).SerializeToString()
+_REFUSAL_SECONDS = 0.2
 _BLOCK_PARTS = ("transaction", "transaction_status", "block_meta")
 
 
@@ -48,14 +40,6 @@ def first_request(from_slot: int | None, counted: bool) -> pb.SubscribeRequest:
     )
 
 
-def _channel(url: str) -> grpc.aio.Channel:
-    parts = urlsplit(url)
-    target = parts.netloc.rpartition("@")[2]
-    if parts.scheme == "https":
-        return grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(), _OPTIONS)
-    return grpc.aio.insecure_channel(target, _OPTIONS)
-
-
 async def subscribe(
     url: str,
     token: str | None,
@@ -64,39 +48,52 @@ async def subscribe(
     finalize: Callable[[int], None],
 ) -> AsyncGenerator[Fetched | None, None]:
     """Yields None once connected. Always ends with a SourceError."""
-    outgoing: asyncio.Queue[pb.SubscribeRequest | None] = asyncio.Queue()
-    outgoing.put_nowait(first_request(from_slot, slots.counted))
+    call = Call(url, _METHOD, token, first_request(from_slot, slots.counted).SerializeToString())
+    loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "geyser")
+    steps = _read(call, slots, public_url(url))
+    step = loop.run_in_executor(thread, next, steps)
+    try:
+        while True:
+            result = await step
+            step = loop.run_in_executor(thread, next, steps)
+            if result is None:
+                # A refusal opens the call too, and must not count as the node being back.
+                await asyncio.wait([step], timeout=_REFUSAL_SECONDS)
+                if not (step.done() and step.exception()):
+                    yield None
+            elif isinstance(result, int):
+                finalize(result)
+            else:
+                yield result
+    finally:
+        step.cancel()
+        call.cancel()
+        thread.submit(call.close)
+        thread.shutdown(wait=False)
 
-    async def requests() -> AsyncIterator[bytes]:
-        while (request := await outgoing.get()) is not None:
-            yield request.SerializeToString()
 
+def _read(call: Call, slots: Slots, server: str) -> Iterator[Fetched | int | None]:
+    """Yields None when the call opens, then assembled slots and the numbers of finalized ones."""
     flowed = False
-    async with _channel(url) as channel:
-        method: grpc.aio.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(_METHOD)
-        call = method(requests(), metadata=[("x-token", token)] if token else None)
-        try:
-            await call.wait_for_connection()
+    for data in call.messages():
+        if data is None:
             yield None
-            async for data in call:
-                update = pb.SubscribeUpdate.FromString(data)
-                kind = update.WhichOneof("update")
-                if kind in _BLOCK_PARTS:
-                    flowed = True
-                    for result in slots.take(kind, update, data):
-                        yield result
-                elif kind == "ping" and outgoing.empty():
-                    outgoing.put_nowait(_PONG)
-                elif kind == "slot" and update.slot.status == pb.FINALIZED:
-                    finalize(update.slot.slot)
-        except grpc.aio.AioRpcError as error:
-            message = f"{public_url(url)}: {error.code().name}: {error.details()}"
-            if error.code() == grpc.StatusCode.UNAUTHENTICATED:
-                message += "; check X_TOKEN"
-            raise (SourceError(message) if flowed else Refused(message, error.code())) from error
+            continue
+        try:
+            update = pb.SubscribeUpdate.FromString(data)
         except DecodeError as error:
-            raise SourceError(f"{public_url(url)} sent an unreadable update") from error
-        finally:
-            call.cancel()
-            outgoing.put_nowait(None)  # gRPC leaves its sending task waiting after a failed call
-    raise SourceError(f"{public_url(url)} closed the stream")
+            raise SourceError(f"{server} sent an unreadable update") from error
+        kind = update.WhichOneof("update")
+        if kind in _BLOCK_PARTS:
+            flowed = True
+            yield from slots.take(kind, update, data)
+        elif kind == "ping":
+            call.send(_PONG)
+        elif kind == "slot" and update.slot.status == pb.FINALIZED:
+            yield update.slot.slot
+    if call.code == grpc.StatusCode.OK:
+        raise SourceError(f"{server} closed the stream")
+    message = f"{server}: {call.code.name}: {call.details}"
+    if call.code == grpc.StatusCode.UNAUTHENTICATED:
+        message += "; check X_TOKEN"
+    raise SourceError(message) if flowed else Refused(message, call.code)

@@ -1,0 +1,84 @@
+"""A two-way gRPC call, driven by the thread that reads it.
+
+grpcio's own two-way calls pass every message between threads, at five times the CPU, and can hide
+the server's status behind a failed write. Its single-threaded path is public only for one-way
+calls, so this uses the layer under it, which is why grpcio has an upper bound.
+"""
+
+from collections.abc import Iterator
+from typing import Any, cast
+from urllib.parse import urlsplit
+
+import grpc
+from grpc._cython import cygrpc  # type: ignore[attr-defined]
+
+_OPTIONS = [
+    ("grpc.max_receive_message_length", 64 << 20),
+    # A fixed 8 MiB window: left to grow, it would buffer without bound while Kafka is away.
+    ("grpc.http2.lookahead_bytes", 8 << 20),
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.min_reconnect_backoff_ms", 15_000),  # gRPC's name for the connect timeout
+    ("grpc.use_local_subchannel_pool", 1),  # or gRPC's own back-off outlives the channel
+    ("grpc.enable_retries", 0),
+]
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
+_OPENED, _READ, _SENT, _ENDED = range(4)
+
+
+class Call:
+    def __init__(self, url: str, method: str, token: str | None, first: bytes) -> None:
+        parts = urlsplit(url)
+        target = parts.netloc.rpartition("@")[2]
+        self._channel = (
+            grpc.secure_channel(target, grpc.ssl_channel_credentials(), _OPTIONS)
+            if parts.scheme == "https"
+            else grpc.insecure_channel(target, _OPTIONS)
+        )
+        metadata = (("x-token", token),) if token else ()
+        opening = (
+            cygrpc.SendInitialMetadataOperation(metadata, 0),
+            cygrpc.SendMessageOperation(first, 0),
+        )
+        batches = (
+            (opening, _SENT),
+            ((cygrpc.ReceiveInitialMetadataOperation(0),), _OPENED),
+            ((cygrpc.ReceiveStatusOnClientOperation(0),), _ENDED),
+        )
+        self._call = cast(Any, self._channel)._channel.segregated_call(
+            0, method.encode(), None, None, metadata, None, batches
+        )
+        self._pending, self._sending = len(batches), True
+        self.code, self.details = grpc.StatusCode.UNKNOWN, ""
+
+    def messages(self) -> Iterator[bytes | None]:
+        """None when the server has answered, then each message. `code` is set at the end."""
+        while self._pending:
+            event = self._call.next_event()
+            self._pending -= 1
+            tag, operation = event.tag, event.batch_operations[0]
+            if tag == _SENT:
+                self._sending = False
+            elif tag == _ENDED:
+                self.code = _CODES.get(operation.code(), self.code)
+                self.details = operation.details()
+            elif tag == _OPENED or (data := operation.message()) is not None:
+                self._pending += self._call.operate((cygrpc.ReceiveMessageOperation(0),), _READ)
+                yield data if tag == _READ else None
+
+    def send(self, data: bytes) -> None:
+        """Does nothing while an earlier message is still on its way."""
+        if not self._sending:
+            self._sending = self._call.operate((cygrpc.SendMessageOperation(data, 0),), _SENT)
+            self._pending += self._sending
+
+    def cancel(self) -> None:
+        """Safe from any thread; it ends `messages`."""
+        self._call.cancel(cygrpc.StatusCode.cancelled, "closed")
+
+    def close(self) -> None:
+        """After `cancel`, in the reading thread."""
+        for _ in self.messages():
+            pass
+        self._channel.close()
