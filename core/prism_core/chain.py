@@ -3,6 +3,9 @@
 SOLANA = 0
 """Solana's chain id wherever chains share a message or a table. No EVM chain has it."""
 
+UNKNOWN_MINT = "unknown"
+"""Stands for a token's mint that its transaction does not tell. Null means SOL."""
+
 MAX_HEIGHT = 2**32 - 1
 MAX_TX_INDEX = 2**18 - 1
 MAX_ORDINAL = 2**13 - 1

@@ -48,6 +48,20 @@ large_transfers = _events(
     receiver=Text,
     block_time=_TIME,
 )
+asset_transfers = _events(
+    "asset_transfers",
+    id=BigInteger,
+    ordinal=Integer,
+    source=Text,
+    destination=Text,
+    source_owner=Text,
+    destination_owner=Text,
+    mint=Text,
+    amount=Numeric,
+    decimals=Integer,
+    received=Numeric,
+    block_time=_TIME,
+)
 accounts = _table(
     "accounts",
     pubkey=Text,

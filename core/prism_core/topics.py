@@ -36,6 +36,9 @@ FAILED = Topic("solana", "failed", solana.FailedTransaction, "signature", "faile
 MEMO = Topic("solana", "memo", solana.Memo, "signature", "memos")
 TRANSFER = Topic("solana", "transfer", solana.LargeTransfer, "signature", "large_transfers")
 ACCOUNT = Topic("solana", "account", solana.Account, "pubkey", "accounts")
+ASSET_TRANSFER = Topic(
+    "solana", "asset-transfer", solana.AssetTransfer, "signature", "asset_transfers"
+)
 
 DLQ = Topic("", "dlq", pipeline.DeadLetter, "offset", "dead_letters")
 JOURNAL = Topic("", "journal", pipeline.JournalEntry, "entry")

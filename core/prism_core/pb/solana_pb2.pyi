@@ -137,6 +137,42 @@ class LargeTransfer(_message.Message):
     receiver: str
     def __init__(self, slot: _Optional[int] = ..., tx_index: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., signature: _Optional[str] = ..., block_time: _Optional[int] = ..., id: _Optional[int] = ..., lamports: _Optional[int] = ..., sender: _Optional[str] = ..., receiver: _Optional[str] = ...) -> None: ...
 
+class AssetTransfer(_message.Message):
+    __slots__ = ("slot", "tx_index", "created_at_us", "revision", "signature", "block_time", "id", "ordinal", "source", "destination", "source_owner", "destination_owner", "mint", "amount", "decimals", "received")
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    TX_INDEX_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_TIME_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ORDINAL_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    DESTINATION_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_OWNER_FIELD_NUMBER: _ClassVar[int]
+    DESTINATION_OWNER_FIELD_NUMBER: _ClassVar[int]
+    MINT_FIELD_NUMBER: _ClassVar[int]
+    AMOUNT_FIELD_NUMBER: _ClassVar[int]
+    DECIMALS_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    slot: int
+    tx_index: int
+    created_at_us: int
+    revision: int
+    signature: str
+    block_time: int
+    id: int
+    ordinal: int
+    source: str
+    destination: str
+    source_owner: str
+    destination_owner: str
+    mint: str
+    amount: int
+    decimals: int
+    received: int
+    def __init__(self, slot: _Optional[int] = ..., tx_index: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., signature: _Optional[str] = ..., block_time: _Optional[int] = ..., id: _Optional[int] = ..., ordinal: _Optional[int] = ..., source: _Optional[str] = ..., destination: _Optional[str] = ..., source_owner: _Optional[str] = ..., destination_owner: _Optional[str] = ..., mint: _Optional[str] = ..., amount: _Optional[int] = ..., decimals: _Optional[int] = ..., received: _Optional[int] = ...) -> None: ...
+
 class Account(_message.Message):
     __slots__ = ("slot", "tx_index", "created_at_us", "revision", "pubkey", "lamports", "executable", "rent_epoch")
     SLOT_FIELD_NUMBER: _ClassVar[int]
