@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from platformdirs import user_data_path
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
+from solders.pubkey import Pubkey
 
 from prism_core.chain import MAX_HEIGHT
 from prism_core.errors import PrismError
@@ -69,6 +70,21 @@ def _brokers(value: str) -> str:
     return ",".join(brokers)
 
 
+def _addresses(value: str) -> str:
+    """A pasted list may bring brackets and quotes along."""
+    addresses = re.findall(r"[^\s,;\[\]'\"\ufeff\u200b]+", value)
+    if not addresses:
+        raise ValueError("holds no address; leave it unset to keep every transaction")
+    for position, text in enumerate(addresses, 1):
+        try:
+            Pubkey.from_string(text)
+        except ValueError:
+            # Anything much longer than an address could be a private key.
+            shown = repr(text) if len(text) <= 50 else f"entry {position}, {text[:4]!r}...,"
+            raise ValueError(f"{shown} is not a Solana address") from None
+    return ",".join(dict.fromkeys(addresses))
+
+
 Lower = BeforeValidator(str.lower)
 Port = Annotated[int, Field(ge=0, le=65535)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
@@ -105,6 +121,7 @@ class Settings(BaseSettings):
     kafka_session_seconds: Annotated[float, Field(ge=1, le=60)] = 10
 
     large_transfer_sol: Amount = Decimal(1)
+    watch_addresses: Annotated[str, AfterValidator(_addresses)] | None = None
     dlq_max_ratio: Annotated[float, Field(ge=0, le=1)] = 0.1
 
     database_url: DatabaseUrl | None = Field(None, repr=False)

@@ -34,6 +34,11 @@ def test_each_difference_is_named_and_repair_leaves_the_true_rows(stack):
             stack.query(
                 "INSERT INTO memos VALUES (1, %s, now(), 999, 0, true, %s, 'x')", slot, "\x1b[2J"
             )
+        underpaid = stack.value(
+            """UPDATE asset_transfers SET received = 1
+            WHERE id = (SELECT min(id) FROM asset_transfers WHERE slot = %s) RETURNING signature""",
+            SLOTS[5],
+        )
         stack.query("DELETE FROM blocks WHERE slot = %s", SLOTS[4])
 
         output = stack.run("verify", *RANGE, expect=1)
@@ -43,9 +48,10 @@ def test_each_difference_is_named_and_repair_leaves_the_true_rows(stack):
         assert f"{SLOTS[3]}: memos \\x1b[2J: not on the node" in output
         assert f"{skipped}: memos \\x1b[2J: not on the node" in output
         assert f"{SLOTS[4]}: the block is missing" in output
-        assert "6 differences in 6 blocks" in output
+        assert f"{SLOTS[5]}: asset_transfers {underpaid}: received is 1, not" in output
+        assert "7 differences in 7 blocks" in output
 
-        assert "Repaired 6 of 6 blocks" in stack.run("verify", *RANGE, "--repair")
+        assert "Repaired 7 of 7 blocks" in stack.run("verify", *RANGE, "--repair")
         assert_truth_matches(stack, CHAIN, range(1000, SLOTS[-1] + 1), timeout=0)
         wait_complete(stack, SLOTS[-1])
 

@@ -5,9 +5,9 @@ import json
 
 from prism_cli.simulator.recorded import load_block, load_blocks
 from prism_cli.simulator.solana.errors import from_bincode
+from prism_cli.simulator.solana.traffic import TABLES
 from tests.support.waiting import wait_until_equal
 
-TABLES = ("transactions", "failed_transactions", "memos", "large_transfers", "accounts")
 _ORDINAL = {"memos": ", ordinal", "asset_transfers": ", ordinal"}
 
 

@@ -12,6 +12,7 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 from solders.transaction import Transaction
 
+from prism_cli.simulator.recorded import load_block
 from prism_core import raw, topics
 from prism_core.kafka import Publisher
 from prism_core.pb import geyser_pb2 as geyser
@@ -115,6 +116,30 @@ def refract(packed, refractor=None):
         for topic, record in refractor.feed(value, Origin("raw", 3, offset, 1234)):
             found[topic.kind].append(record)
     return found
+
+
+def in_every_format(transaction, rules=None):
+    """A simulated transaction's records, which gRPC, json and base64 must agree on."""
+    sources = [(header(form="geyser"), transaction.to_update(100, 0))]
+    sources += [(header(), json.dumps(transaction.to_json(e)).encode()) for e in ("json", "base64")]
+    found = [refract(chunks(h, [data]), Refractor(rules or Rules())) for h, data in sources]
+    assert found[0] == found[1] == found[2]
+    return found[0]
+
+
+def saved(folder, entry):
+    """The simulator's form of one element of getBlock's `transactions`."""
+    block = {"blockhash": "", "previousBlockhash": "", "parentSlot": 0, "transactions": [entry]}
+    (folder / "1.json").write_text(json.dumps(block))
+    return load_block(folder / "1.json").transactions[0]
+
+
+def as_row(record):
+    """Its fields by name, with None for one that is absent."""
+    return {
+        f.name: None if f.has_presence and not record.HasField(f.name) else getattr(record, f.name)
+        for f in record.DESCRIPTOR.fields
+    }
 
 
 def publish(stack, packed, key=None):

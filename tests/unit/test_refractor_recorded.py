@@ -4,17 +4,17 @@ import base64
 import gzip
 import json
 import re
+from collections import Counter
 
-import based58
 import pytest
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
-from solders.transaction import VersionedTransaction
 
 from prism_core import raw
+from prism_core.chain import UNKNOWN_MINT
 from prism_core.pb import geyser_pb2 as geyser
 from prism_refractor.solana.errors import from_bincode
-from tests.support.refracting import chunks, header, refract
+from tests.support.refracting import as_row, chunks, header, in_every_format, refract, saved
 
 TABLES = {
     "transactions": "success",
@@ -22,6 +22,7 @@ TABLES = {
     "memos": "memo",
     "large_transfers": "transfer",
     "accounts": "account",
+    "asset_transfers": "asset-transfer",
 }
 
 
@@ -69,8 +70,11 @@ def assert_rows(found, expected):
                 row["error"] = from_bincode(bytes.fromhex(error["hex"])).error
             elif error:
                 row["error"] = json.dumps(error, separators=(",", ":"))
-        columns = rows[0] if rows else ()
-        assert [{name: getattr(record, name) for name in columns} for record in records] == rows
+            if "amount" in row:
+                row["amount"] = int(row["amount"])
+        pairs = zip(map(as_row, records), rows, strict=True)
+        assert [{name: record[name] for name in row} for record, row in pairs] == rows
+    assert UNKNOWN_MINT not in {record.mint for record in found["asset-transfer"]}
     (manifest,) = found["blocks"]
     assert manifest.counts == {k: len(expected[t]) for t, k in TABLES.items() if expected[t]}
 
@@ -125,36 +129,56 @@ def test_a_version_1_transaction_is_the_same_in_json_and_base64(recorded):
     assert len(one["success"]) == 1
 
 
-def test_a_memo_program_from_a_lookup_table_is_found_in_protobuf_too(recorded):
-    file = recorded / "solana/transactions/memo-by-cpi-program-via-lookup-table.base64.json"
-    entry = json.loads(file.read_bytes())
-    meta = entry["meta"]
-    wire = VersionedTransaction.from_bytes(base64.b64decode(entry["transaction"][0]))
+def test_a_recorded_transaction_gives_the_same_records_in_every_format(recorded, tmp_path):
+    for file in (recorded / "solana/transactions").iterdir():
+        if "jsonParsed" not in file.name:
+            found = refract(chunks(header(), [file.read_bytes()]))
+            assert in_every_format(saved(tmp_path, json.loads(file.read_bytes()))) == found
 
-    def binary(text):
-        return based58.b58decode(text.encode())
 
-    update = geyser.TransactionUpdate()
-    info = update.body.info
-    info.signature = bytes(wire.signatures[0])
-    info.transaction.message.account_keys.extend(map(bytes, wire.message.account_keys))
-    for top in wire.message.instructions:
-        info.transaction.message.instructions.add(
-            program_id_index=top.program_id_index, data=top.data
-        )
-    info.meta.fee = meta["fee"]
-    info.meta.pre_balances.extend(meta["preBalances"])
-    info.meta.post_balances.extend(meta["postBalances"])
-    info.meta.loaded_writable_addresses.extend(map(binary, meta["loadedAddresses"]["writable"]))
-    info.meta.loaded_readonly_addresses.extend(map(binary, meta["loadedAddresses"]["readonly"]))
-    for group in meta["innerInstructions"]:
-        added = info.meta.inner_instructions.add(index=group["index"]).instructions
-        for inner in group["instructions"]:
-            added.add(program_id_index=inner["programIdIndex"], data=binary(inner["data"]))
+def test_recorded_transfers_explain_their_transactions_token_balances(recorded):
+    checked = 0
+    for file in (recorded / "solana/transactions").iterdir():
+        entry = json.loads(file.read_bytes())
+        meta, found = entry["meta"], refract(chunks(header(), [file.read_bytes()]))
+        rows = [as_row(record) for record in found["asset-transfer"]]
+        assert not (rows and meta["err"]), file.name
+        changes = Counter()
+        for row in (row for row in rows if row["mint"]):
+            assert None not in row.values(), file.name
+            changes[row["source_owner"], row["mint"]] -= row["amount"]
+            changes[row["destination_owner"], row["mint"]] += row["received"]
+        if re.search("MintTo|Burn", str(meta.get("logMessages"))):
+            continue
+        for name, sign in ("preTokenBalances", 1), ("postTokenBalances", -1):
+            for held in meta.get(name) or ():
+                changes[held["owner"], held["mint"]] += sign * int(held["uiTokenAmount"]["amount"])
+        # Wrapping SOL changes a balance without a transfer.
+        left = [change for (_, mint), change in changes.items() if not mint.startswith("So111")]
+        assert not any(left), file.name
+        checked += len(left)
+    assert checked > 20
 
-    found = refract(chunks(header(form="geyser"), [update.SerializeToString()]))
-    assert found["memo"]
-    assert found == refract(chunks(header(), [file.read_bytes()]))
+
+def test_recorded_parsed_transfers_are_the_ones_that_the_node_names(recorded):
+    total = 0
+    for file in (recorded / "solana/transactions").glob("*.jsonParsed.json"):
+        entry = json.loads(file.read_bytes())
+        inner = {g["index"]: g["instructions"] for g in entry["meta"]["innerInstructions"] or ()}
+        top = enumerate(entry["transaction"]["message"]["instructions"])
+        parsed = [i.get("parsed") for at, call in top for i in (call, *inner.get(at, ()))]
+        named = [p["info"] for p in parsed if isinstance(p, dict) and "transfer" in p["type"]]
+        found = refract(chunks(header(), [file.read_bytes()]))["asset-transfer"]
+        assert [(r.source, r.destination, r.amount) for r in found] == [
+            (
+                i["source"],
+                i["destination"],
+                int(i.get("lamports") or i.get("tokenAmount", i)["amount"]),
+            )
+            for i in named
+        ]
+        total += len(found)
+    assert total > 10
 
 
 def test_legacy_v0_and_v1_decode_together_and_an_unknown_version_leaves_the_block_open(recorded):

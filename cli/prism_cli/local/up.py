@@ -31,7 +31,13 @@ from prism_core.settings import STACK_FILE, Settings
 
 CATCH_UP_SECONDS = 10
 # `prism verify` in another shell must ask the same node, and decode by the same rules.
-_SHARED = ("STREAM_MODE", "RPC_WS_ENDPOINT", "RPC_HTTP_ENDPOINT", "LARGE_TRANSFER_SOL")
+_SHARED = (
+    "STREAM_MODE",
+    "RPC_WS_ENDPOINT",
+    "RPC_HTTP_ENDPOINT",
+    "LARGE_TRANSFER_SOL",
+    "WATCH_ADDRESSES",
+)
 
 log = logging.getLogger(__name__)
 

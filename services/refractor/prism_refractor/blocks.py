@@ -23,7 +23,11 @@ ReadEarlier = Callable[[Origin, RawChunk], Iterable[tuple[Origin, bytes]]]
 
 
 def rules_from(settings: Settings) -> Rules:
-    return Rules(large_transfer_lamports=int(Fraction(settings.large_transfer_sol) * 10**9))
+    watched = settings.watch_addresses
+    return Rules(
+        large_transfer_lamports=int(Fraction(settings.large_transfer_sol) * 10**9),
+        watch_addresses=frozenset(watched.split(",") if watched else ()),
+    )
 
 
 def _decoder(block: RawBlock, rules: Rules) -> SolanaBlock:

@@ -15,6 +15,8 @@ class Rules:
     """The settings that decide which records a block gives."""
 
     large_transfer_lamports: int = 10**9
+    watch_addresses: frozenset[str] = frozenset()
+    """Empty keeps every Solana transaction."""
 
 
 class Undecodable(ValueError):

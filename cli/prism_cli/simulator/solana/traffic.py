@@ -151,6 +151,9 @@ def rows_of(intents: list[Intent]) -> Rows:
             for move in () if intent.error else call.moves:
                 ends = {"source": move.source, "destination": move.destination}
                 asset = {"amount": str(move.amount), "mint": move.mint}
+                asset |= {"decimals": move.decimals, "received": move.amount}
+                ends["source_owner"] = move.source_owner or move.source
+                ends["destination_owner"] = move.destination_owner or move.destination
                 rows["asset_transfers"].append(named | ends | asset)
                 if move.mint is None and (spent := spent + move.amount) > SOL:
                     large = {"lamports": spent, "sender": move.source, "receiver": move.destination}

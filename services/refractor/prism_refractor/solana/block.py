@@ -8,11 +8,14 @@ from prism_core.chain import record_id
 from prism_core.pb import pipeline_pb2 as pipeline
 from prism_core.pb import solana_pb2 as solana
 from prism_refractor.rules import Record, Rules, Undecodable
+from prism_refractor.solana.asset_transfers import find_asset_transfers
 from prism_refractor.solana.large_transfers import find_large_transfer
 from prism_refractor.solana.memos import find_memos
 from prism_refractor.solana.read_geyser import read_geyser
 from prism_refractor.solana.read_json import read_json
+from prism_refractor.solana.token_ledger import Transfer
 from prism_refractor.solana.transaction import Transaction, address
+from prism_refractor.solana.watch import Watch
 
 READERS = {pipeline.ENCODING_SOLANA_JSON: read_json, pipeline.ENCODING_SOLANA_GEYSER: read_geyser}
 
@@ -26,6 +29,7 @@ class SolanaBlock:
         if block.encoding not in READERS and not block.withdrawn:
             raise Undecodable(f"encoding {block.encoding} is not one of Solana's")
         self._block, self._rules = block, rules
+        self._watch = Watch(rules.watch_addresses) if rules.watch_addresses else None
         self._slot = block.height
         self._time = block.block_time if block.HasField("block_time") else None
         self._balances: dict[str, tuple[int, int]] = {}  # by fee payer: tx_index, lamports
@@ -42,9 +46,14 @@ class SolanaBlock:
         tx = READERS[self._block.encoding](payload)
         _check(tx)
         payer, balance = address(tx.keys[0]), tx.post_balances[0]
+        memos, transfers = find_memos(tx), find_asset_transfers(tx)
+        if self._watch and not self._watch.keeps(tx, transfers):
+            return []
         records = [self._outcome(index, tx, payer, balance)]
-        for ordinal, (text, exact) in enumerate(find_memos(tx)):
+        for ordinal, (text, exact) in enumerate(memos):
             records.append(self._memo(index, tx, ordinal, text, exact))
+        for ordinal, found in enumerate(transfers):
+            records.append(self._asset_transfer(index, tx, ordinal, found))
         if not tx.failure and (
             moved := find_large_transfer(tx, self._rules.large_transfer_lamports)
         ):
@@ -79,6 +88,24 @@ class SolanaBlock:
         if exact is not None:
             memo.memo_bytes = exact
         return topics.MEMO, memo
+
+    def _asset_transfer(self, index: int, tx: Transaction, ordinal: int, found: Transfer) -> Record:
+        record = solana.AssetTransfer.FromString(self._timed)
+        record.tx_index, record.signature = index, tx.signature
+        record.ordinal, record.id = ordinal, record_id(self._slot, index, ordinal)
+        record.source, record.destination = found.source, found.destination
+        record.amount = found.amount
+        if found.source_owner:
+            record.source_owner = found.source_owner
+        if found.destination_owner:
+            record.destination_owner = found.destination_owner
+        if found.mint:
+            record.mint = found.mint
+        if found.decimals is not None:
+            record.decimals = found.decimals
+        if found.received is not None:
+            record.received = found.received
+        return topics.ASSET_TRANSFER, record
 
     def accounts(self) -> list[Record]:
         """Each fee payer's balance after its last transaction."""

@@ -1,7 +1,10 @@
 """Instructions as the RPC writes them. Their data is decoded only when a rule asks for it."""
 
+import struct
 from collections.abc import Sequence
-from typing import Annotated, Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Generic, TypeVar
 
 import based58
 import msgspec
@@ -9,6 +12,7 @@ from msgspec import Raw, Struct, field
 from msgspec.json import Decoder
 
 from prism_refractor.rules import Undecodable
+from prism_refractor.solana.parsed_instructions import encode_again
 from prism_refractor.solana.transaction import InnerInstructions, Instruction, key_of
 
 # Base58 takes quadratic time, and the runtime allows an instruction 10 KiB of data.
@@ -16,10 +20,18 @@ Base58 = Annotated[str, msgspec.Meta(max_length=16_384)]
 Index = Annotated[int, msgspec.Meta(ge=0)]
 T = TypeVar("T")
 
+_INDEXES = Decoder(list[Index])
+_ADDRESSES = Decoder(list[str])
+
 
 class _Compiled(Struct, rename="camel", gc=False):
     program_id_index: Index
     text: Base58 = field(name="data")
+    listed: Raw = field(name="accounts", default=Raw(b"[]"))
+
+    @property
+    def accounts(self) -> list[int]:
+        return decode_late(_INDEXES, self.listed)
 
     @property
     def data(self) -> bytes:
@@ -31,18 +43,33 @@ class _Named(Struct, rename="camel", gc=False):
 
     program_id: str
     data: Base58 | None = None
+    accounts: Raw = Raw(b"[]")
     parsed: Raw = Raw(b"null")
 
 
-class _Resolved(NamedTuple):
+@dataclass
+class _Resolved:
     program_id_index: int
     named: _Named
+    keys: list[bytes]
+
+    @cached_property
+    def _encoded(self) -> tuple[list[str], bytes]:
+        named = self.named
+        if named.data is not None:
+            return decode_late(_ADDRESSES, named.accounts), _from_base58(named.data)
+        try:
+            return encode_again(self.keys[self.program_id_index], named.parsed)
+        except (ValueError, msgspec.DecodeError, struct.error) as error:
+            raise Undecodable(f"a parsed instruction of {named.program_id}: {error}") from error
+
+    @property
+    def accounts(self) -> list[int]:
+        return [_index("account", text, self.keys) for text in self._encoded[0]]
 
     @property
     def data(self) -> bytes:
-        if self.named.data is not None:
-            return _from_base58(self.named.data)
-        return _encode_again(self.named)
+        return self._encoded[1]
 
 
 class _Group(Struct, Generic[T]):
@@ -74,20 +101,21 @@ def parsed_inner(text: Raw, keys: list[bytes]) -> Sequence[InnerInstructions]:
 
 
 def _resolve(instructions: list[_Named], keys: list[bytes]) -> list[Instruction]:
-    resolved: list[Instruction] = []
-    for named in instructions:
-        if (program := key_of(named.program_id)) not in keys:
-            raise Undecodable(f"program {named.program_id} is not among the account keys")
-        resolved.append(_Resolved(keys.index(program), named))
-    return resolved
+    return [_Resolved(_index("program", i.program_id, keys), i, keys) for i in instructions]
 
 
-def _encode_again(named: _Named) -> bytes:
-    """The data that the node parsed. Rules read only memos, which it gives as a bare string."""
+def _index(role: str, text: str, keys: list[bytes]) -> int:
+    if (key := key_of(text)) not in keys:
+        raise Undecodable(f"{role} {text} is not among the account keys")
+    return keys.index(key)
+
+
+def decode_late(decoder: Decoder[T], text: Raw) -> T:
+    """For a part that the reader left as text until a rule asked for it."""
     try:
-        return msgspec.json.decode(named.parsed, type=str).encode()
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise Undecodable(f"a parsed instruction of {named.program_id}: {error}") from error
+        return decoder.decode(text)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise Undecodable(f"malformed JSON: {error}") from error
 
 
 def _from_base58(text: str) -> bytes:

@@ -32,4 +32,5 @@ def read_geyser(payload: bytes) -> Transaction:
         meta.post_balances,
         message.instructions,
         meta.inner_instructions,
+        meta,
     )

@@ -25,6 +25,21 @@ class _Loaded(Struct):
     readonly: list[str]
 
 
+class _TokenAmount(Struct, gc=False):
+    decimals: Annotated[int, msgspec.Meta(ge=0)]
+    amount: str = ""
+
+
+class _TokenBalance(Struct, rename="camel", gc=False):
+    account_index: int
+    mint: str
+    ui_token_amount: _TokenAmount
+    owner: str | None = None
+
+
+_BALANCES: Decoder[list[_TokenBalance] | None] = Decoder(list[_TokenBalance] | None)
+
+
 class _Meta(Struct, rename="camel"):
     err: Raw
     fee: Lamports
@@ -32,6 +47,16 @@ class _Meta(Struct, rename="camel"):
     post_balances: list[Lamports]
     inner_instructions: Raw = _NULL
     loaded_addresses: _Loaded | None = None
+    tokens_before: Raw = field(name="preTokenBalances", default=_NULL)
+    tokens_after: Raw = field(name="postTokenBalances", default=_NULL)
+
+    @property
+    def pre_token_balances(self) -> list[_TokenBalance]:
+        return json_instructions.decode_late(_BALANCES, self.tokens_before) or []
+
+    @property
+    def post_token_balances(self) -> list[_TokenBalance]:
+        return json_instructions.decode_late(_BALANCES, self.tokens_after) or []
 
 
 class _Entry(Struct):
@@ -97,6 +122,7 @@ def _read(entry: _Entry) -> Transaction:
         json_instructions.parsed_inner(meta.inner_instructions, keys)
         if parsed
         else json_instructions.compiled_inner(meta.inner_instructions),
+        meta,
     )
 
 

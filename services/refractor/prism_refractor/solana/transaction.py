@@ -3,7 +3,7 @@
 Instructions are protocols, so that a parser's own objects serve without being copied.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol
@@ -19,6 +19,9 @@ class Instruction(Protocol):
     def program_id_index(self) -> int: ...
 
     @property
+    def accounts(self) -> Sequence[int]: ...
+
+    @property
     def data(self) -> bytes: ...
 
 
@@ -32,6 +35,38 @@ class InnerInstructions(Protocol):
     def instructions(self) -> Sequence[Instruction]: ...
 
 
+class TokenAmount(Protocol):
+    @property
+    def amount(self) -> str: ...
+
+    @property
+    def decimals(self) -> int: ...
+
+
+class TokenBalance(Protocol):
+    @property
+    def account_index(self) -> int: ...
+
+    @property
+    def mint(self) -> str: ...
+
+    @property
+    def owner(self) -> str | None: ...
+
+    @property
+    def ui_token_amount(self) -> TokenAmount: ...
+
+
+class TokenBalances(Protocol):
+    """Read only when a rule asks."""
+
+    @property
+    def pre_token_balances(self) -> Sequence[TokenBalance]: ...
+
+    @property
+    def post_token_balances(self) -> Sequence[TokenBalance]: ...
+
+
 @dataclass(slots=True)
 class Transaction:
     signature: str
@@ -43,15 +78,17 @@ class Transaction:
     post_balances: Sequence[int]
     instructions: Sequence[Instruction]
     inner_instructions: Sequence[InnerInstructions]
+    token_balances: TokenBalances
 
-    def executed(self) -> Iterator[Instruction]:
+    def executed(self) -> Sequence[Instruction]:
         """Top-level and inner instructions, in execution order."""
-        inner = {group.index: group.instructions for group in self.inner_instructions}
-        for index, instruction in enumerate(self.instructions):
-            yield instruction
-            yield from inner.pop(index, ())
-        if inner:
-            raise Undecodable(f"inner instructions under instruction {min(inner)}, which is absent")
+        ordered = list(self.instructions[:])
+        inner = {group.index: group.instructions for group in self.inner_instructions[:]}
+        for index in sorted(inner, reverse=True):
+            if index >= len(self.instructions):
+                raise Undecodable(f"inner instructions under instruction {index}, which is absent")
+            ordered[index + 1 : index + 1] = inner[index][:]
+        return ordered
 
     def program(self, instruction: Instruction) -> bytes:
         index = instruction.program_id_index
