@@ -150,7 +150,7 @@ def rows_of(intents: list[Intent]) -> Rows:
                 rows["memos"].append(named | note)
             for move in () if intent.error else call.moves:
                 ends = {"source": move.source, "destination": move.destination}
-                asset = {"amount": str(move.amount), "mint": move.mint}
+                asset: dict[str, object] = {"amount": str(move.amount), "mint": move.mint}
                 asset |= {"decimals": move.decimals, "received": move.amount}
                 ends["source_owner"] = move.source_owner or move.source
                 ends["destination_owner"] = move.destination_owner or move.destination
