@@ -1,9 +1,11 @@
 """The routes, over rows put in by SQL."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta, timezone
 from urllib.parse import quote
 
+import psycopg
 import pytest
 
 from prism_api.cursors import encode_cursor
@@ -12,10 +14,12 @@ from prism_api.routes.failures import FAILURE_CAP
 from prism_core.chain import record_id
 from tests.support import api_rows as rows
 from tests.support.api_rows import ALICE, BOB, DEX, LENDER, LONG, block_time, signature
+from tests.support.waiting import wait_for
 
 EVERY = rows.SUCCESSFUL + rows.FAILED
 CUSTOM = {"InstructionError": [2, {"Custom": 6001}]}
 KEYS = {
+    "blocks": ("slot",),
     "transactions": ("slot", "tx_index"),
     "memos": ("slot", "tx_index", "ordinal"),
     "transfers": ("lamports", "slot", "tx_index"),
@@ -44,7 +48,7 @@ def assert_lists(api, name, expected, **filters):
     """Walks the list by cursor and by offset, in pages that split slots and ties."""
 
     def keys(found):
-        return [tuple(int(row[column]) for column in KEYS[name]) for row in found]
+        return [tuple(int(row[column]) for column in KEYS.get(name, ("id",))) for row in found]
 
     by_cursor, by_offset, cursor = [], [], {}
     while True:
@@ -130,6 +134,93 @@ def test_a_memo_prefix_is_plain_text(api, prefix):
     assert_lists(api, "memos", expected, prefix=prefix)
 
 
+def into(address, row):
+    return address in (row["destination"], row["destination_owner"])
+
+
+def out_of(address, row):
+    return address in (row["source"], row["source_owner"])
+
+
+@pytest.mark.parametrize(
+    ("filters", "keep"),
+    [
+        ({"to": BOB}, lambda r: True),
+        ({"to": rows.TILL}, lambda r: True),
+        ({"to": BOB, "mint": " sOl"}, lambda r: r["mint"] is None),
+        ({"to": BOB, "mint": rows.USDC}, lambda r: r["mint"] == rows.USDC),
+        ({"to": rows.TILL, "mint": "unknown"}, lambda r: r["slot"] == 1005 and not r["tx_index"]),
+        ({"to": BOB, "since": "1h", "to_slot": 1022}, lambda r: 1020 <= r["slot"] <= 1022),
+        ({"to": BOB, "memo": "ab"}, lambda r: r["slot"] == 1001),
+        ({"to": rows.TILL, "memo_hex": "610062"}, lambda r: r["slot"] == 1001),
+        ({"to": BOB, "memo": "ab", "mint": "SOL"}, lambda r: r["slot"] == 1001 and not r["mint"]),
+        ({"to": BOB, "memo": "ab", "from_slot": 1002}, lambda r: False),
+        ({"to": BOB, "memo": "a"}, lambda r: False),
+        ({"to": BOB, "memo": "invoice 1-0"}, lambda r: False),  # in the neighbouring transaction
+    ],
+)
+def test_payments_match_their_filters_once_their_block_has_all_its_rows(api, filters, keep):
+    shown = [row for row in rows.ASSETS if row["slot"] != rows.UNWRITTEN_BLOCK]
+    expected = [row for row in shown if into(filters["to"], row) and keep(row)]
+    assert_lists(api, "payments", expected, **filters)
+
+
+def test_a_payment_has_exact_amounts_its_memos_and_the_complete_range(api, shared_stack):
+    page = get(api, "/api/payments", to=rows.TILL, slot=1002)
+    assert (page["complete_from"], page["complete_through"]) == (None, None)
+    paid = page["data"][-1]
+    assert (paid["amount"], paid["received"]) == (str(2**64 - 1), str(2**64 - 2))
+    assert (paid["sender"], paid["mint"], paid["finalized"]) == (ALICE, rows.USDC, True)
+    assert paid.pop("memos") == []
+    assert get(api, f"/api/transactions/{paid['signature']}")["transfers"] == [paid]
+
+    shared_stack.query("UPDATE chains SET complete_from = 1000, complete_through = 1017")
+    page = get(api, "/api/payments", to=BOB, memo="ab", mint="SOL")
+    shared_stack.query("UPDATE chains SET complete_from = NULL, complete_through = NULL")
+    assert (page["complete_from"], page["complete_through"]) == (1000, 1017)
+    (paid,) = page["data"]
+    assert (paid["mint"], len(paid["memos"])) == ("SOL", len(rows.ODD_MEMOS))
+    assert paid["memos"][:2] == [{"memo": "ab", "memo_hex": h} for h in (None, "610062")]
+
+
+@pytest.mark.parametrize(("moved_to", "claimed"), [(1029, 1010), (1005, 1005)])
+def test_a_watermark_that_moves_during_a_look_up_claims_only_what_held_throughout(
+    api, shared_stack, moved_to, claimed
+):
+    move = "UPDATE chains SET complete_from = %s, complete_through = %s"
+    blocked = "SELECT count(*) FROM pg_locks WHERE relation = 'memos'::regclass AND NOT granted"
+    shared_stack.query(move, 1000, 1010)
+    with ThreadPoolExecutor(1) as pool, psycopg.connect(shared_stack.settings.database) as holder:
+        holder.execute("LOCK memos")
+        page = pool.submit(get, api, "/api/payments", to=BOB)
+        wait_for(lambda: shared_stack.value(blocked))
+        holder.execute(move, [1000, moved_to])
+    shared_stack.query(move, None, None)
+    assert page.result()["complete_through"] == claimed
+
+
+@pytest.mark.parametrize(
+    ("address", "filters", "keep"),
+    [
+        (BOB, {}, lambda r: into(BOB, r) or out_of(BOB, r)),
+        (BOB, {"direction": "out"}, lambda r: out_of(BOB, r)),
+        (BOB, {"direction": "in", "mint": "SOL"}, lambda r: into(BOB, r) and not r["mint"]),
+        (rows.PURSE, {"from_slot": 1025}, lambda r: r["mint"] and r["slot"] >= 1025),
+        (rows.PURSE, {"direction": "in"}, lambda r: False),
+    ],
+)
+def test_an_address_lists_each_of_its_transfers_once(api, address, filters, keep):
+    expected = list(filter(keep, rows.ASSETS))
+    assert_lists(api, f"addresses/{address}/transfers", expected, **filters)
+
+
+def test_blocks_are_listed_newest_first(api):
+    assert_lists(api, "blocks", rows.BLOCKS)
+    assert_lists(api, "blocks", rows.BLOCKS[:3], to_slot=1002)
+    (block,) = get(api, "/api/blocks", limit=1)["data"]
+    assert (block["parent_slot"], block["counts"], block["finalized"]) == (1028, {}, False)
+
+
 def test_a_page_has_fifty_rows_by_default_and_a_total_past_its_end(api):
     page = get(api, "/api/transactions")
     assert (len(page["data"]), page["limit"], page["offset"]) == (50, 50, 0)
@@ -142,6 +233,7 @@ def test_a_failed_transaction_comes_with_error_fee_and_memos_in_utc(api):
     found = get(api, f"/api/transactions/%20{signature(1001, 1)}%0A")
     assert [memo["memo"] for memo in found.pop("memos")] == ["invoice 1-0", "invoice 1-1"]
     assert found == {
+        "transfers": [],
         "id": str(record_id(1001, 1)),
         "signature": signature(1001, 1),
         "slot": 1001,
@@ -205,6 +297,7 @@ def test_stats_count_each_table(api):
         "total_transactions": len(rows.SUCCESSFUL),
         "total_failed": len(rows.FAILED),
         "total_transfers": len(rows.TRANSFERS),
+        "total_asset_transfers": len(rows.ASSETS),
         "total_memos": len(rows.MEMOS),
         "total_accounts": 1,
     }
@@ -306,9 +399,13 @@ BAD_QUERIES = {
         "prefix": ["", "%00", "%ED%B0%80"],
         "memo_hex": ["", "6", "zz", "61%0A", "61&memo=a", "61" * 10_241],
     },
+    "payments": {"to": ["", "x"], "mint": [f"usdc&to={BOB}", f"&to={BOB}"]},
+    f"addresses/{BOB}/transfers": {"direction": ["", "up"], "mint": ["x"]},
     "failures": {"program": ["x"], "fee_payer": ["x"], "since": ["1y"]},
 }
 BAD_PATHS = [
+    ("payments", "to"),
+    ("addresses/x/transfers", "address"),
     *((f"transactions/{s}", "signature") for s in (ALICE, "O" * 88, "%00", "%ED%A0%80", "z" * 88)),
     *((f"accounts/{s}", "pubkey") for s in ("abc", "z" * 44, signature(1, 1))),
     *((f"slots/{s}", "slot") for s in ("-1", "tip", "1e3", "9" * 40)),

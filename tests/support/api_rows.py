@@ -52,7 +52,7 @@ def _paid(slot, index):
     }
 
 
-def _memo(slot, index, ordinal, exact):
+def memo(slot, index, ordinal, exact):
     text = exact.decode(errors="replace").replace("\0", "")
     return _place(slot, index) | {
         "id": record_id(slot, index, ordinal),
@@ -72,8 +72,8 @@ FAILED = [
         (3, CUSTOM, LENDER) if slot % 5 == 0 else (3, '"AccountInUse"', None),
     ]
 ]
-MEMOS = [_memo(s, 1, n, f"invoice {s % 4}-{n}".encode()) for s in SLOTS for n in (0, 1)]
-MEMOS += [_memo(1001, 2, n, exact) for n, exact in enumerate(ODD_MEMOS)]
+MEMOS = [memo(s, 1, n, f"invoice {s % 4}-{n}".encode()) for s in SLOTS for n in (0, 1)]
+MEMOS += [memo(1001, 2, n, exact) for n, exact in enumerate(ODD_MEMOS)]
 TRANSFERS = [
     _place(slot, index)
     | {
@@ -100,7 +100,41 @@ BLOCKS = [
     for parent, slot in zip([999, *SLOTS], SLOTS, strict=False)
     if slot != UNWRITTEN_BLOCK
 ]
+USDC, TILL, PURSE = map(address, ("usdc", "bob's token account", "alice's token account"))
+
+
+def asset(slot, index, ordinal=0, **changes):
+    """Unless changed, SOL from Alice to Bob."""
+    return (
+        _place(slot, index)
+        | {
+            "id": record_id(slot, index, ordinal),
+            "ordinal": ordinal,
+            "block_time": block_time(slot),
+        }
+        | {"source": ALICE, "source_owner": ALICE, "destination": BOB, "destination_owner": BOB}
+        | {"mint": None, "amount": 5, "received": 5, "decimals": 9}
+        | changes
+    )
+
+
+TOKEN = {"source": PURSE, "destination": TILL, "mint": USDC, "decimals": 6}
+ASSETS = [asset(s, 2, n, **(TOKEN if n else {})) for s in SLOTS for n in (0, 1)]
+ASSETS += [
+    asset(1002, 0, **TOKEN, amount=2**64 - 1, received=2**64 - 2),
+    asset(1003, 0, source=BOB, source_owner=BOB),
+    asset(1004, 0, **TOKEN | {"destination": BOB}),  # a token account that owns itself
+    asset(1005, 0, **TOKEN | {"mint": "unknown"}, destination_owner=None, received=None),
+    asset(1006, 0, source=BOB, source_owner=BOB, destination=DEX, destination_owner=DEX),
+]
+CHECKS = [
+    {"chain_id": 0, "height": b["slot"], "parent": b["parent_slot"], "sequence": b["slot"]}
+    | {"dead_letters": 0, "hash": "", "parent_hash": ""}
+    for b in BLOCKS
+]
 ROWS = {
+    "asset_transfers": ASSETS,
+    "block_checks": CHECKS,
     "transactions": SUCCESSFUL,
     "failed_transactions": FAILED,
     "memos": MEMOS,
@@ -110,17 +144,21 @@ ROWS = {
 }
 
 
+def insert(connection, table, rows):
+    with connection.cursor().copy(f"COPY {table} ({','.join(rows[0])}) FROM STDIN") as copy:
+        for row in rows:
+            copy.write_row([row[name] for name in rows[0]])
+
+
 def seed(url):
     with psycopg.connect(url) as connection:
         for table, rows in ROWS.items():
-            for low in (1000, 1010, 1020) if "pubkey" not in rows[0] else ():
+            for low in (1000, 1010, 1020) if table not in ("accounts", "block_checks") else ():
                 connection.execute(
                     f"CREATE TABLE {table}_{low} PARTITION OF {table}"
                     f" FOR VALUES FROM ({low}) TO ({low + 10})"
                 )
-            with connection.cursor().copy(f"COPY {table} ({','.join(rows[0])}) FROM STDIN") as copy:
-                for row in rows:
-                    copy.write_row(list(row.values()))
+            insert(connection, table, rows)
         connection.execute(
             "UPDATE chains SET finalized = %s, unproven = %s", (FINALIZED, [UNPROVEN])
         )

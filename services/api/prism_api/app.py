@@ -10,8 +10,21 @@ from starlette.middleware.cors import CORSMiddleware
 from prism_api.database import Database
 from prism_api.errors import documented, handle_errors
 from prism_api.inputs import require_text
+from prism_api.live.feed import Feed
 from prism_api.middleware import Observe
-from prism_api.routes import accounts, failures, memos, overview, transactions, transfers
+from prism_api.routes import (
+    accounts,
+    addresses,
+    blocks,
+    failures,
+    memos,
+    overview,
+    payments,
+    stream,
+    transactions,
+    transfers,
+    web,
+)
 
 _DESCRIPTION = (
     "Read-only access to the indexed chain. Money and ids are decimal strings, times are"
@@ -42,14 +55,17 @@ def create_app(database: Database | None) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.database = database
+    app.state.feed = database and Feed(database)
     app.state.began = time.monotonic()
     handle_errors(app)
     app.add_middleware(Observe)
     app.add_middleware(CORSMiddleware, allow_origins=["*"], allow_headers=["*"])
 
     app.include_router(overview.probes)
+    app.include_router(web.router)
     errors = documented(400, "Bad input") | documented(500, "The database is away or too slow")
-    for module in (overview, transactions, failures, transfers, memos, accounts):
+    lists = (blocks, transactions, failures, transfers, payments, addresses, memos, accounts)
+    for module in (overview, *lists, stream):
         app.include_router(module.router, dependencies=[Depends(require_text)], responses=errors)
     return app
 

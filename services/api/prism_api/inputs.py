@@ -12,7 +12,9 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature as SolanaSignature
 
 from prism_api.errors import BadInput
+from prism_core.chain import UNKNOWN_MINT
 
+SOL = "SOL"
 MAX_MEMO_BYTES = 10_240  # the most data that an inner instruction can carry
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 TIME_FORMS = "ISO 8601 (UTC if it has no zone), Unix seconds, or an age such as 90s, 15m, 1h or 7d"
@@ -36,6 +38,14 @@ def _base58(kind: type[Pubkey | SolanaSignature], what: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _mint(value: str) -> str:
+    named = {SOL.lower(): SOL, UNKNOWN_MINT: UNKNOWN_MINT}
+    try:
+        return named.get(value.strip().lower()) or str(Pubkey.from_string(value.strip()))
+    except ValueError:
+        raise ValueError("must be SOL, or a mint's address: 32 bytes in base58") from None
+
+
 def parse_time(value: str) -> datetime:
     text = value.strip()
     try:
@@ -57,6 +67,7 @@ def base_units(amount: Decimal, decimals: int) -> int:
 
 Address = Annotated[str, Field(max_length=200), _base58(Pubkey, "an address: 32")]
 Signature = Annotated[str, Field(max_length=200), _base58(SolanaSignature, "a signature: 64")]
+Mint = Annotated[str, Field(max_length=200), AfterValidator(_mint)]
 Height = Annotated[int, Field(ge=0, le=2**53 - 1)]
 Coins = Annotated[Decimal, Field(ge=0, le=10**15, allow_inf_nan=False)]
 Moment = Annotated[

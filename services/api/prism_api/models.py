@@ -22,6 +22,9 @@ TransactionError = Annotated[
 Program = Annotated[str | None, Field(description="The program that failed, if one did")]
 Received = Annotated[datetime, Field(description="When Prism received the block")]
 BlockTime = Annotated[datetime | None, Field(description="Null if the node gave none")]
+MemoText = Annotated[str, Field(description="UTF-8, with bad bytes replaced and NULs removed")]
+MemoHex = Annotated[str | None, Field(description="The exact bytes, when they differ from `memo`")]
+Finalized = Annotated[bool, Field(description="The block is known to be on the finalized chain")]
 _ID = "Sorts in chain order, and is the same after a rebuild"
 
 
@@ -29,7 +32,7 @@ class Event(BaseModel):
     signature: str
     slot: int
     tx_index: int = Field(description="The transaction's place in its block, votes counted")
-    finalized: bool = Field(description="The block is known to be on the finalized chain")
+    finalized: Finalized
     created_at: Received
 
 
@@ -38,8 +41,8 @@ class Memo(Event):
 
     id: Digits = Field(description=_ID)
     ordinal: int = Field(description="Counts the transaction's memos from 0, in execution order")
-    memo: str = Field(description="UTF-8, with bad bytes replaced and NULs removed")
-    memo_hex: str | None = Field(description="The exact bytes, when they differ from `memo`")
+    memo: MemoText
+    memo_hex: MemoHex
     success: bool = Field(description="Whether its transaction succeeded")
 
 
@@ -59,10 +62,41 @@ class Transaction(Event):
         return str(record_id(self.slot, self.tx_index))
 
 
+class AssetTransfer(Event):
+    """One SOL or token transfer in a successful transaction."""
+
+    id: Digits = Field(description=_ID)
+    ordinal: int = Field(description="Counts the transaction's transfers from 0")
+    block_time: BlockTime
+    source: str = Field(description="For a token, a token account")
+    destination: str = Field(description="For a token, a token account")
+    source_owner: str | None = Field(description="The owning wallet; null if unknown")
+    destination_owner: str | None = Field(description="The owning wallet; null if unknown")
+    sender: str | None = Field(description="The wallet that paid: the same as `source_owner`")
+    mint: str = Field(description="An address, `SOL`, or `unknown` for an unidentified token")
+    amount: Digits = Field(description="What the instruction states, in the smallest unit")
+    received: Digits | None = Field(description="Less any Token-2022 fee; null if unknown")
+    decimals: int | None = Field(description="Null if unknown")
+
+
+class PaymentMemo(BaseModel):
+    """Anyone can write one: treat it as untrusted text."""
+
+    memo: MemoText
+    memo_hex: MemoHex
+
+
+class Payment(AssetTransfer):
+    """A transfer into a wallet."""
+
+    memos: list[PaymentMemo] = Field(description="All of its transaction's, in execution order")
+
+
 class TransactionDetail(Transaction):
     """A transaction with what it carried."""
 
     memos: list[Memo] = Field(description="In execution order")
+    transfers: list[AssetTransfer] = Field(description="In execution order")
 
 
 class LargeTransfer(Event):
@@ -74,6 +108,17 @@ class LargeTransfer(Event):
     sender: str
     receiver: str | None = Field(description="The account with the largest increase, if any rose")
     block_time: BlockTime
+
+
+class Block(BaseModel):
+    slot: int
+    parent_slot: int
+    blockhash: str
+    block_time: BlockTime
+    created_at: Received
+    counts: dict[str, int] = Field(description="Records by topic; an absent topic had none")
+    votes: int = Field(description="Vote transactions, which are counted and left out")
+    finalized: Finalized
 
 
 class Account(BaseModel):

@@ -6,17 +6,15 @@ import signal
 import socket
 from contextlib import suppress
 
-import uvicorn
 import uvloop
 
 from prism_api.app import create_app
 from prism_api.database import Database, QueryFailed
+from prism_api.server import Server
 from prism_core.errors import PrismError
 from prism_core.health import Health
 from prism_core.probes import serve_probes
 from prism_core.settings import Settings
-
-DRAIN_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
@@ -24,15 +22,7 @@ log = logging.getLogger(__name__)
 def run(settings: Settings) -> None:
     health = Health(settings.liveness_seconds)
     database = Database(settings, health)
-    server = uvicorn.Server(
-        uvicorn.Config(
-            create_app(database),
-            ws="none",
-            log_config=None,
-            access_log=False,
-            timeout_graceful_shutdown=DRAIN_SECONDS,
-        )
-    )
+    server = Server(create_app(database))
     # Once it has drained, uvicorn raises the signal again; by default that would kill us.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
@@ -55,7 +45,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 async def _serve(
-    server: uvicorn.Server, listener: socket.socket, database: Database, health: Health
+    server: Server, listener: socket.socket, database: Database, health: Health
 ) -> None:
     async with asyncio.TaskGroup() as group:
         watchers = [group.create_task(_beat(health)), group.create_task(_watch(database))]

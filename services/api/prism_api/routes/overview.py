@@ -27,6 +27,7 @@ class Stats(BaseModel):
     total_transactions: int = Field(description="Successful ones")
     total_failed: int
     total_transfers: int = Field(description="Large transfers")
+    total_asset_transfers: int = Field(description="SOL and token transfers of any size")
     total_memos: int
     total_accounts: int
 
@@ -55,6 +56,7 @@ async def get_stats(db: Db) -> Stats:
         total_transactions=totals.get("transactions", 0),
         total_failed=totals.get("failed_transactions", 0),
         total_transfers=totals.get("large_transfers", 0),
+        total_asset_transfers=totals.get("asset_transfers", 0),
         total_memos=totals.get("memos", 0),
         total_accounts=totals.get("accounts", 0),
     )

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Path, Query
 from sqlalchemy import Select, Table, Text, cast, literal, null, select, union_all
 
+from prism_api.assets import transfer_rows
 from prism_api.database import Db, Row
 from prism_api.errors import documented
 from prism_api.filters import SlotsAndTimes, finalized, matching
@@ -12,7 +13,7 @@ from prism_api.inputs import Address, Height, Signature
 from prism_api.models import Transaction, TransactionDetail
 from prism_api.paging import Listing, Page, Paging, read_page
 from prism_api.routes.memos import memos_of
-from prism_core.tables import failed_transactions, transactions
+from prism_core.tables import asset_transfers, failed_transactions, transactions
 
 router = APIRouter(tags=["Transactions"])
 
@@ -67,14 +68,18 @@ async def list_transactions(
 async def get_transaction(
     db: Db, signature: Annotated[Signature, Path(description="Its first signature")]
 ) -> Row:
-    """One transaction, successful or failed, with its memos."""
+    """One transaction, successful or failed, with its memos and transfers."""
     # Sorted here: ORDER BY slot LIMIT 1 invites a walk down the primary key.
     found = await db.rows(_either(signature=signature))
     if not found:
         raise HTTPException(404, "transaction not found")
     # Until a block that the chain left out is withdrawn, a signature can be in two slots.
     row = max(found, key=lambda copy: copy["slot"])
-    return row | {"memos": await db.rows(memos_of(row["slot"], row["tx_index"]))}
+    place = matching(asset_transfers, slot=row["slot"], tx_index=row["tx_index"])
+    return row | {
+        "memos": await db.rows(memos_of(row["slot"], row["tx_index"])),
+        "transfers": await db.rows(transfer_rows().where(*place).order_by("ordinal")),
+    }
 
 
 @router.get("/api/slots/{slot}", response_model=list[Transaction])

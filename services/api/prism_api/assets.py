@@ -1,0 +1,80 @@
+"""Queries on SOL and token transfers, shared by their lists and the stream."""
+
+from collections.abc import Collection
+from typing import Annotated, Any, Literal
+
+from fastapi import Query
+from sqlalchemy import JSON, ColumnElement, FromClause, Select, false, func, select, true
+from sqlalchemy.dialects.postgresql import aggregate_order_by
+
+from prism_api.filters import Conditions, finalized
+from prism_api.inputs import SOL, Mint
+from prism_core.chain import SOLANA
+from prism_core.tables import asset_transfers, block_checks, memos
+
+Side = Literal["source", "destination"]
+OfMint = Annotated[
+    Mint | None, Query(description="A token's mint, `SOL`, or `unknown` for unidentified tokens")
+]
+KEY = ("slot", "tx_index", "ordinal")
+
+
+def transfer_rows(table: FromClause = asset_transfers) -> Select[Any]:
+    return select(
+        *(column for column in table.c if column.name != "mint"),
+        func.coalesce(table.c.mint, SOL).label("mint"),
+        table.c.source_owner.label("sender"),
+        finalized(table.c.slot),
+    )
+
+
+def payment_rows(table: FromClause = asset_transfers) -> Select[Any]:
+    """Leaves out a block until it has all its rows: before that, a memo may be missing."""
+    memo = func.json_build_object(
+        "memo", memos.c.memo, "memo_hex", func.encode(memos.c.memo_bytes, "hex")
+    )
+    listed = select(func.json_agg(aggregate_order_by(memo, memos.c.ordinal), type_=JSON))
+    carried = listed.where(*same_transaction(memos, table)).scalar_subquery()
+    return (
+        transfer_rows(table)
+        .add_columns(func.coalesce(carried, func.json_build_array()).label("memos"))
+        .where(sequence_of(table).is_not(None))
+    )
+
+
+def sequence_of(table: FromClause) -> ColumnElement[int]:
+    """Null until the row's block has all its event rows."""
+    at = (block_checks.c.chain_id == SOLANA) & (block_checks.c.height == table.c.slot)
+    return select(block_checks.c.sequence).where(at).scalar_subquery()
+
+
+def same_transaction(one: FromClause, other: FromClause) -> Conditions:
+    return [one.c.slot == other.c.slot, one.c.tx_index == other.c.tx_index]
+
+
+def has_memo(conditions: Conditions) -> ColumnElement[bool]:
+    """A look-up for each transfer: unlike EXISTS, the planner cannot turn it around."""
+    found = select(true()).where(*same_transaction(memos, asset_transfers), *conditions)
+    return func.coalesce(found.limit(1).scalar_subquery(), false())
+
+
+def of_mint(mint: str | None) -> Conditions:
+    if mint is None:
+        return []
+    return [asset_transfers.c.mint == (None if mint == SOL else mint)]
+
+
+def touching(addresses: Collection[str], *sides: Side) -> list[ColumnElement[bool]]:
+    """One condition for each index that can hold the addresses. No row meets two of them."""
+    branches: list[ColumnElement[bool]] = []
+    earlier: Conditions = []
+    for side in sides:
+        owner = asset_transfers.c[f"{side}_owner"].in_(addresses)
+        account = asset_transfers.c[side].in_(addresses) & asset_transfers.c.mint.is_not(None)
+        for condition in (owner, account):
+            branch = condition
+            for taken in earlier:
+                branch &= taken.is_not(True)
+            branches.append(branch)
+            earlier.append(condition)
+    return branches

@@ -1,0 +1,1 @@
+"""Server-sent events: one poller reads the tables, and each client gets what it asked for."""

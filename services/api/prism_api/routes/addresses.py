@@ -1,0 +1,41 @@
+"""What an address sent and received."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Path, Query
+
+from prism_api.assets import KEY, OfMint, Side, of_mint, touching, transfer_rows
+from prism_api.database import Db, Row
+from prism_api.filters import SlotsAndTimes
+from prism_api.inputs import Address
+from prism_api.models import AssetTransfer
+from prism_api.paging import Listing, Page, Paging, read_page
+from prism_core.tables import asset_transfers
+
+router = APIRouter(tags=["Payments"])
+
+_SIDES: dict[str | None, list[Side]] = {
+    "in": ["destination"],
+    "out": ["source"],
+    None: ["destination", "source"],
+}
+
+
+class AssetTransferPage(Page[AssetTransfer]):
+    """Newest first."""
+
+
+@router.get("/api/addresses/{address}/transfers", response_model=AssetTransferPage)
+async def list_address_transfers(
+    db: Db,
+    address: Annotated[Address, Path(description="A wallet, or one token account")],
+    paging: Paging,
+    span: SlotsAndTimes,
+    direction: Annotated[Literal["in", "out"] | None, Query(description="Both if absent")] = None,
+    mint: OfMint = None,
+) -> Row:
+    """SOL and token transfers from or to an address, newest first."""
+    span = await span.narrowed(db)
+    rows = transfer_rows().where(*span.on(asset_transfers), *of_mint(mint))
+    branches = [rows.where(side) for side in touching([address], *_SIDES[direction])]
+    return await read_page(db, Listing("address transfers", KEY, branches), paging)

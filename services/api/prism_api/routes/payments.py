@@ -1,0 +1,98 @@
+"""Transfers into a wallet, with their memos and the range in which none is missing."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+from sqlalchemy import Select, func, select, true
+
+from prism_api.assets import (
+    KEY,
+    OfMint,
+    has_memo,
+    of_mint,
+    payment_rows,
+    same_transaction,
+    touching,
+)
+from prism_api.database import Database, Db, Row
+from prism_api.filters import ExactMemo, SlotsAndTimes, Span, memo_is
+from prism_api.inputs import Address
+from prism_api.models import Payment
+from prism_api.paging import Listing, Page, Paging, read_page
+from prism_core.chain import SOLANA
+from prism_core.tables import asset_transfers, chains, memos
+
+router = APIRouter(tags=["Payments"])
+
+_PROBED_ROWS = (100, 5000)
+_COMPLETE = select(chains.c.complete_from, chains.c.complete_through).where(
+    chains.c.chain_id == SOLANA
+)
+
+
+class PaymentPage(Page[Payment]):
+    """Newest first."""
+
+    complete_from: int | None = Field(description="Null while no range is complete")
+    complete_through: int | None = Field(
+        description="From complete_from up to this slot, no matching payment is missing"
+    )
+
+
+@router.get("/api/payments", response_model=PaymentPage)
+async def list_payments(
+    db: Db,
+    to: Annotated[Address, Query(description="The receiving wallet, or one token account")],
+    paging: Paging,
+    span: SlotsAndTimes,
+    exact: ExactMemo,
+    mint: OfMint = None,
+) -> Row:
+    """Successful SOL and token transfers into a wallet, newest first."""
+    (before,) = await db.rows(_COMPLETE)
+    span = await span.narrowed(db)
+    conditions = span.on(asset_transfers) + of_mint(mint)
+    sides = touching([to], "destination")
+    if exact and await _memo_is_rarer(db, exact, to, span):
+        carriers = _carriers(exact, span).distinct().subquery()
+        found = select(asset_transfers).where(
+            *same_transaction(asset_transfers, carriers), sides[0] | sides[1], *conditions
+        )
+        # OFFSET keeps the planner from starting at the wallet after all.
+        paid = found.correlate(carriers).offset(0).lateral()
+        branches = [payment_rows(paid).select_from(carriers.join(paid, true()))]
+    else:
+        conditions += [has_memo(memo_is(exact))] if exact else []
+        branches = [payment_rows().where(side, *conditions) for side in sides]
+    page = await read_page(db, Listing("payments", KEY, branches), paging)
+    (after,) = await db.rows(_COMPLETE)
+    return page | _complete_throughout(before, after)
+
+
+def _carriers(exact: bytes, span: Span) -> Select[Any]:
+    slots = Span(span.first, span.last).on(memos)
+    return select(memos.c.slot, memos.c.tx_index).where(*memo_is(exact), *slots)
+
+
+async def _memo_is_rarer(db: Database, exact: bytes, to: str, span: Span) -> bool:
+    """Counted, not estimated: statistics know nothing of a wallet that got busy today."""
+    slots = Span(span.first, span.last).on(asset_transfers)
+    keys = select(*asset_transfers.c[KEY]).where(*slots)
+    by_memo = Listing("", KEY[:2], [_carriers(exact, span)])
+    by_wallet = Listing("", KEY, [keys.where(side) for side in touching([to], "destination")])
+    for cap in _PROBED_ROWS:
+        for listing in (by_memo, by_wallet):
+            if await db.value(select(func.count()).select_from(listing.first(cap))) < cap:
+                return listing is by_memo
+    return False
+
+
+def _complete_throughout(before: Row, after: Row) -> Row:
+    """The range may grow while the rows are read, and a withdrawal or retention may shrink it."""
+    if None not in (*before.values(), *after.values()):
+        first = max(before["complete_from"], after["complete_from"])
+        last = min(before["complete_through"], after["complete_through"])
+        if first <= last:
+            return {"complete_from": first, "complete_through": last}
+    return dict.fromkeys(before)
