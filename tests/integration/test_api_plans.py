@@ -1,6 +1,11 @@
-"""A page reads about a page of rows, by PostgreSQL's own count, however many match."""
+"""A page reads about a page of rows, by PostgreSQL's own count, however many match.
+
+PLAN_SCALE=11 fills three million rows; `pytest -s` prints each request's indexes and time.
+"""
 
 import asyncio
+import os
+import re
 
 import httpx
 import psycopg
@@ -11,15 +16,27 @@ from prism_api.app import create_app
 from prism_api.cursors import encode_cursor
 from prism_api.database import Database
 from prism_core.health import Health
-from tests.support.api_rows import ALICE, signature
+from tests.support.api_rows import ALICE, BOB, DEX, LENDER, TILL, USDC, signature
 
+SPAN = 1000 * int(os.environ.get("PLAN_SCALE", "1"))
 TIME = "to_timestamp(s)"
 WALLET = f"CASE WHEN i < 3 THEN '{ALICE}' ELSE md5(s || '/' || i) END"
-ROWS = "FROM generate_series(0, 2999) s, generate_series(0, 9) i"
+ROWS = f"FROM generate_series(0, {3 * SPAN - 1}) s, generate_series(0, 9) i"
+# Alice is busy and her name is a common memo; Bob is quiet. Large runs have six to a transaction.
+ASSETS = f"""SELECT 1, s, {TIME}, now(), i, n, 6, '', md5(i || '/' || s),
+    CASE WHEN i = 3 THEN '{TILL}' ELSE md5(s || '/' || n) END,
+    CASE WHEN i = 4 THEN '{ALICE}' ELSE md5(s || '-' || i) END,
+    CASE WHEN i = 0 AND n = 0 AND s % 500 = 0 THEN '{BOB}' WHEN i = 5 THEN '{LENDER}'
+        ELSE {WALLET} END,
+    CASE WHEN (s + i + n) % 2 = 0 THEN '{USDC}' END, 1, 1
+    {ROWS}, generate_series(0, {0 if SPAN == 1000 else 5}) n"""
 FILL = {
     "transactions": f"SELECT s, 1, {TIME}, now(), i, true, s || '/' || i, {WALLET}, 1 {ROWS}",
-    "failed_transactions": f"SELECT 1, s, 1, {TIME}, now(), i + 10, s, {WALLET}, 1, '{{}}' {ROWS}",
-    "memos": f"SELECT 1, s, now(), i, 0, true, '', {WALLET} {ROWS}",
+    "failed_transactions": f"SELECT 1, s, 1, {TIME}, now(), i + 10, s, {WALLET}, 1, '{{}}',"
+    f" CASE WHEN i = 0 THEN '{DEX}' END {ROWS}",
+    "asset_transfers": ASSETS,
+    "memos": f"SELECT 1, s, now(), i, 0, true, '',"
+    f" CASE WHEN (s, i) = (7, 5) THEN 'invoice-7341' ELSE {WALLET} END {ROWS}",
     "large_transfers": "(id, slot, created_at, tx_index, signature, lamports, sender, receiver)"
     f" SELECT 1, s, now(), i, '', (s * 7919 + i * 104729) % 100000, {WALLET}, {WALLET} {ROWS}",
     "blocks": f"SELECT s, s - 1, {TIME}, now(), 0, 0, '', '', '{{}}' {ROWS} WHERE i = 0",
@@ -30,12 +47,16 @@ FILL = {
 def filled(shared_stack):
     with psycopg.connect(shared_stack.settings.database, autocommit=True) as connection:
         for table, rows in FILL.items():
-            for low in (0, 1000, 2000):
+            for low in (0, SPAN, 2 * SPAN):
                 connection.execute(
                     f"CREATE TABLE {table}_{low} PARTITION OF {table}"
-                    f" FOR VALUES FROM ({low}) TO ({low + 1000})"
+                    f" FOR VALUES FROM ({low}) TO ({low + SPAN})"
                 )
             connection.execute(f"INSERT INTO {table} {rows}")
+        connection.execute(
+            "INSERT INTO block_checks"
+            " SELECT 0, slot, parent_slot, slot, now(), 0, true, true, '', '' FROM blocks"
+        )
         connection.execute("ANALYZE")
         yield connection
 
@@ -64,6 +85,12 @@ def rows_read(plan):
     return below + (own * plan["Actual Loops"] if "Relation Name" in plan else 0)
 
 
+def indexes(plan):
+    used = "Index Name" in plan and plan["Actual Loops"]
+    own = {re.sub(r"_\d+_", "_", plan["Index Name"])} if used else set()
+    return own.union(*map(indexes, plan.get("Plans", [])))
+
+
 @pytest.mark.parametrize(
     "path",
     [
@@ -81,12 +108,44 @@ def rows_read(plan):
         f"transfers?sender={ALICE}",
         f"transfers?receiver={ALICE}&min_amount=0.00001",
         "failures?since=1500&until=1510",
+        f"failures?since=1500&until=1550&fee_payer={ALICE}",
+        f"failures?since=1500&until=1600&program={DEX}",
+        "blocks",
+        f"payments?to={ALICE}",
+        f"payments?to={TILL}&mint={USDC}",
+        f"payments?to={LENDER}&memo=invoice-7341",
+        f"payments?to={LENDER}&memo=unpaid",
+        f"payments?to={BOB}&memo={ALICE}",
+        f"payments?to={ALICE}&memo={ALICE}&limit=20",
+        f"addresses/{ALICE}/transfers",
+        f"addresses/{ALICE}/transfers?direction=out&mint=SOL&from_slot=500&to_slot=1500",
+        f"addresses/{TILL}/transfers?direction=in",
     ],
 )
 def test_a_page_reads_few_rows(shared_stack, filled, path):
     sent = asyncio.run(statements_of(shared_stack.settings, path))
-    pages = [s for s in sent if not s[0].startswith("SELECT count(") and "row_counts" not in s[0]]
-    assert pages
-    for statement, parameters in pages:
-        explained = filled.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}", parameters)
-        assert rows_read(explained.fetchone()[0][0]["Plan"]) < 400, statement
+    assert sent
+    used, milliseconds, pages = set(), 0, []
+    for statement, parameters in sent:
+        explain = f"EXPLAIN (ANALYZE, TIMING OFF, FORMAT JSON) {statement}"
+        (explained,) = filled.execute(explain, parameters, prepare=False).fetchone()[0]
+        used |= indexes(explained["Plan"])
+        milliseconds += explained["Planning Time"] + explained["Execution Time"]
+        if not statement.startswith("SELECT count(") and "row_counts" not in statement:
+            pages.append(rows_read(explained["Plan"]))
+    print(f"\n{path}: {milliseconds:.1f} ms, {max(pages)} rows, {sorted(used)}")
+    assert max(pages) < 400
+
+
+@pytest.mark.parametrize(
+    ("to", "memo", "found"),
+    [(LENDER, "invoice-7341", [7]), (BOB, ALICE, range(0, 3 * SPAN, 500)), (LENDER, ALICE, [])],
+)
+def test_a_payment_is_found_from_its_memo_or_its_wallet(shared_stack, filled, to, memo, found):
+    path = f"payments?to={to}&memo={memo}&limit=500&to_slot={3000 if to == LENDER else 3 * SPAN}"
+    statement, parameters = next(
+        sent
+        for sent in asyncio.run(statements_of(shared_stack.settings, path))
+        if "json" in sent[0]
+    )
+    assert {row[0] for row in filled.execute(statement, parameters)} == set(found)
