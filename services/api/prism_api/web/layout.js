@@ -1,0 +1,37 @@
+// The frames that every view is made of, and the loading, empty and error states.
+
+import { el, fill } from "./dom.js";
+
+export const state = (title, ...detail) => el("div.state", el("strong", title), el("p", detail));
+
+export const panel = (title, aside, ...body) =>
+  el("section.panel", { "aria-label": title }, el("header", el("h2", title), aside), body);
+
+export const heading = (kind, title, ...aside) =>
+  el("div.heading", el("p.eyebrow", kind), el("h1", title), el("div.row", aside));
+
+/** Pairs of a label and a value; a falsy entry is left out. */
+export const facts = (look, pairs) =>
+  el(`dl.${look}`, pairs.filter(Boolean).map(([label, ...value]) =>
+    el("div", el("dt", label), el("dd", value))));
+
+export const loading = () => el("div.state.loading", { role: "status" }, "Loading…");
+
+export function failure(error, retry) {
+  const refused = error.status === 400;
+  return el("div.state.error", { role: "alert" },
+    el("strong", refused ? "That cannot be looked up" : "Could not load this"),
+    el("p", error.message),
+    !refused && el("button", { onclick: retry }, "Try again"));
+}
+
+/** A box that shows what `render` resolves to, or its failure with a way to try again. */
+export function deferred(render) {
+  const box = el("div.stack");
+  async function load() {
+    fill(box, loading());
+    fill(box, await render().catch((error) => failure(error, load)));
+  }
+  load();
+  return box;
+}

@@ -1,0 +1,214 @@
+"""The web page in headless Chromium, on a real stack."""
+
+import os
+import shutil
+from urllib.parse import quote
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from prism_cli.simulator.build import (
+    FAILURE,
+    PAYER,
+    SOL,
+    address,
+    make_block,
+    memo,
+    sol_transfer,
+    token_transfer,
+    transaction,
+)
+from prism_cli.simulator.chain import RecordedChain
+from prism_cli.simulator.node import SimulatedNode
+from tests.support.stack import free_port
+from tests.support.tables import wait_complete
+from tests.support.waiting import wait_for
+
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
+PHONE = {"width": 360, "height": 740}
+SHOP = address("shop")
+HTML = '<img id="injected" src="x" onerror="document.title=1"> &amp; 50% a/b #c ' + "w" * 200
+
+PAID = transaction(token_transfer(PAYER, SHOP, 2**53 + 1), memo(HTML))
+LARGE = transaction(sol_transfer(PAYER, SHOP, 5 * SOL), memo("1002"))
+REFUSED = transaction(memo("too late"), error=FAILURE)
+CONTENTS = {
+    1001: [PAID],
+    1002: [LARGE, REFUSED],
+    1003: [transaction(memo(f"order {number}")) for number in range(30)],
+}
+HIDDEN, LAST = 1020, 1022
+
+
+@pytest.fixture
+def page():
+    if not (chromium := shutil.which("chromium")):
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up("chromium is not on PATH")
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        opened = browser.new_page(viewport=PHONE)
+        opened.set_default_timeout(60_000)
+        yield opened
+        browser.close()
+
+
+def panel(page, title):
+    return page.get_by_role("region", name=title, exact=True)
+
+
+def figure(scope, label):
+    return scope.locator(f'dt:text-is("{label}") + dd')
+
+
+def search(page, text):
+    page.get_by_role("searchbox").fill(text)
+    page.keyboard.press("Enter")
+
+
+def shows(page, title, *texts):
+    """Also checks what must hold in every view: it fits a phone, and no memo became markup."""
+    for text in texts:
+        expect(panel(page, title)).to_contain_text(text)
+    expect(page.locator(".loading")).to_have_count(0)
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    assert page.locator("#injected").count() == 0
+
+
+def check_empty(page):
+    shows(page, "Memos", "No memos yet")
+    shows(page, "Large transfers", "No large transfers yet")
+    shows(page, "Throughput", "Not enough blocks yet")
+    shows(page, "Completeness", "No complete range yet")
+    expect(figure(page, "Memos")).to_have_text("0")
+
+
+def check_live_rows(page, stack, node):
+    expect(page.get_by_text("Live", exact=True)).to_be_visible()
+    node.advance(1002)
+    shows(page, "Memos", HTML, "too late")
+    shows(page, "Large transfers", "5.000005 SOL")
+
+    page.get_by_role("button", name="Pause").click()
+    node.advance(HIDDEN - 1)
+    wait_complete(stack, HIDDEN - 1)
+    expect(figure(page, "Complete through")).to_have_text("1,019")
+    expect(figure(page, "Memos")).to_have_text("33")
+    expect(panel(page, "Memos")).not_to_contain_text("order")
+    page.get_by_role("button", name="Resume").click()
+    expect(panel(page, "Memos").locator(".memo")).to_have_text(
+        [f"order {number}" for number in range(29, 23, -1)]
+    )
+
+
+def check_gap_and_charts(page, node):
+    node.faults.hidden_slots = node.faults.drop_slots = {HIDDEN}
+    node.advance(LAST)
+    shows(page, "Completeness", "1 gap", "Slot 1,020", "calls it skipped")
+
+    page.reload()  # nothing more is streamed, so all of this comes from the lists
+    shows(page, "Memos", "order 29")
+    shows(page, "Large transfers", "5.000005 SOL")
+    shows(page, "Throughput", "4.1 tx/s")  # all 33, over the 8 s of slots 1000 to 1019
+    expect(panel(page, "Freshness").locator("polyline")).to_have_count(1)
+
+
+def check_searches(page):
+    search(page, f" {PAID.signature} ")
+    shows(page, "Transfers", "9,007,199,254.740993")
+    shows(page, "Memos", HTML)
+    panel(page, "Memos").get_by_role("link").click()
+    shows(page, "Exactly this memo", HTML)
+    expect(page.get_by_role("heading", level=1)).to_have_text(HTML)
+
+    search(page, SHOP)
+    shows(page, "Transfers in", "9,007,199,254.740993", "5 SOL")
+    shows(page, "Transfers out", "No transfers out")
+    shows(page, "Balance", "Not known")
+    for text, answer in (HTML, "9,007,199,254.740993"), ("unpaid", "complete through slot 1,019"):
+        page.get_by_label("Payment memo").fill(text)
+        page.keyboard.press("Enter")
+        shows(page, "Payments with this memo", answer)
+
+    search(page, PAYER)
+    shows(page, "Balance", "10 SOL")
+    paid_for = panel(page, "Transactions paid for")
+    for rows in (15, 30):
+        expect(paid_for.locator("tbody tr")).to_have_count(rows)
+        paid_for.get_by_role("button", name="Load more").click()
+    expect(paid_for.locator("tbody tr")).to_have_count(33)
+    expect(paid_for.get_by_role("button")).to_have_count(0)
+
+    search(page, "order 2")
+    expect(panel(page, "Memos that start with it").locator(".memo")).to_have_count(11)
+    expect(panel(page, "Exactly this memo").locator(".memo")).to_have_text(["order 2"])
+
+    search(page, "1002")
+    shows(page, "Exactly this memo", LARGE.signature[:5])
+    expect(figure(page, "Transactions")).to_have_text("2")
+    panel(page, "Slot").get_by_role("link", name="1,002").click()
+    shows(page, "Transactions", LARGE.signature[:5], REFUSED.signature[:5])
+
+    for slot, why in ("1,020", "in a gap"), ("1010", "Nothing to index"), ("7", "not indexed"):
+        search(page, slot)
+        shows(page, "Slot", why)
+    search(page, transaction(memo("never sent")).signature)
+    expect(page.get_by_text("Transaction not found")).to_be_visible()
+
+
+def check_links(page, url):
+    page.goto("about:blank")
+    page.goto(f"{url}/#/tx/{REFUSED.signature}")
+    shows(page, "Summary", "Failed", '{"InstructionError":[0,{"Custom":1}]}', "0.000005 SOL")
+    page.goto(f"{url}/#/tx/{quote('not a signature')}")
+    expect(page.get_by_role("alert")).to_contain_text("must be a signature")
+    page.goto(f"{url}/#/memo/%E0%A4%A")
+    expect(page.get_by_text("No such page")).to_be_visible()
+
+
+def check_outage(page, api, restart):
+    page.get_by_role("link", name="Overview", exact=True).click()
+    shows(page, "Completeness", "1 gap")
+    api.kill()
+    expect(page.locator(".banner")).to_contain_text("The API is not answering")
+    expect(page.get_by_text("Connecting", exact=True)).to_be_visible()
+    search(page, LARGE.signature)
+    expect(page.get_by_role("alert")).to_contain_text("Could not load this")
+
+    restart()
+    page.get_by_role("button", name="Try again").click()
+    shows(page, "Transfers", "5 SOL")
+
+
+def test_the_page_follows_a_chain_from_empty_through_a_gap_and_an_outage(page, stack):
+    requests, errors = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", lambda error: errors.append(str(error)))
+    page.on("console", lambda line: line.type == "error" and errors.append(line.text))
+    port = free_port()
+    api = stack.start("api", API_PORT=port)
+    stack.start_pipeline()
+
+    reply = page.goto(api.wait_ready().url)
+    assert "default-src 'none'" in reply.headers["content-security-policy"]
+    check_empty(page)
+    chain = RecordedChain(make_block(s, CONTENTS.get(s, [])) for s in range(998, LAST + 1))
+    with SimulatedNode(chain, tip=998) as node:
+        stack.start("ingest", START_SLOT=998, **node.env("websocket"))
+        wait_for(lambda: node.subscribers)
+        check_live_rows(page, stack, node)
+        check_gap_and_charts(page, node)
+        assert errors == []
+        check_searches(page)
+        check_links(page, api.url)
+        check_outage(page, api, lambda: stack.start("api", API_PORT=port).wait_ready())
+
+    # Chromium itself logs each 400, 404 and refused connection that the steps above ask for.
+    assert [error for error in errors if not error.startswith("Failed to load resource")] == []
+    assert [url for url in requests if not url.startswith(f"{api.url}/")] == []
