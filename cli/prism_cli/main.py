@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from prism_cli.commands import audit, dlq, load, services, simulate, stack
+from prism_cli.commands import audit, dlq, load, services, simulate, stack, tail
 from prism_core.errors import FatalError, PrismError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app.add_typer(stack.app)
 app.add_typer(services.app)
 app.add_typer(load.app)
 app.add_typer(audit.app)
+app.add_typer(tail.app)
 app.add_typer(dlq.app, name="dlq", rich_help_panel=audit.PANEL)
 app.add_typer(simulate.app)
 
