@@ -4,6 +4,7 @@ INSTALLED := .venv/.installed
 
 .DEFAULT_GOAL := help
 .PHONY: help install demo run test chaos lint format protos schemas lock setup-hooks clean
+.PHONY: contract release-schemas
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' Makefile
@@ -47,6 +48,12 @@ protos: install ## Generate Python code from protos/
 
 schemas: install ## Generate the topic catalogue and openapi.json in schemas/
 	$(BIN)/python -m prism_cli.schemas schemas
+
+contract: install ## Fail on a change that breaks clients of the last release
+	$(BIN)/python -m tests.contract check
+
+release-schemas: schemas ## Make the present protos and schemas the ones that `contract` holds to
+	$(BIN)/python -m tests.contract release
 
 lock: ## Resolve requirements.lock again (needs uv)
 	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \

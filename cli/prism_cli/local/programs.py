@@ -33,7 +33,7 @@ def java() -> Path:
     for program in _on_path("java"):
         if _major(program, "-version", r'version "(\d+)') >= OLDEST_JAVA:
             return program
-    return _conda("openjdk", FETCHED_JAVA) / "lib/jvm/bin/java"
+    return conda("openjdk", FETCHED_JAVA) / "lib/jvm/bin/java"
 
 
 def postgres_bin(major: int | None) -> Path:
@@ -43,14 +43,14 @@ def postgres_bin(major: int | None) -> Path:
         found, folder = _major(program, "--version", r"\) (\d+)"), program.resolve().parent
         if found >= OLDEST_POSTGRES and major in (None, found) and (folder / "initdb").exists():
             return folder
-    return _conda("postgresql", major or FETCHED_POSTGRES) / "bin"
+    return conda("postgresql", major or FETCHED_POSTGRES) / "bin"
 
 
 def kafka_jars() -> Path:
     pom = Path(__file__).with_name("pom.xml").read_bytes()
 
     def fetch(folder: Path) -> None:
-        maven = next(_on_path("mvn"), None) or _conda("maven", 3) / "bin/mvn"
+        maven = next(_on_path("mvn"), None) or conda("maven", 3) / "bin/mvn"
         (folder / "pom.xml").write_bytes(pom)
         # Java takes ~/.m2 from the user database, where a service account has no home.
         store = f"-Dmaven.repo.local={cache_folder() / 'downloads/maven'}"
@@ -62,7 +62,7 @@ def kafka_jars() -> Path:
             Process(command, folder / "maven.log", cwd=folder, env=env).finish("fetching Kafka")
 
     name = f"kafka-{hashlib.sha256(pom).hexdigest()[:8]}"
-    return _cached(name, "Apache Kafka from Maven Central", fetch) / "jars"
+    return _cached(cache_folder() / name, "Apache Kafka from Maven Central", fetch) / "jars"
 
 
 def _java_home() -> str:
@@ -87,11 +87,14 @@ def _major(program: Path, flag: str, pattern: str) -> int:
     return int(match[1]) if match and result.returncode == 0 else 0
 
 
-def _conda(package: str, major: int) -> Path:
+def conda(package: str, major: int, root: Path | None = None) -> Path:
+    """The prefix of a conda-forge package, installed once under `root`, by default the cache."""
+    home = root or cache_folder()
+
     async def fetch(prefix: Path) -> None:
         import rattler
 
-        downloads = cache_folder() / "downloads"
+        downloads = home / "downloads"
         # Maven runs on the Java that is already chosen, so it needs none of its dependencies.
         alone = package == "maven"
         try:
@@ -107,12 +110,11 @@ def _conda(package: str, major: int) -> Path:
             raise PrismError(f"cannot fetch {package} {major} from conda-forge: {error}") from error
 
     what = f"{package} {major} from conda-forge"
-    return _cached(f"{package}-{major}", what, lambda prefix: asyncio.run(fetch(prefix)))
+    return _cached(home / f"{package}-{major}", what, lambda prefix: asyncio.run(fetch(prefix)))
 
 
-def _cached(name: str, what: str, fetch: Callable[[Path], None]) -> Path:
+def _cached(folder: Path, what: str, fetch: Callable[[Path], None]) -> Path:
     """A marker, written last, makes it atomic: conda's programs break if their folder moves."""
-    folder = cache_folder() / name
     marker = folder / ".complete"
     if not marker.exists():
         _console.print(f"Fetching {what}, once, into {folder}")
