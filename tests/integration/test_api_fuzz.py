@@ -1,0 +1,37 @@
+"""No input gets a 500, and every reply fits the OpenAPI document. FUZZ_EXAMPLES runs longer."""
+
+import os
+import sys
+from pathlib import Path
+
+from tests.support import api_rows as rows
+
+# Random text is never base58, so without these no request would get past validation.
+CONFIG = f"""
+[dictionaries.addresses]
+values = ["{rows.ALICE}", "{rows.BOB}", "{rows.TILL}", "{rows.USDC}"]
+[dictionaries.signatures]
+values = ["{rows.signature(1001, 2)}", "{rows.signature(1001, 1)}"]
+[parameters]
+signature = {{ dictionary = "signatures", probability = 0.8 }}
+""" + "".join(
+    f'{name} = {{ dictionary = "addresses", probability = 0.8 }}\n'
+    for name in ("to", "address", "pubkey", "mint", "fee_payer", "program", "sender", "receiver")
+)
+
+
+def test_generated_requests_get_no_500_and_replies_fit_the_schema(stack):
+    rows.seed(stack.env["DATABASE_URL"])
+    api = stack.start("api").wait_ready()
+    (stack.folder / "schemathesis.toml").write_text(CONFIG)
+    examples = os.environ.get("FUZZ_EXAMPLES")
+    fuzzer = stack.start(
+        *("run", f"{api.url}/openapi.json", "--exclude-path=/api/stream", "--seed=1"),
+        "--checks=not_a_server_error,status_code_conformance,response_schema_conformance",
+        f"--phases={'coverage,fuzzing' if examples else 'fuzzing'}",
+        f"--max-examples={examples or 12}",
+        *("--suppress-health-check=all", "--generation-database=none", "--request-timeout=60"),
+        program=[str(Path(sys.executable).with_name("schemathesis"))],
+    )
+    assert fuzzer.popen.wait(900) == 0, fuzzer.output
+    assert "Traceback" not in api.output
