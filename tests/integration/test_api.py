@@ -285,7 +285,8 @@ def test_only_proven_slots_up_to_the_finalized_one_are_finalized(api, shared_sta
         return {row["slot"] for row in page["data"] if row["finalized"]}
 
     proven = {slot for slot in rows.SLOTS if slot <= rows.FINALIZED} - {rows.UNPROVEN}
-    assert [finalized(name) for name in KEYS] == [proven] * 3
+    assert [finalized(name) for name in ("transactions", "memos", "transfers")] == [proven] * 3
+    assert finalized("blocks") == proven - {rows.UNWRITTEN_BLOCK}
     shared_stack.query("UPDATE chains SET finalized = NULL")
     unknown = finalized("transactions")
     shared_stack.query("UPDATE chains SET finalized = %s", rows.FINALIZED)
