@@ -6,6 +6,7 @@ SOLANA = 0
 UNKNOWN_MINT = "unknown"
 """Stands for a token's mint that its transaction does not tell. Null means SOL."""
 
+MAX_CHAIN_ID = 2**53 - 1
 MAX_HEIGHT = 2**32 - 1
 MAX_TX_INDEX = 2**18 - 1
 MAX_ORDINAL = 2**13 - 1

@@ -115,6 +115,10 @@ class Settings(BaseSettings):
     reconnect_seconds: Seconds = 4
     stall_seconds: Seconds = 30
 
+    evm_rpc_endpoint: Annotated[str, _url("wss", "ws", "https", "http")] | None = None
+    evm_start_block: Height | None = None
+    evm_large_transfer: Amount = Decimal(1)
+
     kafka_bootstrap_servers: Annotated[str, AfterValidator(_brokers)] | None = None
     topic_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,100}$")] = "prism"
     kafka_partitions: Annotated[int, Field(ge=1, le=1000)] = 4

@@ -64,8 +64,9 @@ class ChainStatus(BaseModel):
 
 
 class Status(ChainStatus):
-    """Solana's status."""
+    """Solana's status, with that of each EVM chain."""
 
+    evm: dict[str, ChainStatus] = Field(description="By chain id")
     lost_offsets: list[LostOffsets] = Field(
         description="The latest 20 ranges that Kafka's retention removed unread"
     )
@@ -74,4 +75,5 @@ class Status(ChainStatus):
 def read_status(rows: list[dict[str, object]]) -> Status:
     """From the rows of STATUS_SQL."""
     by_chain = {row["chain_id"]: row for row in rows}
-    return Status.model_validate(by_chain[SOLANA])
+    evm = {str(chain_id): row for chain_id, row in by_chain.items() if chain_id != SOLANA}
+    return Status.model_validate(by_chain[SOLANA] | {"evm": evm})

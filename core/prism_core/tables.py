@@ -85,6 +85,53 @@ blocks = _table(
     created_at=_TIME,
 )
 
+
+def _evm_events(name: str, **columns: Any) -> Table:
+    """Keyed by (chain_id, block_number, tx_index), and by `log_index` too where there is one."""
+    place = {"chain_id": BigInteger, "block_number": BigInteger, "tx_index": Integer}
+    texts = dict.fromkeys(("block_hash", "tx_hash", "from_address", "to_address"), Text)
+    times = dict.fromkeys(("timestamp", "created_at"), _TIME)
+    return _table(name, **place, **texts, **times, value=Numeric, **columns)
+
+
+_RECEIPT = {
+    "status": Boolean,
+    "gas_used": Numeric,
+    "effective_gas_price": Numeric,
+    "tx_type": Integer,
+    "nonce": Numeric,
+}
+
+evm_successful_transactions = _evm_events("evm_successful_transactions", **_RECEIPT)
+evm_failed_transactions = _evm_events("evm_failed_transactions", **_RECEIPT)
+evm_large_transfers = _evm_events("evm_large_transfers")
+evm_token_transfers = _evm_events("evm_token_transfers", log_index=BigInteger, token_address=Text)
+evm_blocks = _table(
+    "evm_blocks",
+    chain_id=BigInteger,
+    block_number=BigInteger,
+    block_hash=Text,
+    parent_hash=Text,
+    timestamp=_TIME,
+    transaction_count=Integer,
+    gas_used=Numeric,
+    gas_limit=Numeric,
+    base_fee_per_gas=Numeric,
+    counts=JSONB,
+    dead_letters=Integer,
+    created_at=_TIME,
+)
+evm_accounts = _table(
+    "evm_accounts",
+    chain_id=BigInteger,
+    address=Text,
+    block_number=BigInteger,
+    transaction_count=Numeric,
+    first_block=BigInteger,
+    first_seen=_TIME,
+    last_seen=_TIME,
+)
+
 row_counts = _table("row_counts", chain_id=BigInteger, table_name=Text, total=BigInteger)
 chains = _table(
     "chains",

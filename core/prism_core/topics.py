@@ -5,6 +5,8 @@ from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import Message
 
+from prism_core.chain import SOLANA
+from prism_core.pb import evm_pb2 as evm
 from prism_core.pb import pipeline_pb2 as pipeline
 from prism_core.pb import solana_pb2 as solana
 
@@ -40,10 +42,24 @@ ASSET_TRANSFER = Topic(
     "solana", "asset-transfer", solana.AssetTransfer, "signature", "asset_transfers"
 )
 
+EVM_RAW = Topic("evm", "raw", pipeline.RawChunk, "chain_id")
+EVM_BLOCKS = Topic("evm", "blocks", evm.Block, "chain_id", "evm_blocks")
+EVM_SUCCESS = Topic("evm", "success", evm.Transaction, "tx_hash", "evm_successful_transactions")
+EVM_FAILED = Topic("evm", "failed", evm.Transaction, "tx_hash", "evm_failed_transactions")
+EVM_TRANSFER = Topic("evm", "transfer", evm.LargeTransfer, "tx_hash", "evm_large_transfers")
+EVM_TOKEN_TRANSFER = Topic(
+    "evm", "token-transfer", evm.TokenTransfer, "tx_hash", "evm_token_transfers"
+)
+EVM_ACCOUNT = Topic("evm", "account", evm.Account, "address", "evm_accounts")
+
 DLQ = Topic("", "dlq", pipeline.DeadLetter, "offset", "dead_letters")
 JOURNAL = Topic("", "journal", pipeline.JournalEntry, "entry")
 
 TOPICS: tuple[Topic[Any], ...] = tuple(t for t in list(globals().values()) if isinstance(t, Topic))
+
+
+def raw_topic(chain_id: int) -> Topic[pipeline.RawChunk]:
+    return RAW if chain_id == SOLANA else EVM_RAW
 
 
 def find_topic(text: str, prefix: str) -> Topic[Any]:

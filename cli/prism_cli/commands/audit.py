@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from prism_cli.commands.options import AsJson, First, Last, span
+from prism_cli.commands.options import AsJson, ChainId, First, Last, chosen_chain, span
 from prism_cli.context import begin
 from prism_core.chain import SOLANA
 from prism_core.errors import PrismError
@@ -37,6 +37,7 @@ def verify(
     repair: Annotated[
         bool, typer.Option("--repair", help="Replace each block that differs, and check again.")
     ] = False,
+    chain_id: ChainId = None,
 ) -> None:
     """Compare the tables with the node. Exits with 1 unless all is checked and equal."""
     settings = begin("verify")
@@ -46,15 +47,18 @@ def verify(
 
     every = span(first, last)
     heights = sorted(random.sample(every, sample)) if sample and sample < len(every) else every
-    found = with_node(settings, lambda node: compare(settings, node, heights, repair))
+    chain_id = chosen_chain(settings, chain_id)
+    found = with_node(settings, chain_id, lambda node: compare(settings, node, heights, repair))
     typer.echo(
         f"Checked {found.blocks:,} blocks: {found.differences:,} differences in "
         f"{len(found.differing):,} blocks; {found.unchecked:,} could not be checked."
     )
     left = found.differing
     if found.repairs:
-        wait_for_rows(settings, SOLANA, found.repairs)
-        again = with_node(settings, lambda node: compare(settings, node, sorted(left), False))
+        wait_for_rows(settings, found.chain_id, found.repairs)
+        again = with_node(
+            settings, chain_id, lambda node: compare(settings, node, sorted(left), False)
+        )
         repaired = len(left) - len(again.differing) - again.unchecked
         typer.echo(f"Repaired {repaired:,} of {len(left):,} blocks.")
         raise typer.Exit(bool(repaired < len(left) or found.unchecked))
@@ -68,6 +72,7 @@ def accept_gap(
     first: First,
     last: Last,
     reason: Annotated[str, typer.Option(help="Why; it stays on record with the gap.")],
+    chain_id: ChainId = None,
 ) -> None:
     """Give up on a gap. The complete range starts again after it."""
     settings = begin("accept-gap")
@@ -76,5 +81,5 @@ def accept_gap(
     span(first, last)
     if not 0 < len(reason.strip()) <= 500:
         raise PrismError("--reason takes 1 to 500 characters")
-    accept(settings, SOLANA, first, last, inert(reason.strip()))
+    accept(settings, chain_id or SOLANA, first, last, inert(reason.strip()))
     typer.echo(f"Accepted the gap from {first} to {last}. It stays in `prism status`.")

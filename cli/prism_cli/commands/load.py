@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from prism_cli.commands.options import First, Last, span
+from prism_cli.commands.options import ChainId, First, Last, chosen_chain, span
 from prism_cli.context import begin
 from prism_core.chain import MAX_HEIGHT, SOLANA, chain_name
 from prism_core.errors import PrismError
@@ -17,11 +17,17 @@ PANEL = "Load"
 
 @app.command("import", rich_help_panel=PANEL)
 def import_files(
-    files: Annotated[list[Path], typer.Argument(help="getBlock replies or results; JSON or gzip.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            help='getBlock replies or results, or EVM {"block", "receipts"}; JSON or gzip.'
+        ),
+    ],
     slot: Annotated[
         int | None,
         typer.Option(min=0, max=MAX_HEIGHT, help="By default, the number that starts the name."),
     ] = None,
+    chain_id: ChainId = None,
     wait: Annotated[bool, typer.Option("--wait", help="Return once the rows can be read.")] = False,
 ) -> None:
     """Publish saved blocks. A bad file is refused, the others go on, and the exit code is 1."""
@@ -30,12 +36,15 @@ def import_files(
     from prism_cli.operations.waiting import wait_for_rows
     from prism_ingest.files import read_file
 
+    chain_id = chain_id or SOLANA
+    if slot is not None and chain_id != SOLANA:
+        raise PrismError("--slot is for Solana: an EVM block states its own number")
     if slot is not None and len(files) > 1:
         raise PrismError("--slot names one block, so it takes one file")
     publisher, published, problems = None, {}, 0
     for path in files:
         try:
-            block = read_file(path, slot)
+            block = read_file(path, slot, chain_id)
         except PrismError as error:
             typer.echo(f"prism: {describe(error)}", err=True)
             problems += 1
@@ -48,7 +57,7 @@ def import_files(
             inert(f"{path}: published block {height}, {len(block.transactions)} transactions")
         )
     if wait and published:
-        for height, dead_letters in wait_for_rows(settings, SOLANA, published).items():
+        for height, dead_letters in wait_for_rows(settings, chain_id, published).items():
             if dead_letters:
                 problems += 1
                 message = f"{dead_letters} transactions of block {height} could not be decoded"
@@ -58,7 +67,7 @@ def import_files(
 
 
 @app.command(rich_help_panel=PANEL)
-def backfill(first: First, last: Last) -> None:
+def backfill(first: First, last: Last, chain_id: ChainId = None) -> None:
     """Fetch a range over RPC. Run it again to resume. Exits with 1 if blocks are left out."""
     settings = begin("backfill")
     from prism_cli.operations.blocks import with_node
@@ -66,7 +75,11 @@ def backfill(first: First, last: Last) -> None:
     from prism_ingest.backfill import backfill as fetch_range
 
     with progress("Backfilling", len(span(first, last))) as show:
-        done = with_node(settings, lambda node: fetch_range(settings, node, first, last, show))
+        done = with_node(
+            settings,
+            chosen_chain(settings, chain_id),
+            lambda node: fetch_range(settings, node, first, last, show),
+        )
     resumed = ", resuming an earlier run" if done.resumed else ""
     typer.echo(f"Published {done.blocks:,} blocks from {first} to {last}{resumed}.")
     for gap in done.gaps:
@@ -92,6 +105,9 @@ def rebuild(
 
     known = {topic.table: topic for topic in TOPICS if topic.family and topic.table}
     names = [name.strip().lower() for name in table or known]
+    if "evm_transactions" in names:  # a view of these two
+        names = [name for name in names if name != "evm_transactions"]
+        names += ["evm_successful_transactions", "evm_failed_transactions"]
     if unknown := [name for name in names if name not in known]:
         raise PrismError(f"--table: no table {unknown[0]!r}; choose from {', '.join(known)}")
     rebuilds = replay(settings, [known[name] for name in names], from_raw)

@@ -4,11 +4,18 @@ from typing import Annotated
 
 import typer
 
-from prism_core.chain import MAX_HEIGHT
+from prism_core.chain import MAX_CHAIN_ID, MAX_HEIGHT, SOLANA
 from prism_core.errors import PrismError
+from prism_core.settings import Settings
 
-First = Annotated[int, typer.Option("--from", min=0, max=MAX_HEIGHT, help="The first slot.")]
-Last = Annotated[int, typer.Option("--to", min=0, max=MAX_HEIGHT, help="The last slot, included.")]
+First = Annotated[
+    int, typer.Option("--from", min=0, max=MAX_HEIGHT, help="The first slot or block.")
+]
+Last = Annotated[int, typer.Option("--to", min=0, max=MAX_HEIGHT, help="The last, included.")]
+ChainId = Annotated[
+    int | None,
+    typer.Option(min=SOLANA, max=MAX_CHAIN_ID, help="An EVM chain's id, or 0 for Solana."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -16,3 +23,9 @@ def span(first: int, last: int) -> range:
     if first > last:
         raise PrismError(f"--from {first} is above --to {last}")
     return range(first, last + 1)
+
+
+def chosen_chain(settings: Settings, chain_id: int | None) -> int | None:
+    """Solana, unless only an EVM chain is followed. None means whichever its endpoint serves."""
+    evm_alone = settings.stream_mode == "none" and settings.evm_rpc_endpoint
+    return SOLANA if chain_id is None and not evm_alone else chain_id

@@ -2,7 +2,7 @@
 
 import signal
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +15,7 @@ from prism_core.errors import PrismError
 
 app = typer.Typer()
 FAULTS = "Faults"
+_EVM_BLOCK_SECONDS = 2
 
 
 @app.command(rich_help_panel="On this machine")
@@ -22,6 +23,9 @@ def simulate(
     more_blocks: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")] = None,
     port: Annotated[int, Option(min=0, max=65535, help="JSON-RPC and WebSocket.")] = 8899,
     grpc_port: Annotated[int, Option(min=0, max=65535, help="Yellowstone gRPC.")] = 10000,
+    evm_port: Annotated[
+        int | None, Option(min=0, max=65535, help="Also serve an EVM chain, over HTTP.")
+    ] = None,
     seed: Annotated[int, Option(help="The same seed gives the same chain.")] = 1,
     tps: Annotated[
         int, Option(min=0, max=100_000, help="Transactions a second, votes apart.")
@@ -60,6 +64,8 @@ def simulate(
     """Run a simulated Solana node: JSON-RPC, blockSubscribe and Yellowstone gRPC."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     from prism_cli.simulator.chain import FIRST_SLOT, Chain, RecordedChain, SeededChain
+    from prism_cli.simulator.evm.chain import EvmChain
+    from prism_cli.simulator.evm.node import SimulatedEvmNode
     from prism_cli.simulator.node import GENESIS, SimulatedNode
     from prism_cli.simulator.recorded import load_blocks
     from prism_cli.simulator.solana.addresses import address
@@ -101,13 +107,20 @@ def simulate(
     faults = node.faults
     faults.drop_rate, faults.rate_limit_every = drop_rate, rate_limit_every
     faults.no_block_subscribe, faults.from_slot = no_block_subscribe, from_slot
-    with suppress(KeyboardInterrupt), node:
+    with suppress(KeyboardInterrupt), node, ExitStack() as others:
         typer.echo(
             f"Simulated Solana node ({what}), at slot {tip}. This is not a live chain.\n"
             f"RPC_HTTP_ENDPOINT={node.http_url}\n"
             f"RPC_WS_ENDPOINT={node.ws_url}\n"
             f"GRPC_ENDPOINT={node.grpc_url}"
         )
+        if evm_port is not None:
+            evm = SimulatedEvmNode(
+                EvmChain(seed, 20, int(epoch), _EVM_BLOCK_SECONDS),
+                lambda: int(max(time.time() - epoch, 0) / _EVM_BLOCK_SECONDS),
+                evm_port,
+            )
+            typer.echo(f"EVM_RPC_ENDPOINT={others.enter_context(evm).url}")
         while True:
             time.sleep(disconnect_every or 3600)
             if disconnect_every:

@@ -19,7 +19,7 @@ _REAL = re.compile(
     re.IGNORECASE,
 )
 _NOTE = (
-    " The chain is SIMULATED: none of this data is real.\n"
+    " Both chains are SIMULATED: none of this data is real.\n"
     "Other `prism` commands find this demo while no `prism up` runs and neither\n"
     "DATABASE_URL nor KAFKA_BOOTSTRAP_SERVERS is set."
 )
@@ -30,8 +30,10 @@ log = logging.getLogger(__name__)
 class _Simulator(Child):
     """Its chain stands still while it is down, so that a long pause leaves nothing to repair."""
 
-    def __init__(self, home: Path, port: int, grpc_port: int) -> None:
-        self._flags = f"simulate --port {port} --grpc-port {grpc_port} --seed 1 --tps 200".split()
+    def __init__(self, home: Path, port: int, grpc_port: int, evm_port: int) -> None:
+        self._flags = (
+            f"simulate --port {port} --grpc-port {grpc_port} --evm-port {evm_port}".split()
+        )
         super().__init__("simulator", self._flags, {})
         self._age_file, self._epoch = home / "chain-age", 0
 
@@ -62,7 +64,8 @@ def run() -> None:
     for name in list(filter(_REAL.fullmatch, os.environ)):
         del os.environ[name]
     chosen = load_settings()
-    home, port, grpc_port = chosen.prism_home / DEMO_FOLDER, free_port(), free_port()
+    home = chosen.prism_home / DEMO_FOLDER
+    port, grpc_port, evm_port = free_port(), free_port(), free_port()
     defaults = {"stream_mode": "grpc", "bench_log": str(home / "benchmark.log")}
     os.environ.update(
         {n.upper(): value for n, value in defaults.items() if n not in chosen.model_fields_set},
@@ -70,9 +73,10 @@ def run() -> None:
         RPC_WS_ENDPOINT=f"ws://{LOOPBACK}:{port}",
         RPC_HTTP_ENDPOINT=f"http://{LOOPBACK}:{port}",
         GRPC_ENDPOINT=f"http://{LOOPBACK}:{grpc_port}",
+        EVM_RPC_ENDPOINT=f"http://{LOOPBACK}:{evm_port}",
         no_proxy=f"{LOOPBACK},{os.environ.get('no_proxy', os.environ.get('NO_PROXY', ''))}",
     )
     settings = load_settings()
     configure_logging(settings, "up")
     log.info("this demo indexes a SIMULATED chain, in %s", home)
-    up.run(settings, [_Simulator(home, port, grpc_port)], _NOTE)
+    up.run(settings, [_Simulator(home, port, grpc_port, evm_port)], _NOTE)

@@ -35,7 +35,9 @@ _SHARED = (
     "STREAM_MODE",
     "RPC_WS_ENDPOINT",
     "RPC_HTTP_ENDPOINT",
+    "EVM_RPC_ENDPOINT",
     "LARGE_TRANSFER_SOL",
+    "EVM_LARGE_TRANSFER",
     "WATCH_ADDRESSES",
 )
 
@@ -84,9 +86,11 @@ def run(settings: Settings, sources: Sequence[Child] = (), note: str = "") -> No
 def _services(settings: Settings, stack: Mapping[str, str]) -> list[Child]:
     """In the order of the data, which is the order in which they stop."""
     api = _url(settings.api_host, settings.api_port)
-    feeds = ["ingest"] if settings.stream_mode != "none" else []
+    feeds = {"ingest": {"EVM_RPC_ENDPOINT": ""}} if settings.stream_mode != "none" else {}
+    if settings.evm_rpc_endpoint:
+        feeds["evm-ingest"] = {"STREAM_MODE": "none"}
     return [
-        *(Child(name, [name], stack, feeds=True) for name in feeds),
+        *(Child(name, ["ingest"], {**stack, **env}, feeds=True) for name, env in feeds.items()),
         Child("refractor", ["refractor"], stack),
         Child("writer", ["writer"], stack),
         Child("api", ["api"], {**stack, "API_PORT": str(settings.api_port)}, probes=api),

@@ -6,11 +6,13 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 from prism_core import topics
+from prism_core.chain import SOLANA
 from prism_core.errors import PrismError
 from prism_core.kafka import Publisher, require_topics
 from prism_core.raw import pack
 from prism_core.settings import Settings
 from prism_ingest.block import Block, send_block
+from prism_ingest.evm.node import EvmNode
 from prism_ingest.node import Node
 from prism_ingest.rpc import SourceError
 from prism_ingest.solana.node import SolanaNode
@@ -21,13 +23,21 @@ from prism_writer.store import Store
 T = TypeVar("T")
 
 
-def with_node(settings: Settings, work: Callable[[Node], Awaitable[T]]) -> T:
+def with_node(settings: Settings, chain_id: int | None, work: Callable[[Node], Awaitable[T]]) -> T:
+    """With no chain id, the node is the EVM endpoint's, whichever chain that serves."""
+    url = settings.solana_http if chain_id == SOLANA else settings.evm_rpc_endpoint
+    if not url:
+        name = "RPC_HTTP_ENDPOINT" if chain_id == SOLANA else "EVM_RPC_ENDPOINT"
+        raise PrismError(f"{name} is not set, and this command needs it")
+    require_topics(settings)  # the journal says which cluster the store holds
+
     async def run() -> T:
-        if not settings.solana_http:
-            raise PrismError("RPC_HTTP_ENDPOINT is not set, and this command needs it")
-        require_topics(settings)  # the journal says which cluster the store holds
-        node = SolanaNode(settings.solana_http)
+        node = SolanaNode(url) if chain_id == SOLANA else EvmNode(url)
         try:
+            if isinstance(node, EvmNode):
+                await node.identify()
+            if chain_id not in (None, node.chain_id):
+                raise PrismError(f"EVM_RPC_ENDPOINT serves chain {node.chain_id}, not {chain_id}")
             return await work(node)
         except SourceError as error:
             raise PrismError(f"the node: {error}") from error

@@ -14,12 +14,13 @@ from prism_cli.operations.blocks import (
     with_node,
 )
 from prism_cli.operations.waiting import wait_for_rows
+from prism_core.chain import SOLANA
+from prism_core.errors import PrismError
 from prism_core.journal import read_journal
 from prism_core.logs import describe
 from prism_core.settings import Settings
 from prism_ingest.block import Block, Unavailable
 from prism_ingest.node import Node, same_cluster
-from prism_ingest.rpc import SourceError
 from prism_refractor.chunks import read_chunk, read_payloads
 from prism_refractor.readback import read_copy
 from prism_refractor.rules import Undecodable
@@ -83,14 +84,16 @@ def _from_kafka(settings: Settings, letter: Letter) -> Block | None:
 
 
 def _from_node(settings: Settings, letter: Letter) -> Block | None:
-    async def fetch(node: Node) -> Block | None:
-        try:
-            await same_cluster(node, read_journal(settings))
-            return await node.block(letter["height"])
-        except (Unavailable, SourceError) as error:  # other blocks may not need the node
-            log.warning("cannot get %d from the node: %s", letter["height"], describe(error))
-        return None
+    async def fetch(node: Node) -> Block:
+        await same_cluster(node, read_journal(settings))
+        return await node.block(letter["height"])
 
     # Never the default endpoint: the block may have been imported from any cluster.
     chosen = settings.rpc_http_endpoint or "rpc_ws_endpoint" in settings.model_fields_set
-    return with_node(settings, fetch) if chosen and settings.solana_http else None
+    if letter["chain_id"] == SOLANA and not chosen:
+        return None
+    try:
+        return with_node(settings, letter["chain_id"], fetch)
+    except (Unavailable, PrismError) as error:  # other blocks may not need this node
+        log.warning("cannot get %d from the node: %s", letter["height"], describe(error))
+    return None

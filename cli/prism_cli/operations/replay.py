@@ -97,8 +97,7 @@ def _restate(settings: Settings, rebuild: Rebuild, restated: dict[int, int]) -> 
     refractor, publisher = Refractor(rules_from(settings)), open_publisher(settings)
     with rebuild.scratch.filling() as copy:
         latest = copy.revisions(rebuild.chain_id, restated)
-    family = family_of(rebuild.chain_id).name
-    raw = next(t for t in topics.TOPICS if (t.family, t.kind) == (family, "raw"))
+    raw = topics.raw_topic(rebuild.chain_id)
     for messages in _read(settings, raw, "Publishing corrections from"):
         for message in messages:
             with suppress(Undecodable):

@@ -43,6 +43,10 @@ def read_report(settings: Settings) -> tuple[dict[str, Any], bool]:
 
 def report_lines(report: dict[str, Any]) -> Iterator[str]:
     yield from map(inert, _chain_lines(report))
+    for chain_id, chain in report["evm"].items():
+        yield from ("", chain_name(int(chain_id)), *map(inert, _chain_lines(chain)))
+    if report["evm"]:
+        yield ""
     for lost in report["lost_offsets"]:
         offsets = f"{lost['first_offset']} to {lost['last_offset']}"
         yield f"{'lost offsets':18}{lost['topic']}[{lost['partition']}] {offsets}"

@@ -30,6 +30,7 @@ _NAMES = ("signature", "tx_hash", "pubkey", "address")
 
 @dataclass
 class Verdict:
+    chain_id: int
     blocks: int = 0
     differences: int = 0
     differing: set[int] = field(default_factory=set)
@@ -45,7 +46,7 @@ async def verify(settings: Settings, node: Node, heights: Sequence[int], repair:
     if heights[-1] > tip:
         raise PrismError(f"{heights[-1]} is past the node's tip, {tip}")
     await node.finalized()
-    verdict, scratch = Verdict(), Scratch(settings)
+    verdict, scratch = Verdict(node.chain_id), Scratch(settings)
     publisher = open_publisher(settings) if repair else None
     with closing(scratch.connection), progress("Verifying", len(heights)) as show:
         for start in range(0, len(heights), _WINDOW):

@@ -16,6 +16,7 @@ from prism_api.routes import (
     accounts,
     addresses,
     blocks,
+    evm,
     failures,
     memos,
     overview,
@@ -65,7 +66,7 @@ def create_app(database: Database | None) -> FastAPI:
     app.include_router(web.router)
     errors = documented(400, "Bad input") | documented(500, "The database is away or too slow")
     lists = (blocks, transactions, failures, transfers, payments, addresses, memos, accounts)
-    for module in (overview, *lists, stream):
+    for module in (overview, *lists, stream, evm):
         app.include_router(module.router, dependencies=[Depends(require_text)], responses=errors)
     return app
 

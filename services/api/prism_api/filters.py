@@ -39,13 +39,13 @@ def matching(table: FromClause, **values: object) -> Conditions:
     return [table.c[name] == value for name, value in values.items() if value is not None]
 
 
-def finalized(slot: ColumnElement[int]) -> ColumnElement[bool]:
-    def of_solana(column: ColumnElement[Any]) -> ColumnElement[Any]:
-        return select(column).where(chains.c.chain_id == SOLANA).scalar_subquery()
+def finalized(slot: ColumnElement[int], chain_id: int = SOLANA) -> ColumnElement[bool]:
+    def of_chain(column: ColumnElement[Any]) -> ColumnElement[Any]:
+        return select(column).where(chains.c.chain_id == chain_id).scalar_subquery()
 
     # The cast makes ALL range over the array, not over the subquery's rows.
-    unproven = cast(of_solana(chains.c.unproven), chains.c.unproven.type)
-    proven = (slot <= of_solana(chains.c.finalized)) & (slot != all_(unproven))
+    unproven = cast(of_chain(chains.c.unproven), chains.c.unproven.type)
+    proven = (slot <= of_chain(chains.c.finalized)) & (slot != all_(unproven))
     return func.coalesce(proven, false()).label("finalized")
 
 

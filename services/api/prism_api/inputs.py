@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from decimal import ROUND_CEILING, Decimal
+from decimal import ROUND_CEILING, Decimal, localcontext
 from typing import Annotated
 from urllib.parse import parse_qsl
 
@@ -62,7 +62,8 @@ def parse_time(value: str) -> datetime:
 
 def base_units(amount: Decimal, decimals: int) -> int:
     """The fewest whole base units that are worth at least `amount`."""
-    return int(amount.quantize(Decimal(1).scaleb(-decimals), ROUND_CEILING).scaleb(decimals))
+    with localcontext(prec=80):
+        return int(amount.quantize(Decimal(1).scaleb(-decimals), ROUND_CEILING).scaleb(decimals))
 
 
 Address = Annotated[str, Field(max_length=200), _base58(Pubkey, "an address: 32")]

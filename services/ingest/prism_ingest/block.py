@@ -27,5 +27,8 @@ class Skipped(Unavailable):
 
 
 def send_block(publisher: Publisher, block: Block) -> None:
-    for chunk in pack(block.header, block.transactions):
-        publisher.send(topics.RAW, str(block.header.height), chunk.SerializeToString())
+    """An EVM chain keeps to one partition, so that its reorgs stay in order."""
+    header = block.header
+    topic, key = topics.raw_topic(header.chain_id), str(header.chain_id or header.height)
+    for chunk in pack(header, block.transactions):
+        publisher.send(topic, key, chunk.SerializeToString())

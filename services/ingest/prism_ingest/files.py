@@ -8,9 +8,10 @@ from pathlib import Path
 
 import msgspec
 
-from prism_core.chain import MAX_HEIGHT
+from prism_core.chain import MAX_HEIGHT, SOLANA
 from prism_core.errors import PrismError
 from prism_ingest.block import Block
+from prism_ingest.evm import json_block as evm
 from prism_ingest.rpc import Reply, SourceError, parse
 from prism_ingest.solana.json_block import read_saved_block
 
@@ -18,9 +19,11 @@ MAX_BYTES = 256 << 20
 _EPOCH_SLOTS = 432_000
 
 
-def read_file(path: Path, slot: int | None) -> Block:
+def read_file(path: Path, slot: int | None, chain_id: int = SOLANA) -> Block:
     """Raises a PrismError that names the file and the cause."""
     try:
+        if chain_id != SOLANA:
+            return evm.read_saved_block(_json(path), chain_id)
         return _block(_json(path), path.name, slot)
     except OSError as error:
         raise PrismError(f"{path}: {error.strerror or error}") from error
@@ -41,6 +44,8 @@ def _json(path: Path) -> bytes:
 
 def _block(data: bytes, name: str, slot: int | None) -> Block:
     fields = parse(data, dict[str, msgspec.Raw])
+    if "receipts" in fields:
+        raise SourceError("this is an EVM block: pass --chain-id")
     if "result" in fields or "error" in fields:
         data = bytes(parse(data, Reply).unwrap(msgspec.Raw))
         if data == b"null":

@@ -121,6 +121,21 @@ class Ledger:
         for first, last in self._unlinked(max(link.parent, (self.start or 0) - 1), height):
             self.gaps.add(Gap(first, last, MISSED))
 
+    def rewind(self, height: int) -> None:
+        """A reorg left nothing above this height. Final blocks stay: the node may only lag."""
+        height = max(
+            [height, (self.start or 0) - 1, *(h for h, k in self.links.items() if k.final)]
+        )
+        for above in [above for above in self.links if above > height]:
+            self.withdraw(above)
+        self.gaps.remove(height + 1, self.head)
+        self.head = min(self.head, height)
+
+    def is_forgotten(self, height: int) -> bool:
+        """A block was published here, and its hash is no longer kept."""
+        published = self.start is not None and self.start <= height and not self.wants(height)
+        return published and height not in self.links
+
     def saw_tip(self, height: int) -> None:
         self.tip = max(self.tip or 0, height)
 

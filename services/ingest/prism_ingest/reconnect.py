@@ -16,9 +16,10 @@ from prism_ingest.feed import Feed
 from prism_ingest.rpc import SourceError
 
 Stream = AsyncGenerator[Block | None, None]
-"""Yields None once it is connected, then blocks. Ends by raising SourceError."""
+"""Yields None once connected, then blocks, and ends by raising SourceError.
 
-NODE = "The node"
+After any None, the ledger holds every block before it.
+"""
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,12 @@ class Backoff:
 
 
 async def follow(
-    connect: Callable[[], Stream], feed: Feed, health: Health, backoff: Backoff, stall: float
+    connect: Callable[[], Stream],
+    feed: Feed,
+    health: Health,
+    backoff: Backoff,
+    stall: float,
+    node: str,
 ) -> None:
     """Feeds blocks for ever. Only a higher block counts as progress: pings and repeats do not."""
     while True:
@@ -52,8 +58,9 @@ async def follow(
                     async with asyncio.timeout(patience):
                         block = await anext(stream)
                     patience -= time.monotonic() - asked
-                    health.found(NODE)
+                    health.found(node)
                     if block is None:
+                        await feed.drain()
                         continue
                     if block.header.height > highest:
                         highest, patience, progressed = block.header.height, stall, time.monotonic()
@@ -63,7 +70,7 @@ async def follow(
         except SourceError as error:
             reason = describe(error)
         delay = backoff.delay(progressed - began)
-        health.lost(NODE, reason)
+        health.lost(node, reason)
         log.info("reconnecting in %g s: %s", delay, reason)
         metrics.RECONNECTS.labels(chain_name(feed.ledger.chain_id)).inc()
         await asyncio.sleep(delay)

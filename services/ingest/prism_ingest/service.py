@@ -1,4 +1,4 @@
-"""`prism ingest`: resumes one chain from its position, and follows it until told to stop."""
+"""`prism ingest`: resumes each chain from its position, and follows it until told to stop."""
 
 import asyncio
 import logging
@@ -11,24 +11,36 @@ import uvloop
 from confluent_kafka import KafkaException
 
 from prism_core.benchlog import start_bench_log
+from prism_core.errors import FatalError
 from prism_core.journal import position_key, read_journal
 from prism_core.kafka import Publisher
+from prism_core.logs import describe
 from prism_core.pb.pipeline_pb2 import JournalEntry, Position
 from prism_core.service import Service, start_service
 from prism_core.settings import Settings
+from prism_ingest.evm.source import EvmSource
 from prism_ingest.feed import Feed
 from prism_ingest.ledger import Ledger
 from prism_ingest.node import same_cluster
 from prism_ingest.pace import watch_pace
 from prism_ingest.reconnect import Backoff, Stream, follow
 from prism_ingest.repair import Repair
+from prism_ingest.rpc import SourceError
 from prism_ingest.solana.source import SolanaSource
 
 log = logging.getLogger(__name__)
 
 
+Source = SolanaSource | EvmSource
+Journal = Mapping[str, JournalEntry]
+
+
 def run(settings: Settings) -> None:
-    source = SolanaSource(settings)
+    sources: list[Source] = [SolanaSource(settings)] if settings.stream_mode != "none" else []
+    if settings.evm_rpc_endpoint:
+        sources.append(EvmSource(settings, settings.evm_rpc_endpoint))
+    if not sources:
+        raise FatalError("STREAM_MODE is none and EVM_RPC_ENDPOINT is not set: no chain to follow")
     service = start_service(settings)
     start_bench_log(settings)
     while not service.stopping.is_set():
@@ -37,15 +49,43 @@ def run(settings: Settings) -> None:
         except KafkaException:  # the service's own watch reports the outage
             service.stopping.wait(1)
         else:
-            uvloop.run(_ingest(service, source, journal))
+            uvloop.run(_ingest_all(service, sources, journal))
 
 
-async def _ingest(
-    service: Service, source: SolanaSource, journal: Mapping[str, JournalEntry]
-) -> None:
+async def _ingest_all(service: Service, sources: list[Source], journal: Journal) -> None:
+    """A chain that cannot go on ends the process only if it is the last."""
+    running = set(sources)
+
+    async def one(source: Source) -> None:
+        try:
+            if (chain_id := await _identify(service, source)) is not None:
+                await _ingest(service, source, chain_id, journal)
+        except FatalError as error:
+            running.remove(source)
+            if not running:
+                raise
+            log.error("%s", error)
+            service.health.lost(source.name, "its chain is stopped until ingest restarts")
+
+    await asyncio.gather(*map(one, sources))
+
+
+async def _identify(service: Service, source: Source) -> int | None:
+    """The chain id, which says whose position to resume; None if told to stop first."""
+    backoff = Backoff(service.settings.reconnect_seconds)
+    while not service.stopping.is_set():
+        try:
+            return await source.identify()
+        except SourceError as error:
+            service.health.lost(source.name, describe(error))
+            await asyncio.to_thread(service.stopping.wait, backoff.delay(0))
+    return None
+
+
+async def _ingest(service: Service, source: Source, chain_id: int, journal: Journal) -> None:
     settings, health = service.settings, service.health
-    key = position_key(source.chain_id)
-    ledger = _resume(journal.get(key, JournalEntry()).position, source)
+    key = position_key(chain_id)
+    ledger = _resume(journal.get(key, JournalEntry()).position, chain_id, source.start)
     beat = partial(health.beat, "publishing")
     feed = Feed(ledger, Publisher(settings, beat), key, beat)
     identified = asyncio.Event()
@@ -67,7 +107,14 @@ async def _ingest(
     reading = [
         asyncio.create_task(work)
         for work in (
-            follow(connect, feed, health, Backoff(settings.reconnect_seconds), source.stall),
+            follow(
+                connect,
+                feed,
+                health,
+                Backoff(settings.reconnect_seconds),
+                source.stall,
+                source.name,
+            ),
             once_identified(partial(Repair(settings, feed, source.fetch).run)),
             once_identified(partial(source.watch_finality, feed)),
             watch_pace(ledger, health, settings.stall_seconds),
@@ -87,8 +134,8 @@ async def _ingest(
         task.result()
 
 
-def _resume(saved: Position, source: SolanaSource) -> Ledger:
+def _resume(saved: Position, chain_id: int, start: int | None) -> Ledger:
     if saved.HasField("start"):
         log.info("resuming after block %d", saved.head)
         return Ledger(saved)
-    return Ledger(Position(chain_id=source.chain_id, genesis=saved.genesis, start=source.start))
+    return Ledger(Position(chain_id=chain_id, genesis=saved.genesis, start=start))

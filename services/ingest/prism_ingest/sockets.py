@@ -1,15 +1,23 @@
-"""A JSON-RPC WebSocket with room for whole blocks."""
+"""JSON-RPC over a WebSocket with room for whole blocks."""
 
+import asyncio
+import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from itertools import count
+from typing import Any, TypeVar
 
+import msgspec
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
 
 from prism_core.logs import describe, public_url
-from prism_ingest.rpc import SourceError
+from prism_ingest.rpc import Reply, SourceError, parse, request
+
+T = TypeVar("T")
 
 _MAX_FRAME_BYTES = 256 << 20
+_REPLY_SECONDS = 60
 
 
 @asynccontextmanager
@@ -27,3 +35,64 @@ async def open_socket(url: str) -> AsyncIterator[ClientConnection]:
             yield socket
     except (OSError, WebSocketException) as error:
         raise SourceError(f"{public_url(url)}: {describe(error)}") from error
+
+
+class SocketRpc:
+    """Concurrent calls over one connection, which the next call opens again once it is lost."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._numbers = count(1)
+        self._line: _Line | None = None
+
+    async def call(self, method: str, params: list[Any], shape: type[T]) -> T:
+        if self._line is None or self._line.task.done():
+            self._line = _Line(self._url)
+        return (await self._line.ask(request(method, params, next(self._numbers)))).unwrap(shape)
+
+    async def batch(self, method: str, each: list[list[Any]]) -> list[msgspec.Raw]:
+        return await asyncio.gather(*(self.call(method, params, msgspec.Raw) for params in each))
+
+    async def close(self) -> None:
+        if self._line:
+            self._line.task.cancel()
+            await asyncio.wait([self._line.task])
+
+
+class _Line:
+    def __init__(self, url: str) -> None:
+        self._outgoing: asyncio.Queue[str] = asyncio.Queue()
+        self._waiting: dict[object, asyncio.Future[Reply]] = {}
+        self._problem = f"{public_url(url)} did not answer in {_REPLY_SECONDS} s"
+        self.task = asyncio.create_task(self._run(url))
+
+    async def ask(self, body: dict[str, Any]) -> Reply:
+        reply = self._waiting[body["id"]] = asyncio.Future()
+        self._outgoing.put_nowait(json.dumps(body))
+        try:
+            either: list[asyncio.Future[Any]] = [reply, self.task]
+            await asyncio.wait(either, timeout=_REPLY_SECONDS, return_when="FIRST_COMPLETED")
+        finally:
+            del self._waiting[body["id"]]
+        if not reply.done():
+            self.task.cancel()
+            raise SourceError(self._problem)
+        return reply.result()
+
+    async def _run(self, url: str) -> None:
+        try:
+            async with open_socket(url) as socket:
+                sending = asyncio.create_task(self._send(socket))
+                try:
+                    while True:
+                        reply = parse(await socket.recv(decode=False), Reply)
+                        if (waiting := self._waiting.get(reply.id)) and not waiting.done():
+                            waiting.set_result(reply)
+                finally:
+                    sending.cancel()
+        except SourceError as error:
+            self._problem = str(error)
+
+    async def _send(self, socket: ClientConnection) -> None:
+        while True:
+            await socket.send(await self._outgoing.get())

@@ -10,6 +10,7 @@ from prism_core.chain import MAX_TX_INDEX, SOLANA
 from prism_core.pb.pipeline_pb2 import DeadLetter, RawBlock, RawChunk
 from prism_core.settings import Settings
 from prism_refractor.chunks import Origin, read_chunk, read_payloads
+from prism_refractor.evm.block import EvmBlock
 from prism_refractor.rules import Record, Rules, Undecodable, Withheld
 from prism_refractor.solana.block import SolanaBlock
 
@@ -26,19 +27,18 @@ def rules_from(settings: Settings) -> Rules:
     watched = settings.watch_addresses
     return Rules(
         large_transfer_lamports=int(Fraction(settings.large_transfer_sol) * 10**9),
+        evm_large_transfer_wei=int(Fraction(settings.evm_large_transfer) * 10**18),
         watch_addresses=frozenset(watched.split(",") if watched else ()),
     )
 
 
-def _decoder(block: RawBlock, rules: Rules) -> SolanaBlock:
-    if block.chain_id != SOLANA:
-        raise Undecodable(f"no decoder for chain {block.chain_id}")
-    return SolanaBlock(block, rules)
+def _decoder(block: RawBlock, rules: Rules) -> SolanaBlock | EvmBlock:
+    return SolanaBlock(block, rules) if block.chain_id == SOLANA else EvmBlock(block, rules)
 
 
 @dataclass
 class _Copy:
-    decoder: SolanaBlock
+    decoder: SolanaBlock | EvmBlock
     # By chunk index, so that a chunk that comes twice counts once.
     counts: dict[int, Counter[str]] = field(default_factory=dict)
 

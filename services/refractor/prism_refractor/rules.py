@@ -15,6 +15,7 @@ class Rules:
     """The settings that decide which records a block gives."""
 
     large_transfer_lamports: int = 10**9
+    evm_large_transfer_wei: int = 10**18
     watch_addresses: frozenset[str] = frozenset()
     """Empty keeps every Solana transaction."""
 

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import Any, TextIO
 
 from prism_core import topics
@@ -24,6 +25,21 @@ def _slot(block: Any) -> str:
     return f"[SLOT] {block.slot} parent {block.parent_slot}: {ok} ok, {failed} failed"
 
 
+def _evm_block(block: Any) -> str:
+    start = f"[SLOT] evm-{block.chain_id} {block.block_number} {block.block_hash}"
+    ok, failed = block.counts.get("success", 0), block.counts.get("failed", 0)
+    return f"{start} withdrawn" if block.withdrawn else f"{start}: {ok} ok, {failed} failed"
+
+
+def _evm_transaction(tx: Any, outcome: str) -> str:
+    return f"[TX] evm-{tx.chain_id} {tx.tx_hash} block {tx.block_number} {outcome}"
+
+
+def _evm_transfer(r: Any) -> str:
+    ends = f"{r.from_address} -> {r.to_address or 'a new contract'}"
+    return f"[TRANSFER] evm-{r.chain_id} {Decimal(r.value).scaleb(-18):,.4f} {ends}"
+
+
 _LINES: dict[Topic[Any], tuple[int, Callable[[Any], str]]] = {
     topics.BLOCKS: (CYAN, _slot),
     topics.SUCCESS: (WHITE, lambda r: f"[TX] {r.signature} slot {r.slot} ok"),
@@ -33,6 +49,10 @@ _LINES: dict[Topic[Any], tuple[int, Callable[[Any], str]]] = {
         YELLOW,
         lambda r: f"[TRANSFER] {r.lamports / 1e9:,.4f} SOL {r.sender} -> {r.receiver or 'nobody'}",
     ),
+    topics.EVM_BLOCKS: (CYAN, _evm_block),
+    topics.EVM_SUCCESS: (WHITE, lambda r: _evm_transaction(r, "ok")),
+    topics.EVM_FAILED: (RED, lambda r: _evm_transaction(r, "failed")),
+    topics.EVM_TRANSFER: (YELLOW, _evm_transfer),
 }
 
 

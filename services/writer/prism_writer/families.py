@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from prism_core import topics
+from prism_core.chain import SOLANA
 from prism_core.topics import Topic
 
 
@@ -25,6 +26,8 @@ class Family:
     payer_tables: tuple[str, ...]
     account_row: str
     """An accounts row, as a select list over one row of a payer table."""
+    account_heights: tuple[str, ...]
+    """The columns that tie an accounts row to a block."""
     account_covers: str
     """When the accounts row `a` reflects the transaction `t`."""
     account_differs: str
@@ -53,11 +56,16 @@ class Family:
 
     def on(self, chain_id: int, alias: str) -> str:
         """SQL that keeps a table's rows to one chain."""
-        return "true"
+        return "true" if chain_id == SOLANA else f"{alias}.chain_id = {chain_id:d}"
 
     def bound(self, chain_id: int, height: int) -> str:
         """A partition bound."""
-        return f"({height})"
+        return f"({height})" if chain_id == SOLANA else f"({chain_id}, {height})"
+
+    def accounts_at(self, chain_id: int) -> str:
+        """SQL for the accounts `t` that rest on a block among %(heights)s."""
+        tied = " OR ".join(f"t.{column} = ANY(%(heights)s)" for column in self.account_heights)
+        return f"{self.on(chain_id, 't')} AND ({tied})"
 
 
 SOLANA_TABLES = Family(
@@ -72,12 +80,33 @@ SOLANA_TABLES = Family(
     payer_tables=("transactions", "failed_transactions"),
     account_row="""fee_payer AS pubkey, fee_payer_balance AS lamports, slot, tx_index, created_at,
         false AS executable, 0 AS rent_epoch""",
+    account_heights=("slot",),
     account_covers="(a.slot, a.tx_index) >= (t.slot, t.tx_index)",
     account_differs="""(t.slot, t.tx_index, t.lamports, t.executable, t.rent_epoch)
         IS DISTINCT FROM (s.slot, s.tx_index, s.lamports, s.executable, s.rent_epoch)""",
 )
-FAMILIES = {family.name: family for family in (SOLANA_TABLES,)}
+EVM_TABLES = Family(
+    name="evm",
+    chain="chain_id",
+    height="block_number",
+    parent="greatest(block_number - 1, 0)",
+    hash="block_hash",
+    parent_hash="parent_hash",
+    account="address",
+    payer="from_address",
+    payer_tables=("evm_successful_transactions", "evm_failed_transactions"),
+    account_row="""chain_id, from_address AS address, block_number, block_number AS first_block,
+        nonce + 1 AS transaction_count, timestamp AS first_seen, timestamp AS last_seen""",
+    account_heights=("block_number", "first_block"),
+    account_covers="t.block_number BETWEEN a.first_block AND a.block_number",
+    # `t` may begin earlier, in a block that the copy lacks.
+    account_differs="""(t.block_number, t.last_seen, t.transaction_count)
+        IS DISTINCT FROM (s.block_number, s.last_seen, s.transaction_count)
+        OR t.first_block >= s.first_block
+        AND (t.first_block, t.first_seen) <> (s.first_block, s.first_seen)""",
+)
+FAMILIES = {family.name: family for family in (SOLANA_TABLES, EVM_TABLES)}
 
 
 def family_of(chain_id: int) -> Family:
-    return SOLANA_TABLES
+    return SOLANA_TABLES if chain_id == SOLANA else EVM_TABLES

@@ -89,7 +89,7 @@ class Scratch:
         differs = f"({self.same(topic)}) IS NOT TRUE"
         if topic is family.accounts:  # a later block's balance is no difference
             stored = f"LEFT JOIN {topic.table}"
-            differs = f"{family.account_differs} AND (t.{height} > s.{height}) IS NOT TRUE"
+            differs = f"({family.account_differs}) AND (t.{height} > s.{height}) IS NOT TRUE"
         found = self.connection.execute(
             f"""SELECT coalesce(s.{height}, t.{height}), to_jsonb(t), to_jsonb(s)
             FROM (SELECT * FROM pg_temp.{topic.table} x {rows}) s

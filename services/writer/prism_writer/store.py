@@ -36,6 +36,8 @@ class Store:
             chains = by_chain = defaultdict(list)
             for record in records:
                 by_chain[record.chain_id].append(record)
+            if SOLANA in by_chain:
+                raise ValueError("an EVM record names no chain")
         return {chain: self._write_chain(topic, chain, part) for chain, part in chains.items()}
 
     def _write_chain(self, topic: Topic[Any], chain_id: int, records: Sequence[Any]) -> int:
@@ -120,7 +122,7 @@ class Store:
                 self.connection.execute(
                     f"DELETE FROM {topic.table} t WHERE {at}", {"heights": heights}
                 )
-            self.drop_accounts(chain_id, at, {"heights": heights})
+            self.drop_accounts(chain_id, family.accounts_at(chain_id), {"heights": heights})
             if self._span:
                 self._retreat(chain_id, heights)
 

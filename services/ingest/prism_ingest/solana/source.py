@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class SolanaSource:
-    chain_id = SOLANA
+    name = "The node"
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -30,8 +30,6 @@ class SolanaSource:
         self.stall = settings.stall_seconds
         self.node = SolanaNode(settings.solana_http) if settings.solana_http else None
         self.fetch: Fetch
-        if settings.stream_mode == "none":
-            raise FatalError("STREAM_MODE is none, so there is no chain to follow")
         if settings.stream_mode == "grpc":
             from prism_ingest.solana.yellowstone import Yellowstone  # grpc is slow to import
 
@@ -46,6 +44,9 @@ class SolanaSource:
                 "the public endpoint serves about a fifth of mainnet's data rate, so Prism will "
                 "fall behind; set RPC_WS_ENDPOINT or GRPC_ENDPOINT to a provider's"
             )
+
+    async def identify(self) -> int:
+        return SOLANA
 
     def stream(self, feed: Feed) -> Stream:
         return self._grpc.stream(feed.ledger) if self._grpc else self._rpc_stream(feed)

@@ -1,0 +1,1 @@
+"""A simulated EVM chain, and the node that serves it."""

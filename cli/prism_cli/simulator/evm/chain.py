@@ -1,0 +1,83 @@
+"""An endless EVM chain made from a seed, in the JSON that a node serves."""
+
+from functools import lru_cache
+from hashlib import sha256
+from random import Random
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+
+TRANSFER_TOPIC = "0xddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
+ORPHAN_EVERY = 20
+_SENDERS = 200
+
+
+class Mined(NamedTuple):
+    block: Json
+    receipts: list[Json]
+
+
+def digest(label: str, length: int = 64) -> str:
+    return "0x" + sha256(label.encode()).hexdigest()[:length]
+
+
+class EvmChain:
+    """Every twentieth block first appears as an orphan, which the next block replaces."""
+
+    def __init__(self, seed: int, transactions_per_block: int, epoch: int, seconds: float) -> None:
+        self._seed, self._size = seed, transactions_per_block
+        self._epoch, self._seconds = epoch, seconds
+        self.mined = lru_cache(maxsize=16)(self._mine)
+
+    def at(self, number: int, tip: int) -> Mined:
+        return self.mined(number, number == tip > 0 and number % ORPHAN_EVERY == 0)
+
+    def hash_of(self, number: int, orphan: bool = False) -> str:
+        """It ends with the block's number, so that a look-up by hash needs no table."""
+        return digest(f"block {self._seed}/{number}/{orphan}", 56) + f"{max(number, 0):08x}"
+
+    def _mine(self, number: int, orphan: bool) -> Mined:
+        random = Random(f"{self._seed}/{number}/{orphan}")
+        place = {"blockHash": self.hash_of(number, orphan), "blockNumber": hex(number)}
+        pairs = [self._execute(random, place, number, index) for index in range(self._size)]
+        block = {
+            "number": hex(number),
+            "hash": place["blockHash"],
+            "parentHash": self.hash_of(number - 1),
+            "timestamp": hex(int(self._epoch + number * self._seconds)),
+            "gasUsed": hex(sum(int(receipt["gasUsed"], 16) for _, receipt in pairs)),
+            "gasLimit": hex(60_000_000),
+            "baseFeePerGas": hex(10**9),
+            "transactions": [transaction for transaction, _ in pairs],
+        }
+        return Mined(block, [receipt for _, receipt in pairs])
+
+    def _execute(self, random: Random, place: Json, number: int, index: int) -> tuple[Json, Json]:
+        nonce, turn = divmod(number * self._size + index, _SENDERS)
+        sender = digest(f"wallet {turn}", 40)
+        receiver = digest(f"wallet {random.randrange(_SENDERS)}", 40)
+        token = digest(f"token {random.randrange(3)}", 40) if random.random() < 0.5 else None
+        failed, name = random.random() < 0.1, f"0x{random.getrandbits(256):064x}"
+        place = place | {"transactionIndex": hex(index)}
+        transaction = place | {
+            "hash": name,
+            "from": sender,
+            "to": token or receiver,
+            "value": hex(0 if token else int(random.expovariate(2) * 10**18)),
+            "nonce": hex(nonce),
+            "type": "0x2",
+        }
+        log = {
+            "address": token,
+            "topics": [TRANSFER_TOPIC, *(f"0x{end[2:]:0>64}" for end in (sender, receiver))],
+            "data": f"0x{random.randrange(10**10):064x}",
+            "logIndex": hex(index),
+        }
+        receipt = place | {
+            "transactionHash": name,
+            "status": hex(not failed),
+            "gasUsed": hex(52_000 if token else 21_000),
+            "effectiveGasPrice": hex(2 * 10**9),
+            "logs": [log] if token and not failed else [],
+        }
+        return transaction, receipt

@@ -1,0 +1,85 @@
+"""An EVM chain's rows as clients see them. Hex is in lower case."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+from prism_api.models import Digits, Received
+
+
+class EvmRow(BaseModel):
+    chain_id: int
+    block_number: int
+    finalized: bool = Field(description="The block is known to be on the finalized chain")
+
+
+class _InBlock(EvmRow):
+    block_hash: str
+    timestamp: datetime = Field(description="The block's")
+    created_at: Received
+
+
+class EvmBlock(_InBlock):
+    parent_hash: str
+    transaction_count: int
+    gas_used: int
+    gas_limit: Digits = Field(description="A string, since some chains set it above 2^53")
+    base_fee_per_gas: Digits | None = Field(description="In wei; null before London")
+
+
+class EvmTransfer(_InBlock):
+    """A transaction's own value."""
+
+    tx_hash: str
+    tx_index: int
+    from_address: str
+    to_address: str | None = Field(description="Null when the transaction creates a contract")
+    value: Digits = Field(description="In wei")
+
+
+class EvmTransaction(EvmTransfer):
+    """A successful or failed transaction."""
+
+    status: bool | None = Field(description="Null before Byzantium, which is not a failure")
+    gas_used: int
+    effective_gas_price: Digits | None = Field(description="In wei")
+    tx_type: int | None
+    nonce: int | None
+
+
+class EvmTokenTransfer(_InBlock):
+    """An ERC-20 Transfer log. Any contract can emit one: check `token_address`."""
+
+    tx_hash: str
+    tx_index: int
+    log_index: int
+    token_address: str
+    from_address: str
+    to_address: str
+    value: Digits = Field(description="In the token's smallest unit")
+
+
+class EvmTransactionDetail(EvmTransaction):
+    """A transaction with what it carried."""
+
+    token_transfers: list[EvmTokenTransfer]
+
+
+class EvmAccount(EvmRow):
+    """A sender. `block_number` is that of its latest indexed transaction."""
+
+    address: str
+    transaction_count: int | None = Field(description="Its latest nonce plus 1")
+    first_seen: datetime = Field(description="The time of its first indexed transaction")
+    last_seen: datetime
+
+
+class EvmStats(BaseModel):
+    """Exact counts of the rows that the tables hold now."""
+
+    total_blocks: int
+    total_transactions: int = Field(description="All of them, failed ones included")
+    total_failed: int
+    total_transfers: int = Field(description="Large transfers")
+    total_token_transfers: int
+    total_accounts: int

@@ -1,0 +1,100 @@
+"""Pairs a block's transactions with their receipts, each as the node's own bytes."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+import msgspec
+
+from prism_core.chain import MAX_BLOCK_TIME, MAX_HEIGHT
+from prism_core.clock import now_us
+from prism_core.pb.pipeline_pb2 import ENCODING_EVM_JSON, RawBlock
+from prism_ingest.block import Block, Unavailable
+from prism_ingest.rpc import SourceError, parse
+
+Quantity = Annotated[str, msgspec.Meta(pattern=r"^0x[0-9a-fA-F]{1,64}\Z")]
+_Hash = Annotated[str, msgspec.Meta(pattern=r"^0x[0-9a-fA-F]{64}\Z")]
+
+
+class Header(msgspec.Struct, rename="camel"):
+    number: Quantity
+    timestamp: Quantity
+    hash: _Hash
+    parent_hash: _Hash
+
+    def __post_init__(self) -> None:
+        self.hash, self.parent_hash = self.hash.lower(), self.parent_hash.lower()
+        if self.height > MAX_HEIGHT or int(self.timestamp, 16) > MAX_BLOCK_TIME:
+            raise ValueError("the block's number or timestamp is out of range")
+
+    @property
+    def height(self) -> int:
+        return int(self.number, 16)
+
+
+class _Transaction(msgspec.Struct):
+    hash: _Hash
+
+
+class _Receipt(msgspec.Struct, rename="camel"):
+    transaction_hash: str
+    block_hash: str
+
+
+class Pairing:
+    """A block that waits for its receipts."""
+
+    def __init__(self, chain_id: int, data: bytes | msgspec.Raw) -> None:
+        self.header = header = parse(data, Header)
+        fields = parse(data, dict[str, msgspec.Raw])
+        listed = parse(fields.pop("transactions", b"null"), list[msgspec.Raw])
+        if listed and bytes(listed[0]).startswith(b'"'):
+            raise SourceError("the block lists only hashes; ask for it with full transactions")
+        self._transactions = [(parse(raw, _Transaction).hash.lower(), raw) for raw in listed]
+        self._receipts: dict[str, msgspec.Raw] = {}
+        self._raw = RawBlock(
+            chain_id=chain_id,
+            height=header.height,
+            parent=max(header.height - 1, 0),
+            hash=header.hash,
+            parent_hash=header.parent_hash,
+            block_time=int(header.timestamp, 16),
+            created_at_us=now_us(),
+            encoding=ENCODING_EVM_JSON,
+            header=msgspec.json.encode(fields),
+        )
+
+    @property
+    def lacking(self) -> list[str]:
+        return [name for name, _ in self._transactions if name not in self._receipts]
+
+    def add(self, receipts: Iterable[msgspec.Raw]) -> None:
+        """A null, or a receipt from another fork, leaves its transaction lacking."""
+        for raw in receipts:
+            receipt: _Receipt | None = parse(raw, _Receipt | None)  # type: ignore[arg-type]
+            if receipt and receipt.block_hash.lower() == self.header.hash:
+                self._receipts[receipt.transaction_hash.lower()] = raw
+
+    def block(self) -> Block:
+        if lacking := self.lacking:
+            count = len(self._transactions)
+            raise Unavailable(f"{len(lacking)} of its {count} transactions have no receipt from it")
+        pairs = (
+            b'{"transaction":%b,"receipt":%b}' % (raw, self._receipts[name])
+            for name, raw in self._transactions
+        )
+        return Block(self._raw, list(enumerate(pairs)))
+
+
+class _Saved(msgspec.Struct):
+    block: msgspec.Raw
+    receipts: list[msgspec.Raw]
+
+
+def read_saved_block(data: bytes, chain_id: int) -> Block:
+    saved = parse(data, _Saved)
+    pairing = Pairing(chain_id, saved.block)
+    pairing.add(saved.receipts)
+    try:
+        return pairing.block()
+    except Unavailable as error:
+        raise SourceError(str(error)) from error

@@ -1,0 +1,38 @@
+"""Walks back by parent hash, to find the published blocks that the node's chain has left."""
+
+from collections.abc import Awaitable, Callable
+
+from prism_core.errors import FatalError
+from prism_ingest.evm.json_block import Header
+from prism_ingest.ledger import Ledger
+from prism_ingest.rpc import SourceError
+
+
+async def find_orphans(
+    ledger: Ledger, tip: Header, header_at: Callable[[int], Awaitable[Header | None]]
+) -> list[int]:
+    """From the tip down. The node is asked only across a gap and along the new branch."""
+    canonical = {tip.height: tip.hash, tip.height - 1: tip.parent_hash}
+    links = sorted(item for item in ledger.links.items() if item[0] <= tip.height)
+    orphans = []
+    for height, link in reversed(links):
+        if canonical.get(height) != link.hash and height - 1 not in canonical:
+            if not (header := await header_at(height)):
+                raise SourceError(f"the node lacks block {height}, which is below its tip")
+            canonical |= {height: header.hash, height - 1: header.parent_hash}
+        if canonical[height] == link.hash:
+            canonical[height - 1] = link.parent_hash
+        elif link.final:
+            raise _too_deep(ledger, f"replaced the finalized block {height}")
+        elif canonical[height - 1] != link.parent_hash and ledger.is_forgotten(height - 1):
+            raise _too_deep(ledger, f"reaches below block {height}, the oldest that is tracked")
+        else:
+            orphans.append(height)
+    return orphans
+
+
+def _too_deep(ledger: Ledger, what: str) -> FatalError:
+    return FatalError(
+        f"chain {ledger.chain_id} is stopped: a reorg {what}. Nothing was withdrawn. Check that "
+        "EVM_RPC_ENDPOINT follows the right fork; to index this one, use a new store"
+    )

@@ -1,0 +1,109 @@
+"""Follows an EVM chain: at each new head, withdraws what a reorg replaced and fetches the rest."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from prism_core.settings import Settings
+from prism_ingest.block import Block, Unavailable
+from prism_ingest.evm.json_block import Header
+from prism_ingest.evm.node import EvmNode
+from prism_ingest.evm.reorgs import find_orphans
+from prism_ingest.feed import Feed
+from prism_ingest.ledger import Ledger
+from prism_ingest.node import Fetched, fetch_blocks
+from prism_ingest.reconnect import Stream
+from prism_ingest.repair import over_rpc
+from prism_ingest.rpc import Reply, SourceError, parse, request
+from prism_ingest.sockets import open_socket
+
+_CATCH_UP = 150  # further behind than this, go to the tip and leave the rest to repair
+_POLL_SECONDS = 0.5
+_LOOK_SECONDS = 2  # beside newHeads, since a node can rewind without announcing it
+
+
+class EvmSource:
+    name = "The EVM node"
+
+    def __init__(self, settings: Settings, url: str) -> None:
+        self._settings, self._url = settings, url
+        self._behind_since: float | None = None
+        self.node = EvmNode(url)
+        self.fetch = over_rpc(self.node, settings.rpc_concurrency)
+        self.start = settings.evm_start_block
+        self.stall = 4 * settings.stall_seconds  # Ethereum can miss several 12 s slots in a row
+
+    async def identify(self) -> int:
+        await self.node.identify()
+        return self.node.chain_id
+
+    async def stream(self, feed: Feed) -> Stream:
+        await self.node.identify()
+        async with aclosing(self._wake_ups()) as wake_ups:
+            async for _ in wake_ups:
+                yield None  # the ledger then holds every block of the round before
+                if not (tip := await self.node.header("latest")):
+                    raise SourceError("the node has no latest block")
+                await self._withdraw_orphans(feed.ledger, tip)
+                async with aclosing(self._new_blocks(feed.ledger, tip)) as results:
+                    async for height, result in results:
+                        if isinstance(result, Block):
+                            yield result
+                        else:
+                            feed.ledger.expect(height, str(result))
+
+    async def _wake_ups(self) -> AsyncGenerator[None, None]:
+        while not self._url.startswith("ws"):
+            yield
+            await asyncio.sleep(_POLL_SECONDS)
+        async with open_socket(self._url) as socket:
+            await socket.send(json.dumps(request("eth_subscribe", ["newHeads"])))
+            parse(await socket.recv(decode=False), Reply).unwrap(object)
+            while True:
+                yield
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(socket.recv(decode=False), _LOOK_SECONDS)
+
+    async def _withdraw_orphans(self, ledger: Ledger, tip: Header) -> None:
+        orphans = await find_orphans(ledger, tip, self.node.header)
+        for height in orphans:
+            if height in ledger.links:  # finality may have settled it meanwhile
+                ledger.withdraw(height)
+        if orphans or self._rewound(ledger, tip):
+            kept = [height for height in ledger.links if height <= tip.height]
+            ledger.rewind(max(kept, default=min([tip.height + 1, *orphans]) - 1))
+        ledger.tip = tip.height
+
+    def _rewound(self, ledger: Ledger, tip: Header) -> bool:
+        """A node behind a load balancer can lag for a moment, which is no reorg."""
+        above = [link for link in ledger.links.values() if link.height > tip.height]
+        if not above or any(link.final for link in above):
+            self._behind_since = None
+            return False
+        self._behind_since = self._behind_since or time.monotonic()
+        return time.monotonic() - self._behind_since > self._settings.stall_seconds
+
+    async def _new_blocks(self, ledger: Ledger, tip: Header) -> AsyncGenerator[Fetched, None]:
+        if ledger.start is not None and tip.height - ledger.head <= _CATCH_UP:
+            heights = range(ledger.head + 1, tip.height)
+            fetching = fetch_blocks(self.node, heights, self._settings.rpc_concurrency)
+            async with aclosing(fetching) as results:
+                async for result in results:
+                    yield result
+        if tip.height > ledger.head:
+            try:
+                yield tip.height, await self.node.block(tip.height, tip.hash)
+            except Unavailable as reason:
+                yield tip.height, reason
+
+    async def watch_finality(self, feed: Feed) -> None:
+        """By hash, or an orphan at the finalized height would pass for final."""
+        while True:
+            with suppress(SourceError):  # the stream reports it
+                if final := await self.node.finalized_header():
+                    link = feed.ledger.links.get(final.height)
+                    if link is None or link.hash == final.hash:
+                        feed.ledger.finalize(final.height)
+            await asyncio.sleep(_LOOK_SECONDS)

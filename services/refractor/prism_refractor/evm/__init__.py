@@ -1,0 +1,1 @@
+"""Pure functions from an EVM transaction and its receipt to their records."""
