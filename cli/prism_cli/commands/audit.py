@@ -8,7 +8,6 @@ import typer
 
 from prism_cli.commands.options import AsJson, ChainId, First, Last, chosen_chain, span
 from prism_cli.context import begin
-from prism_core.chain import SOLANA
 from prism_core.errors import PrismError
 from prism_core.logs import inert
 
@@ -81,5 +80,5 @@ def accept_gap(
     span(first, last)
     if not 0 < len(reason.strip()) <= 500:
         raise PrismError("--reason takes 1 to 500 characters")
-    accept(settings, chain_id or SOLANA, first, last, inert(reason.strip()))
+    accept(settings, chosen_chain(settings, chain_id), first, last, inert(reason.strip()))
     typer.echo(f"Accepted the gap from {first} to {last}. It stays in `prism status`.")

@@ -70,18 +70,25 @@ def import_files(
 def backfill(first: First, last: Last, chain_id: ChainId = None) -> None:
     """Fetch a range over RPC. Run it again to resume. Exits with 1 if blocks are left out."""
     settings = begin("backfill")
-    from prism_cli.operations.blocks import with_node
+    from prism_cli.operations.blocks import not_final, with_node
     from prism_cli.operations.progress import progress
+    from prism_ingest.backfill import Backfilled
     from prism_ingest.backfill import backfill as fetch_range
+    from prism_ingest.node import Node
+
+    async def fetch(node: Node) -> tuple[range, Backfilled]:
+        unsure = await not_final(node, first, last)
+        return unsure, await fetch_range(settings, node, first, last, show)
 
     with progress("Backfilling", len(span(first, last))) as show:
-        done = with_node(
-            settings,
-            chosen_chain(settings, chain_id),
-            lambda node: fetch_range(settings, node, first, last, show),
-        )
+        unsure, done = with_node(settings, chosen_chain(settings, chain_id), fetch)
     resumed = ", resuming an earlier run" if done.resumed else ""
     typer.echo(f"Published {done.blocks:,} blocks from {first} to {last}{resumed}.")
+    if unsure:
+        typer.echo(
+            f"Blocks {unsure[0]} to {last} were not final, and a backfill does not follow reorgs: "
+            "run `prism verify --repair` on them once they are."
+        )
     for gap in done.gaps:
         typer.echo(inert(f"Missing {gap.first} to {gap.last}: {gap.reason}"))
     if done.gaps:

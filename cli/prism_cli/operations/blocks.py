@@ -47,6 +47,12 @@ def with_node(settings: Settings, chain_id: int | None, work: Callable[[Node], A
     return asyncio.run(run())
 
 
+async def not_final(node: Node, first: int, last: int) -> range:
+    """The EVM blocks of a range that a reorg can still replace, as far as the node tells."""
+    final = None if node.chain_id == SOLANA else await node.finalized()
+    return range(0) if final is None else range(max(first, final + 1), last + 1)
+
+
 def decode_block(settings: Settings, block: Block) -> list[Record]:
     refractor, nowhere = Refractor(rules_from(settings)), Origin("", 0, 0)
     chunks = pack(block.header, block.transactions)

@@ -9,7 +9,7 @@ from psycopg.rows import dict_row
 
 from prism_cli.operations.blocks import open_publisher
 from prism_core.admin import lags
-from prism_core.chain import chain_name
+from prism_core.chain import SOLANA, chain_name
 from prism_core.clock import now_us
 from prism_core.errors import PrismError
 from prism_core.journal import write_entry
@@ -19,7 +19,7 @@ from prism_core.pb.pipeline_pb2 import Acceptance, Gap, JournalEntry
 from prism_core.settings import Settings
 from prism_core.status import STATUS_SQL, read_status
 from prism_core.topics import TOPICS
-from prism_writer.database import connect, scalar
+from prism_writer.database import connect
 
 _FIGURES = (
     *("tip_slot", "indexed_slot", "complete_from", "complete_through", "finalized_slot"),
@@ -69,12 +69,27 @@ def _chain_lines(chain: dict[str, Any]) -> Iterator[str]:
         yield f"{'withdrawn':18}{block['slot']} {block['hash']}".rstrip()
 
 
-def accept(settings: Settings, chain_id: int, first: int, last: int, reason: str) -> None:
+def chain_of_gap(gaps: dict[int, Any], chain_id: int | None, first: int, last: int) -> int:
+    """Takes each chain's gaps. With no chain id, the one EVM chain that lists this gap."""
+    listing = [
+        chain
+        for chain, listed in gaps.items()
+        if all(any(g["from"] <= end <= g["to"] for g in listed or ()) for end in (first, last))
+    ]
+    meant = [c for c in listing if c == chain_id or (chain_id is None and c != SOLANA)]
+    if len(meant) == 1:
+        return meant[0]
+    if listing:
+        choices = " or ".join(map(str, sorted(listing)))
+        raise PrismError(f"say whose gap {first} to {last} is: pass --chain-id {choices}")
+    raise PrismError(f"{first} and {last} are not both in a gap that `prism status` lists")
+
+
+def accept(settings: Settings, chain_id: int | None, first: int, last: int, reason: str) -> None:
     """Only within listed gaps, so that a slip cannot excuse one that has yet to open."""
     with connect(settings) as connection:
-        gaps = scalar(connection, "SELECT gaps FROM chains WHERE chain_id = %s", [chain_id]) or []
-    if not all(any(gap["from"] <= end <= gap["to"] for gap in gaps) for end in (first, last)):
-        raise PrismError(f"{first} and {last} are not both in a gap that `prism status` lists")
+        rows = connection.execute("SELECT chain_id, gaps FROM chains").fetchall()
+    chain_id = chain_of_gap(dict(rows), chain_id, first, last)
     gap = Gap(first=first, last=last, reason=reason)
     entry = JournalEntry(acceptance=Acceptance(chain_id=chain_id, gap=gap, created_at_us=now_us()))
     write_entry(open_publisher(settings), f"{chain_name(chain_id)}/accepted/{first}-{last}", entry)

@@ -15,7 +15,7 @@ from prism_cli.operations.progress import progress
 from prism_core.clock import now_us
 from prism_core.errors import PrismError
 from prism_core.journal import read_journal
-from prism_core.logs import inert
+from prism_core.logs import describe, inert
 from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_core.settings import Settings
 from prism_ingest.backfill import last_block
@@ -81,7 +81,7 @@ async def _load(
     async for height, result in _fetch(settings, node, heights, tip):
         records = decode_block(settings, result) if isinstance(result, Block) else []
         if not isinstance(result, Block):
-            print(inert(f"{height}: not checked: {result}"))
+            print(f"{height}: not checked: {describe(result)}")
         elif has_dead_letters(records):
             print(f"{height}: not checked: the node's block cannot be decoded whole")
         else:

@@ -9,7 +9,7 @@ from prism_core.chain import MAX_BLOCK_TIME, MAX_HEIGHT
 from prism_core.clock import now_us
 from prism_core.pb.pipeline_pb2 import ENCODING_EVM_JSON, RawBlock
 from prism_ingest.block import Block, Unavailable
-from prism_ingest.rpc import SourceError, parse
+from prism_ingest.rpc import Reply, SourceError, parse
 
 Quantity = Annotated[str, msgspec.Meta(pattern=r"^0x[0-9a-fA-F]{1,64}\Z")]
 _Hash = Annotated[str, msgspec.Meta(pattern=r"^0x[0-9a-fA-F]{64}\Z")]
@@ -37,7 +37,7 @@ class _Transaction(msgspec.Struct):
 
 class _Receipt(msgspec.Struct, rename="camel"):
     transaction_hash: str
-    block_hash: str
+    block_hash: str | None = None  # pending again, after a reorg
 
 
 class Pairing:
@@ -71,7 +71,7 @@ class Pairing:
         """A null, or a receipt from another fork, leaves its transaction lacking."""
         for raw in receipts:
             receipt: _Receipt | None = parse(raw, _Receipt | None)  # type: ignore[arg-type]
-            if receipt and receipt.block_hash.lower() == self.header.hash:
+            if receipt and (receipt.block_hash or "").lower() == self.header.hash:
                 self._receipts[receipt.transaction_hash.lower()] = raw
 
     def block(self) -> Block:
@@ -87,13 +87,20 @@ class Pairing:
 
 class _Saved(msgspec.Struct):
     block: msgspec.Raw
-    receipts: list[msgspec.Raw]
+    receipts: msgspec.Raw
+
+
+def _result(saved: msgspec.Raw) -> msgspec.Raw:
+    """People save the node's whole reply as often as its result."""
+    if bytes(saved).startswith(b"{") and "jsonrpc" in parse(saved, dict[str, msgspec.Raw]):
+        return parse(saved, Reply).unwrap(msgspec.Raw)
+    return saved
 
 
 def read_saved_block(data: bytes, chain_id: int) -> Block:
     saved = parse(data, _Saved)
-    pairing = Pairing(chain_id, saved.block)
-    pairing.add(saved.receipts)
+    pairing = Pairing(chain_id, _result(saved.block))
+    pairing.add(map(_result, parse(_result(saved.receipts), list[msgspec.Raw])))
     try:
         return pairing.block()
     except Unavailable as error:

@@ -1,5 +1,6 @@
 """An EVM node's JSON-RPC, over HTTP or a WebSocket."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -10,11 +11,13 @@ from prism_core.chain import MAX_CHAIN_ID
 from prism_core.errors import FatalError
 from prism_ingest.block import Block, Unavailable
 from prism_ingest.evm.json_block import Header, Pairing, Quantity
-from prism_ingest.rpc import METHOD_NOT_FOUND, HttpRpc, RpcError, parse
+from prism_ingest.rpc import METHOD_NOT_FOUND, HttpRpc, RpcError, SourceError, parse
 from prism_ingest.sockets import SocketRpc
 
 _NULL = msgspec.Raw(b"null")
 _RECEIPTS_AT_ONCE = 50  # providers limit a batch
+
+log = logging.getLogger(__name__)
 
 
 class EvmNode:
@@ -92,6 +95,8 @@ class EvmNode:
                 pairing.add(await self._rpc.call("eth_getBlockReceipts", params, shape) or ())
             except RpcError as error:
                 self._has_block_receipts = error.code != METHOD_NOT_FOUND
+            except SourceError as error:  # a gateway may refuse the method with a bare HTTP status
+                log.debug("asking for each receipt: %s", error)
         lacking = [[name] for name in pairing.lacking]
         for start in range(0, len(lacking), _RECEIPTS_AT_ONCE):
             part = lacking[start : start + _RECEIPTS_AT_ONCE]

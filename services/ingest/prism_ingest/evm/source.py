@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
+from prism_core.logs import describe
 from prism_core.settings import Settings
 from prism_ingest.block import Block, Unavailable
 from prism_ingest.evm.json_block import Header
@@ -52,7 +53,7 @@ class EvmSource:
                         if isinstance(result, Block):
                             yield result
                         else:
-                            feed.ledger.expect(height, str(result))
+                            feed.ledger.expect(height, describe(result))
 
     async def _wake_ups(self) -> AsyncGenerator[None, None]:
         while not self._url.startswith("ws"):
@@ -65,6 +66,8 @@ class EvmSource:
                 yield
                 with suppress(TimeoutError):
                     await asyncio.wait_for(socket.recv(decode=False), _LOOK_SECONDS)
+                    while True:  # one round serves all that wait, or a fast chain piles them up
+                        await asyncio.wait_for(socket.recv(decode=False), 0.001)
 
     async def _withdraw_orphans(self, ledger: Ledger, tip: Header) -> None:
         orphans = await find_orphans(ledger, tip, self.node.header)
