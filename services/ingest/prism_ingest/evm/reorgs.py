@@ -24,11 +24,17 @@ async def find_orphans(
             canonical[height - 1] = link.parent_hash
         elif link.final:
             raise _too_deep(ledger, f"replaced the finalized block {height}")
-        elif canonical[height - 1] != link.parent_hash and ledger.is_forgotten(height - 1):
+        elif canonical[height - 1] != link.parent_hash and _is_untracked(ledger, height - 1):
             raise _too_deep(ledger, f"reaches below block {height}, the oldest that is tracked")
         else:
             orphans.append(height)
     return orphans
+
+
+def _is_untracked(ledger: Ledger, height: int) -> bool:
+    """Below a final block, a hash was dropped for being final too: repair got there first."""
+    settled = any(link.final and link.height > height for link in ledger.links.values())
+    return ledger.is_forgotten(height) and not settled
 
 
 def _too_deep(ledger: Ledger, what: str) -> FatalError:
