@@ -19,6 +19,8 @@ from prism_cli.simulator.build import (
     transaction,
 )
 from prism_cli.simulator.chain import RecordedChain
+from prism_cli.simulator.evm.chain import TRANSFER_TOPIC, EvmChain
+from prism_cli.simulator.evm.node import CHAIN_ID, SimulatedEvmNode
 from prism_cli.simulator.node import SimulatedNode
 from tests.support.stack import free_port
 from tests.support.tables import wait_complete
@@ -43,6 +45,8 @@ CONTENTS = {
     1003: [transaction(memo(f"order {number}")) for number in range(30)],
 }
 HIDDEN, LAST = 1020, 1022
+MOST = 2**256 - 1
+WALLET = "0x" + "ab" * 20
 
 
 @pytest.fixture
@@ -186,7 +190,72 @@ def check_outage(page, api, restart):
     shows(page, "Transfers", "5 SOL")
 
 
-def test_the_page_follows_a_chain_from_empty_through_a_gap_and_an_outage(page, stack):
+def evm_chain():
+    """Twelve seconds a block. Block 12 starts with the largest value, as coin and as a token."""
+    chain = EvmChain(3, 6, 1_700_000_004, 12)
+    seeded = chain.mined
+
+    def mined(number, orphan):
+        block, receipts = found = seeded(number, orphan)
+        if number == 12:
+            block["transactions"][0] |= {"from": WALLET, "to": None, "value": hex(MOST)}
+            topics = [TRANSFER_TOPIC, *[f"0x{WALLET[2:]:0>64}"] * 2]
+            log = {"address": WALLET, "topics": topics, "data": hex(MOST), "logIndex": "0x0"}
+            receipts[0] |= {"status": "0x1", "logs": [log]}
+            receipts[1] |= {"status": "0x0", "logs": []}
+        return found
+
+    chain.mined = mined
+    return chain
+
+
+def check_evm_overview(page, stack, chain):
+    tip = [20]  # an orphan, until block 21 replaces it
+    with SimulatedEvmNode(chain, lambda: tip[0]) as node:
+        env = {"STREAM_MODE": "none", "EVM_RPC_ENDPOINT": node.url, "EVM_START_BLOCK": 10}
+        ingest = stack.start("ingest", **env)
+        expect(page.get_by_role("heading", level=1)).to_have_text(f"Chain {CHAIN_ID}")
+        shows(page, "Blocks", chain.hash_of(20, orphan=True)[:7])
+        tip[0] = 21
+        shows(page, "Completeness", "No gaps", "Withdrawn", "Block 20")
+        shows(page, "Blocks", chain.hash_of(21)[:7], chain.hash_of(20)[:7])
+        expect(panel(page, "Blocks")).not_to_contain_text(chain.hash_of(20, orphan=True)[:7])
+        expect(figure(page, "Transactions")).to_have_text("72")
+        expect(figure(page, "Finalized")).to_have_text("13")
+        shows(page, "Throughput", "0.5 tx/s")
+        shows(page, "Token transfers", "block 21")
+        shows(page, "Large transfers", "coins")
+        ingest.kill()
+
+
+def check_evm_searches(page, chain, url):
+    largest, failed = (tx["hash"] for tx in chain.mined(12, False).block["transactions"][:2])
+    coins = f"{MOST // 10**18:,}.{MOST % 10**18}"
+    search(page, f" {largest.upper()} ")
+    shows(page, "Summary", "Success", "Finalized", coins, "New contract")
+    shows(page, "Token transfers", f"{MOST:,}")
+    expect(page).to_have_url(f"{url}/#/evm/{CHAIN_ID}/tx/{largest}")
+
+    search(page, WALLET.upper())
+    shows(page, "Transactions", coins)
+    shows(page, "Token transfers", f"{MOST:,}")
+    search(page, "12")
+    panel(page, f"Block on Chain {CHAIN_ID}").get_by_role("link", name="12", exact=True).click()
+    shows(page, "Summary", chain.hash_of(12), "Finalized")
+    panel(page, "Transactions").get_by_title(failed).click()
+    shows(page, "Token transfers", "A failed transaction moves nothing")
+
+    search(page, chain.mined(20, True).block["transactions"][0]["hash"])
+    shows(page, "EVM chains", "Not found")
+    page.goto(f"{url}/#/evm/{CHAIN_ID}/block/21")
+    shows(page, "Summary", "Confirmed")
+    page.get_by_role("link", name="Next").click()
+    shows(page, "Summary", "not indexed", "10 to 21")
+    page.get_by_role("link", name=f"Chain {CHAIN_ID}").click()
+    page.get_by_role("navigation", name="Chains").get_by_role("link", name="Solana").click()
+
+
+def test_the_page_follows_two_chains_from_empty_through_a_reorg_a_gap_and_an_outage(page, stack):
     requests, errors = [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", lambda error: errors.append(str(error)))
@@ -198,13 +267,19 @@ def test_the_page_follows_a_chain_from_empty_through_a_gap_and_an_outage(page, s
     reply = page.goto(api.wait_ready().url)
     assert "default-src 'none'" in reply.headers["content-security-policy"]
     check_empty(page)
+    expect(page.get_by_role("navigation", name="Chains")).to_have_count(0)
+    evm = evm_chain()
+    check_evm_overview(page, stack, evm)
+    assert errors == []
+    check_evm_searches(page, evm, api.url)
+    known = len(errors)
     chain = RecordedChain(make_block(s, CONTENTS.get(s, [])) for s in range(998, LAST + 1))
     with SimulatedNode(chain, tip=998) as node:
         stack.start("ingest", START_SLOT=998, **node.env("websocket"))
         wait_for(lambda: node.subscribers)
         check_live_rows(page, stack, node)
         check_gap_and_charts(page, node)
-        assert errors == []
+        assert errors[known:] == []
         check_searches(page)
         check_links(page, api.url)
         check_outage(page, api, lambda: stack.start("api", API_PORT=port).wait_ready())

@@ -41,6 +41,13 @@ export const account = (address) => get(`accounts/${part(address)}`).catch(orNul
 export const transfersOf = (address, filters) =>
   get(`addresses/${part(address)}/transfers`, filters);
 
+export const evm = (chain, path, filters) => get(`evm/${part(chain)}/${path}`, filters);
+export const evmOne = (chain, path, key) => evm(chain, `${path}/${part(key)}`).catch((error) => {
+  // A 404 can also be about the chain, which is not the same as a missing row.
+  if (error.message.startsWith("chain ")) throw error;
+  return orNull(error);
+});
+
 /** Calls `handlers[event](row)` until `signal` aborts, and `onState(isOpen)` on each change. */
 export function stream(handlers, onState, signal) {
   if (signal.aborted) return;

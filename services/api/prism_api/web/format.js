@@ -11,7 +11,8 @@ export function units(digits, decimals) {
   return count(BigInt(digits) / scale) + (fraction && `.${fraction}`);
 }
 
-export const short = (text) => `${text.slice(0, 5)}…${text.slice(-5)}`;
+export const short = (text) =>
+  `${text.slice(0, text.startsWith("0x") ? 7 : 5)}…${text.slice(-5)}`;
 
 export const clock = (time) => new Date(time).toISOString().slice(11, 19);
 
@@ -21,5 +22,6 @@ export const moment = (time) =>
 export function duration(seconds) {
   const steps = [[86_400, "d"], [3600, "h"], [60, "min"]];
   const [size, unit] = steps.find(([length]) => Math.abs(seconds) >= 2 * length) ?? [1, "s"];
-  return `${count(Math.round((seconds / size) * 10) / 10)} ${unit}`;
+  const value = seconds / size;
+  return `${count(Number(value.toFixed(Math.abs(value) < 100 ? 1 : 0)))} ${unit}`;
 }

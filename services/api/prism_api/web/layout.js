@@ -18,7 +18,7 @@ export const facts = (look, pairs) =>
 export const loading = () => el("div.state.loading", { role: "status" }, "Loading…");
 
 export function failure(error, retry) {
-  const refused = error.status === 400;
+  const refused = error.status === 400 || error.status === 404;
   return el("div.state.error", { role: "alert" },
     el("strong", refused ? "That cannot be looked up" : "Could not load this"),
     el("p", error.message),

@@ -2,11 +2,15 @@
 
 import { addressView } from "./address.js";
 import { el, fill } from "./dom.js";
+import { evmChain } from "./evm-overview.js";
+import { hexView } from "./evm-search.js";
+import { EVM_VIEWS } from "./evm-views.js";
 import { state } from "./layout.js";
 import { memoHexView, memoView } from "./memo.js";
 import { overview } from "./overview.js";
 import { numberView, wireSearch } from "./search.js";
 import { slotView } from "./slot.js";
+import { solana, solanaOrFirstEvm } from "./solana-overview.js";
 import { transactionView } from "./transaction.js";
 
 const VIEWS = new Map([
@@ -16,6 +20,7 @@ const VIEWS = new Map([
   ["memo", memoView],
   ["memo-hex", memoHexView],
   ["number", numberView],
+  ["hex", hexView],
 ]);
 
 const main = document.querySelector("main");
@@ -29,15 +34,23 @@ function hashParts() {
   }
 }
 
+/** What the title names, and the content; nothing for a page that does not exist. */
+function resolve([name, ...keys], signal) {
+  if (!name) return [null, overview(solanaOrFirstEvm, signal)];
+  if (name === "solana") return [null, overview(solana, signal)];
+  if (!keys[0]) return [];
+  if (name !== "evm") return VIEWS.has(name) ? [keys[0], VIEWS.get(name)(...keys)] : [];
+  const [chain, kind, key] = keys;
+  if (!kind) return [null, overview(evmChain(chain), signal)];
+  return key && EVM_VIEWS.has(kind) ? [key, EVM_VIEWS.get(kind)(chain, key)] : [];
+}
+
 function show() {
   current.abort();
   current = new AbortController();
-  const [name, ...keys] = hashParts();
-  const view = keys[0] && VIEWS.get(name);
-  if (!name) fill(main, overview(current.signal));
-  else if (view) fill(main, view(...keys));
-  else fill(main, state("No such page", el("a", { href: "#/" }, "Go to the overview")));
-  document.title = view ? `${keys[0].slice(0, 24)} · Prism` : "Prism";
+  const [subject, content] = resolve(hashParts(), current.signal);
+  fill(main, content ?? state("No such page", el("a", { href: "#/" }, "Go to the overview")));
+  document.title = subject ? `${subject.slice(0, 24)} · Prism` : "Prism";
 }
 
 addEventListener("hashchange", () => {

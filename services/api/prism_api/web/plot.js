@@ -4,7 +4,8 @@ import { svg } from "./dom.js";
 import { clock } from "./format.js";
 
 const HEIGHT = 168;
-const MARGIN = { top: 8, right: 4, bottom: 22, left: 48 };
+const MARGIN = { top: 8, right: 4, bottom: 22, left: 56 };
+const TIME_STEPS = [10, 30, 60, 120, 300, 600, 1800];
 
 /** Round values from zero to at least `most`. */
 function ticks(most) {
@@ -19,7 +20,7 @@ export function plot({ width, from, to, most, label, format, marks }) {
   const [right, floor] = [width - MARGIN.right, HEIGHT - MARGIN.bottom];
   const x = (time) => MARGIN.left + ((time - from) / (to - from)) * (right - MARGIN.left);
   const y = (value) => floor - (value / levels.at(-1)) * (floor - MARGIN.top);
-  const every = [10, 30].find((seconds) => x(from + seconds) - x(from) > 80) ?? 60;
+  const every = TIME_STEPS.find((seconds) => x(from + seconds) - x(from) > 80) ?? to - from;
   const times = [];
   for (let time = Math.ceil(from / every) * every; x(time) < width - 26; time += every) {
     times.push(time);

@@ -1,6 +1,7 @@
 // Works out what the search box holds.
 
 import { el } from "./dom.js";
+import { blockMatches } from "./evm-search.js";
 import { heading } from "./layout.js";
 import { exactMemos } from "./memo.js";
 import { slotSummary } from "./slot.js";
@@ -18,6 +19,7 @@ function keyBytes(text) {
 function viewFor(text) {
   // The page shows slots with commas, so people paste them that way.
   if (/^(\d{1,15}|\d{1,3}(,\d{3}){1,4})$/.test(text)) return "number";
+  if (/^0x([0-9a-f]{40}|[0-9a-f]{64})$/i.test(text)) return "hex";
   return { 32: "address", 64: "tx" }[keyBytes(text)] ?? "memo";
 }
 
@@ -37,7 +39,8 @@ export function wireSearch(form) {
 }
 
 export const numberView = (text) => [
-  heading("Search", text, el("span.muted", "A number can be a slot or a memo.")),
+  heading("Search", text, el("span.muted", "A number can be a slot, a block or a memo.")),
+  blockMatches(text.replaceAll(",", "")),
   slotSummary(text.replaceAll(",", "")),
   exactMemos({ memo: text }),
   el("p", el("a", { href: route("memo", text) }, "Find memos that start with it")),

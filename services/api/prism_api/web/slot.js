@@ -7,15 +7,21 @@ import { deferred, facts, heading, panel, state } from "./layout.js";
 import { pagedPanel } from "./tables.js";
 import { finality, route, slotLink } from "./values.js";
 
+export const gapAt = (height, status) =>
+  [...status.gaps, ...status.accepted_gaps].find(({ from, to }) => from <= height && height <= to);
+
+export const notIndexed = (unit, { complete_from: from, complete_through: through }) =>
+  state(`This ${unit} is not indexed`,
+    through != null && `The complete range is ${count(from)} to ${count(through)}.`);
+
 function whyEmpty(slot, status) {
-  const gap = [...status.gaps, ...status.accepted_gaps].find((g) => g.from <= slot && slot <= g.to);
+  const gap = gapAt(slot, status);
   if (gap) return state("This slot is in a gap", gap.reason);
   const { complete_from: from, complete_through: through } = status;
   if (through != null && from <= slot && slot <= through) {
     return state("Nothing to index here", "It was skipped, or held only votes or unwatched transactions.");
   }
-  return state("This slot is not indexed",
-    through != null && `The complete range is ${count(from)} to ${count(through)}.`);
+  return notIndexed("slot", status);
 }
 
 export const slotSummary = (slot) =>
@@ -32,12 +38,18 @@ export const slotSummary = (slot) =>
     ]);
   }));
 
-export function slotView(slot) {
-  const number = /^\d{1,15}$/.test(slot) ? Number(slot) : null;
+/** The heading of a slot or a block, with links to its neighbours under `path`. */
+export function heightHeading(kind, text, path, ...aside) {
+  const number = /^\d{1,15}$/.test(text) ? Number(text) : null;
   const step = (by, label) =>
-    number != null && number + by >= 0 && el("a", { href: route("slot", number + by) }, label);
+    number != null && number + by >= 0 && el("a", { href: route(...path, number + by) }, label);
+  return heading(kind, number == null ? text : count(number),
+    aside, step(-1, "← Previous"), step(1, "Next →"));
+}
+
+export function slotView(slot) {
   return [
-    heading("Slot", number == null ? slot : count(number), step(-1, "← Previous"), step(1, "Next →")),
+    heightHeading("Slot", slot, ["slot"]),
     slotSummary(slot),
     pagedPanel("Transactions", ["Transaction", "Position", "Fee payer", "Result", "Fee"],
       (page) => api.transactions({ slot, ...page }), () => ["No transactions"]),

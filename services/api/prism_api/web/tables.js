@@ -1,6 +1,7 @@
 // Lists of rows: the columns of each kind, and paging by cursor.
 
 import { el, fill } from "./dom.js";
+import { EVM_CELLS } from "./evm-values.js";
 import { count, moment } from "./format.js";
 import { deferred, failure, panel, state } from "./layout.js";
 import {
@@ -9,7 +10,7 @@ import {
 
 const PAGE = 15;
 
-const CELLS = {
+const SOLANA_CELLS = {
   "Transaction": (row) => transactionLink(row.signature),
   "Slot": (row) => slotLink(row.slot),
   "Position": (row) => count(row.tx_index),
@@ -27,18 +28,24 @@ const CELLS = {
       el("div.note", "received ", row.received == null ? "unknown" : asset(row.received, row)),
   ],
 };
-const LOOKS = { Fee: ".end", Amount: ".end", Memo: ".wide" };
+const LOOKS = { Fee: ".end", Amount: ".end", Value: ".end", Memo: ".wide" };
 
 const cell = (tag, column, ...rest) => el(tag + (LOOKS[column] ?? ""), ...rest);
 
+const content = (column, row) => (row.chain_id ? EVM_CELLS : SOLANA_CELLS)[column](row);
+
 const lines = (columns, rows) =>
   rows.map((row) => el("tr", columns.map((column) =>
-    cell("td", column, { "data-label": column }, el("div", CELLS[column](row))))));
+    cell("td", column, { "data-label": column }, el("div", content(column, row))))));
 
-export const table = (columns, rows) =>
+const table = (columns, rows) =>
   el("table",
     el("thead", el("tr", columns.map((column) => cell("th", column, { scope: "col" }, column)))),
     el("tbody", lines(columns, rows)));
+
+export const listed = (title, columns, rows, empty) =>
+  panel(title, el("span.muted", count(rows.length)),
+    rows.length ? table(columns, rows) : state(empty));
 
 /** `read({ limit, cursor })` gives a page; `empty(page)` explains a list with no rows. */
 export function pagedPanel(title, columns, read, empty) {

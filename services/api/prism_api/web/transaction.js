@@ -4,12 +4,8 @@ import * as api from "./api.js";
 import { el } from "./dom.js";
 import { count, moment } from "./format.js";
 import { deferred, facts, heading, panel, state } from "./layout.js";
-import { table } from "./tables.js";
+import { listed } from "./tables.js";
 import { addressLink, finality, outcome, route, slotLink, sol, whole } from "./values.js";
-
-const listed = (title, columns, rows, empty) =>
-  panel(title, el("span.muted", count(rows.length)),
-    rows.length ? table(columns, rows) : state(empty));
 
 const details = (row) => [
   panel("Summary", el("div.row", outcome(row), finality(row)), facts("facts", [

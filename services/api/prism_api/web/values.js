@@ -10,8 +10,8 @@ const SYMBOLS = new Map([
 
 export const route = (...parts) => `#/${parts.map(encodeURIComponent).join("/")}`;
 
-const keyLink = (view) => (key, shorten = short) =>
-  key ? el("a.mono", { href: route(view, key), title: key }, shorten(key)) : el("span.muted", "unknown");
+export const keyLink = (...view) => (key, shorten = short) =>
+  key ? el("a.mono", { href: route(...view, key), title: key }, shorten(key)) : el("span.muted", "unknown");
 
 export const whole = (text) => text;
 export const addressLink = keyLink("address");
@@ -29,7 +29,7 @@ export const badge = (tone, text) => el(`span.badge.${tone}`, text);
 export const outcome = (row) => (row.success ? badge("good", "Success") : badge("bad", "Failed"));
 export const finality = (row) => badge("plain", row.finalized ? "Finalized" : "Confirmed");
 
-const quantity = (number, ...unit) =>
+export const quantity = (number, ...unit) =>
   el("span.amount", el("b", number), " ", el("span.muted", unit));
 
 export const sol = (lamports) => quantity(units(lamports, 9), "SOL");

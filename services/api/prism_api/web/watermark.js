@@ -1,9 +1,9 @@
 // How far the index can be trusted, and what is missing.
 
 import { el, svg } from "./dom.js";
-import { count, plural } from "./format.js";
+import { count, moment, plural, short } from "./format.js";
 import { facts, state } from "./layout.js";
-import { badge, slotLink } from "./values.js";
+import { badge } from "./values.js";
 
 const CONTEXT_SLOTS = 100;
 
@@ -37,10 +37,9 @@ function track({ complete_from, complete_through, finalized_slot, tip_slot, inde
       el("span", count(end - 1))));
 }
 
-const span = ({ from, to }) =>
-  from === to ? `Slot ${count(from)}` : `Slots ${count(from)} to ${count(to)}`;
-
-function problems({ gaps, accepted_gaps, dead_letters, lost_offsets }) {
+function problems({ gaps, accepted_gaps, dead_letters, lost_offsets, withdrawn }, unit) {
+  const span = ({ from, to }) =>
+    from === to ? `${unit} ${count(from)}` : `${unit}s ${count(from)} to ${count(to)}`;
   const item = (tone, kind, what, why) =>
     el("li", badge(tone, kind), el("b", what), el("span.muted", why));
   const items = [
@@ -50,25 +49,27 @@ function problems({ gaps, accepted_gaps, dead_letters, lost_offsets }) {
     ...lost_offsets.map((lost) => item("warn", "Expired unread", lost.topic,
       `partition ${lost.partition}, offsets ${lost.first_offset} to ${lost.last_offset}`)),
     ...accepted_gaps.map((gap) => item("plain", "Accepted gap", span(gap), gap.reason)),
+    ...withdrawn.map(({ slot, hash, withdrawn_at }) => item("plain", "Withdrawn",
+      `${unit} ${count(slot)}`, `${short(hash)}, left out by the chain at ${moment(withdrawn_at)} UTC`)),
   ].filter(Boolean);
   return items.length > 0 && el("ul.problems", items);
 }
 
-export function watermark(status) {
+export function watermark(status, { unit, link }) {
   const { complete_from, complete_through, finalized_slot, tip_slot, dead_letters } = status;
   if (complete_through == null) {
-    return [state("No complete range yet", "It starts with the first block from ingest."), problems(status)];
+    return [state("No complete range yet", "It starts with the first block from ingest."), problems(status, unit)];
   }
   const ahead = tip_slot - complete_through;
   return [
     facts("figures", [
-      ["Complete from", slotLink(complete_from)],
-      ["Finalized", slotLink(finalized_slot)],
-      ["Complete through", slotLink(complete_through)],
+      ["Complete from", link(complete_from)],
+      ["Finalized", link(finalized_slot)],
+      ["Complete through", link(complete_through)],
       ["Chain tip", count(tip_slot), ahead > 0 && el("span.note", ` ${count(ahead)} ahead`)],
       ["Dead letters", count(dead_letters)],
     ]),
     track(status),
-    problems(status),
+    problems(status, unit),
   ];
 }
