@@ -26,7 +26,7 @@ run: install ## Run the whole system on the configured endpoint
 	@exec $(BIN)/prism up
 
 test: install ## Run every test, on a real Kafka and a real PostgreSQL
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 chaos: install ## Inject faults and check every row; takes SEED=, FAULTS= and TRANSACTIONS=
 	@$(BIN)/python -m tests.chaos $(SEED:%=--seed=%) $(FAULTS:%=--faults=%) \

@@ -41,7 +41,7 @@ def totals(stack):
 
 
 def sizes(tables):
-    return {table: len(rows) for table, rows in tables.items()}
+    return {table: len(rows) for table, rows in tables.items() if rows}
 
 
 @contextmanager

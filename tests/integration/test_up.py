@@ -94,7 +94,8 @@ def test_a_demo_flows_heals_drains_and_keeps_its_data_on_other_ports(home):
     metrics = demo.http.get("/metrics").text
     assert 'indexer_tx_received_total{chain="solana",service="ingest"}' in metrics
     assert 'indexer_tx_written_total{chain="solana",service="writer"}' in metrics
-    assert demo.metric("indexer_service_up") == 4
+    assert demo.metric("indexer_service_up") == 5
+    wait_for(lambda: 'written_total{chain="evm-1337"' in demo.http.get("/metrics").text, "EVM rows")
     bench = home.path / "demo/benchmark.log"
     wait_for(lambda: re.search(r"Z \| [\d.]+ \| [1-9]\d* \| [1-9]", bench.read_text()), "a line")
     assert bench.read_text().splitlines()[0] == HEADER

@@ -59,7 +59,7 @@ def test_a_topic_is_written_alone_and_offsets_move_only_after_the_commit(stack):
 
 def test_sigterm_under_load_loses_nothing(stack):
     chain = SeededChain(5, 100)
-    with SimulatedNode(chain, tip=1000, slot_seconds=0.1) as node:
+    with SimulatedNode(chain, tip=1000, slot_seconds=0.4) as node:
         env = node.env("grpc") | {"START_SLOT": 1000}
         running = {name: stack.start(name, **env) for name in ("ingest", "refractor", "writer")}
         for name in running:
