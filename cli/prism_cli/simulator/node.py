@@ -5,7 +5,7 @@ import os
 import socket
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from threading import Thread
 from time import monotonic
@@ -15,7 +15,8 @@ from prism_cli.simulator.block import SimBlock
 from prism_cli.simulator.chain import Chain
 from prism_cli.simulator.solana.addresses import address
 from prism_cli.simulator.solana.faults import Faults
-from prism_cli.simulator.solana.geyser_server import GeyserServer
+from prism_cli.simulator.solana.geyser_server import subscribe
+from prism_cli.simulator.solana.grpc_transport import GrpcServer
 from prism_cli.simulator.solana.ledger import Ledger
 from prism_cli.simulator.solana.rpc_server import RpcServer
 from prism_core.errors import PrismError
@@ -26,7 +27,6 @@ HOST = "127.0.0.1"
 
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
-    """One for all nodes: grpc.aio does not cope well with several loops in a process."""
     loop = asyncio.new_event_loop()
     Thread(target=loop.run_forever, name="simulator", daemon=True).start()
     return loop
@@ -44,7 +44,7 @@ def _on_loop(action: Callable[[], None]) -> None:
 
 
 def _check_free(port: int, purpose: str) -> None:
-    """gRPC would only say that binding failed, and not why."""
+    """Names the protocol whose port is taken."""
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:
@@ -164,7 +164,7 @@ class SimulatedNode:
             started.push_async_callback(rpc.stop)
             self.port = await rpc.start(HOST, self.port)
             _check_free(self.grpc_port, "gRPC")
-            geyser = GeyserServer(self._ledger, self._token, self._tls)
+            geyser = GrpcServer(partial(subscribe, self._ledger, self._token), self._tls)
             self.grpc_port = await geyser.start(HOST, self.grpc_port)
             started.push_async_callback(geyser.stop)
             started.callback(asyncio.create_task(self._keep_time()).cancel)

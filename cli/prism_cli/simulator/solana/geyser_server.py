@@ -1,86 +1,52 @@
 """Yellowstone's Subscribe method."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from pathlib import Path
 
-import grpc
 from grpc import StatusCode
 
 from prism_cli.simulator.solana.addresses import key_bytes
+from prism_cli.simulator.solana.grpc_transport import Call, Status
 from prism_cli.simulator.solana.ledger import Event, Ledger, Subscriber
 from prism_cli.simulator.solana.updates import updates_for
 from prism_core.pb import simulator_pb2 as pb
 
 REPLAY_SLOTS = 150
 _PING = pb.Update(ping=pb.Nothing()).SerializeToString()
-Status = tuple[StatusCode, str]
+_AT_ONCE = 100  # a subscription can end between these, in mid-slot
 
 
-class GeyserServer:
-    def __init__(self, ledger: Ledger, token: str | None, tls: tuple[Path, Path] | None) -> None:
-        self._ledger, self._token, self._tls = ledger, token, tls
-        method: grpc.RpcMethodHandler[pb.Request, bytes]
-        method = grpc.stream_stream_rpc_method_handler(self._subscribe, pb.Request.FromString)
-        self._server = grpc.aio.server(
-            handlers=[grpc.method_handlers_generic_handler("geyser.Geyser", {"Subscribe": method})],
-            options=[
-                ("grpc.so_reuseport", 0),  # else two nodes would share a port in silence
-                ("grpc.http2.max_ping_strikes", 0),  # any keepalive interval is welcome
-            ],
-        )
-
-    async def start(self, host: str, port: int) -> int:
-        if self._tls:
-            certificate, key = (Path(file).read_bytes() for file in self._tls)  # noqa: ASYNC240
-            credentials = grpc.ssl_server_credentials([(key, certificate)])
-            port = self._server.add_secure_port(f"{host}:{port}", credentials)
-        else:
-            port = self._server.add_insecure_port(f"{host}:{port}")
-        await self._server.start()
-        return port
-
-    async def stop(self) -> None:
-        await self._server.stop(0.1)
-
-    async def _subscribe(
-        self,
-        requests: AsyncIterator[pb.Request],
-        context: "grpc.aio.ServicerContext[pb.Request, bytes]",
-    ) -> None:
-        metadata = tuple(context.invocation_metadata() or ())
-        if self._token and ("x-token", self._token) not in metadata:
-            await context.abort(StatusCode.UNAUTHENTICATED, "No valid auth token")
-        await context.send_initial_metadata(())
-        stream = _Stream(self._ledger, context)
-        reading = asyncio.create_task(stream.read(requests))
-        try:
-            await stream.send()
-        finally:
-            reading.cancel()
-            stream.subscriber.end("dropped")
-        code, details = stream.status()
-        context.set_code(code)
-        context.set_details(details)
+async def subscribe(ledger: Ledger, token: str | None, call: Call) -> Status:
+    if call.metadata[":path"] != "/geyser.Geyser/Subscribe":
+        return StatusCode.UNIMPLEMENTED, "the simulator serves only Subscribe"
+    if token and call.metadata.get("x-token") != token:
+        return StatusCode.UNAUTHENTICATED, "No valid auth token"
+    await call.open()
+    stream = _Stream(ledger, call)
+    reading = asyncio.create_task(stream.read())
+    try:
+        await stream.send()
+    finally:
+        reading.cancel()
+        stream.subscriber.end("dropped")
+    return stream.status()
 
 
 class _Stream:
-    def __init__(
-        self, ledger: Ledger, context: "grpc.aio.ServicerContext[pb.Request, bytes]"
-    ) -> None:
-        self._ledger, self._context = ledger, context
+    def __init__(self, ledger: Ledger, call: Call) -> None:
+        self._ledger, self._call = ledger, call
         self.subscriber = Subscriber(ledger.faults)
         self._request = pb.Request()
         self._refusal: Status | None = None
-        self._writing = asyncio.Lock()  # gRPC allows one write at a time
+        self._writing = asyncio.Lock()  # or a pong could land inside another message
 
     def status(self) -> Status:
         if self.subscriber.ending == "lagged":
             return StatusCode.INTERNAL, "lagged to send an update"
         return self._refusal or (StatusCode.UNAVAILABLE, "connection closed")
 
-    async def read(self, requests: AsyncIterator[pb.Request]) -> None:
-        async for request in requests:
+    async def read(self) -> None:
+        async for data in self._call.requests():
+            request = pb.Request.FromString(data)
             self._ledger.requests.append(("Subscribe", request))
             if request.HasField("ping"):
                 self.subscriber.answered()
@@ -110,13 +76,9 @@ class _Stream:
 
     async def _write(self, updates: list[bytes]) -> None:
         async with self._writing:
-            for update in updates:
-                if self.subscriber.ending:
-                    return
-                try:
-                    await self._context.write(update)
-                except grpc.aio.BaseError:  # the client has gone
-                    self.subscriber.end("dropped")
+            for start in range(0, len(updates), _AT_ONCE):
+                if not self.subscriber.ending:
+                    await self._call.write(updates[start : start + _AT_ONCE])
 
     def _accept(self, request: pb.Request) -> None:
         ledger, self._request = self._ledger, request
