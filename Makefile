@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo run test chaos lint format protos schemas lock setup-hooks clean
+.PHONY: help install demo run test chaos bench lint format protos schemas lock setup-hooks clean
 .PHONY: contract release-schemas
 
 help: ## List the targets
@@ -31,6 +31,9 @@ test: install ## Run every test, on a real Kafka and a real PostgreSQL
 chaos: install ## Inject faults and check every row; takes SEED=, FAULTS= and TRANSACTIONS=
 	@$(BIN)/python -m tests.chaos $(SEED:%=--seed=%) $(FAULTS:%=--faults=%) \
 		$(TRANSACTIONS:%=--transactions=%)
+
+bench: install ## Measure the whole path, in about 10 minutes; OUT=file.json keeps the figures
+	@$(BIN)/python -m benchmarks $(OUT:%=--out=%) $(ONLY:%=--only=%)
 
 lint: install ## Check style, types and import boundaries
 	$(BIN)/ruff check .

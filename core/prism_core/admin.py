@@ -76,19 +76,19 @@ def lags(
 ) -> dict[Topic[Any], int]:
     """How many messages of each topic Prism's own consumer group has not finished."""
     known = admin.list_topics(timeout=TIMEOUT).topics
-    behind = {}
-    for topic in wanted:
-        partitions = _partitions(known, settings, topic)
-        # The admin client's call for this crashes the process while a coordinator is moving.
-        with closing(Consumer(consumer_config(settings, group_id(settings, topic)))) as group:
-            committed = {p.partition: p.offset for p in group.committed(partitions, TIMEOUT)}
-        low, high = (
-            admin.list_offsets(dict.fromkeys(partitions, end), request_timeout=TIMEOUT)
-            for end in (_EARLIEST, _LATEST)
-        )
-        behind[topic] = sum(
-            high[p].result().offset - max(committed[p.partition], low[p].result().offset)
-            for p in partitions
-        )
+    partitions = {topic: _partitions(known, settings, topic) for topic in wanted}
+    every = [partition for some in partitions.values() for partition in some]
+    low, high = (
+        {p: reply.result().offset for p, reply in replies.items()}
+        for end in (_EARLIEST, _LATEST)
+        for replies in [admin.list_offsets(dict.fromkeys(every, end), request_timeout=TIMEOUT)]
+    )
+    behind = dict.fromkeys(partitions, 0)
+    for topic, some in partitions.items():
+        if any(high[p] > low[p] for p in some):
+            # The admin client's call for this crashes the process while a coordinator is moving.
+            with closing(Consumer(consumer_config(settings, group_id(settings, topic)))) as group:
+                committed = group.committed(some, TIMEOUT)
+            behind[topic] = sum(max(high[p] - max(p.offset, low[p]), 0) for p in committed)
     admin.poll(0)  # empties its queue of log lines
     return behind

@@ -42,8 +42,8 @@ def consumer_config(settings: Settings, group: str) -> dict[str, Any]:
         "session.timeout.ms": session_ms,
         "heartbeat.interval.ms": min(1000, session_ms // 3),
         # A small prefetch bounds memory; the default pause after it fills is a whole second.
-        "queued.max.messages.kbytes": 8192,
-        "queued.min.messages": 20_000,
+        "queued.max.messages.kbytes": 1024,
+        "queued.min.messages": 4000,
         "fetch.queue.backoff.ms": 10,
     }
 
@@ -58,9 +58,11 @@ def group_id(settings: Settings, topic: Topic[Any]) -> str:
 class Publisher:
     """An idempotent producer whose flush proves that the broker has every record."""
 
-    def __init__(self, settings: Settings, waiting: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, settings: Settings, waiting: Callable[[], None] = lambda: None, compress: bool = False
+    ) -> None:
         """`waiting` is called every second for as long as Kafka keeps the publisher waiting."""
-        self._prefix = settings.topic_prefix
+        self._names = {topic: topic.name(settings.topic_prefix) for topic in TOPICS}
         self._waiting = waiting
         self._refused: list[str] = []
         self._producer = Producer(
@@ -69,8 +71,8 @@ class Publisher:
                 "enable.idempotence": True,
                 "acks": "all",
                 "partitioner": "murmur2_random",
-                "compression.type": "lz4",
-                "linger.ms": 20,  # flush() does not wait for it
+                "compression.type": "lz4" if compress else "none",
+                "linger.ms": 100,  # flush() does not wait for it
                 "message.timeout.ms": 0,  # an outage delays records and never drops them
                 "queue.buffering.max.kbytes": 32_768,
                 "delivery.report.only.error": True,
@@ -85,7 +87,7 @@ class Publisher:
     def send(self, topic: Topic[Any], key: str, value: bytes) -> None:
         while True:
             try:
-                self._producer.produce(topic.name(self._prefix), value, key)
+                self._producer.produce(self._names[topic], value, key)
                 return
             except BufferError:
                 self.flush()

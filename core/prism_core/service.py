@@ -1,5 +1,6 @@
 """What ingest, the refractor and the writer all do around their own work."""
 
+import gc
 import logging
 import os
 import signal
@@ -34,6 +35,9 @@ def start_service(settings: Settings) -> Service:
 
     The caller sets `health.started` when it is at work, and drains when `stopping` is set.
     """
+    # Batches hold many small objects and few cycles; by default the collector walks them often.
+    gc.freeze()
+    gc.set_threshold(50_000)
     service = Service(settings, Health(settings.liveness_seconds))
     admin = AdminClient(client_config(settings))
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -80,6 +80,14 @@ def test_any_order_and_any_repeats_give_the_same_tables_and_totals(stack, store)
     assert stack.count("partitions") == 3
 
 
+def test_a_repeat_among_new_rows_is_merged_and_counted_once(stack, store):
+    old, new = (records_of(stack, busy_block(slot)) for slot in (10, 11))
+    assert through(stack, store, old) == 10
+    assert through(stack, store, new + old) == 11
+    counted = stack.value("SELECT total FROM row_counts WHERE table_name = 'memos'")
+    assert stack.count("memos") == counted == 4
+
+
 def test_an_older_balance_never_overwrites_a_newer_one(stack, store):
     store_records(store, records_of(stack, make_block(20, [transaction(balance=7 * SOL, fee=0)])))
     store_records(store, records_of(stack, make_block(19, [transaction(balance=9 * SOL, fee=0)])))

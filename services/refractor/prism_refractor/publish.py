@@ -28,7 +28,7 @@ class BatchPublisher:
     def __init__(self, service: Service) -> None:
         self._settings, self._health = service.settings, service.health
         self._group = group_id(self._settings, topics.RAW)
-        self._publisher = Publisher(self._settings)
+        self._publisher = Publisher(self._settings, compress=True)
         self._refractor = Refractor(rules_from(self._settings), self._read_earlier)
         self._rate = DeadLetterRate(self._settings.dlq_max_ratio)
         self._next: dict[tuple[str, int], int] = {}

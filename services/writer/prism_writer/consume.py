@@ -15,7 +15,7 @@ from prism_core.service import KAFKA, Service
 from prism_core.topics import Topic
 from prism_writer.batcher import Batcher
 
-MAX_BATCH = 10_000
+MAX_BATCH = 4000
 _MAX_LARGE_MESSAGES = 100  # dead letters and positions can each be hundreds of kilobytes
 _IDLE_SECONDS = 0.25
 

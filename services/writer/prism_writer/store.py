@@ -1,16 +1,18 @@
-"""Writes one topic's records: COPY into this connection's staging table, then merge."""
+"""Writes records under the rule of revisions: a higher one removes its block's older rows."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
 from prism_core.chain import SOLANA
 from prism_core.topics import Topic
-from prism_writer.database import COLUMNS_ONLY, OWN_ROWS, SHARE_ROWS, Connection, column
+from prism_writer.database import OWN_ROWS, SHARE_ROWS, Connection, column
 from prism_writer.families import FAMILIES, Family, family_of
+from prism_writer.load import Loader, Repeated
 from prism_writer.merge import merge_sql
-from prism_writer.partitions import add_partitions, uncovered
+from prism_writer.partitions import add_partitions
 from prism_writer.rows import Layout
 
 
@@ -19,18 +21,21 @@ class Store:
         """With no span, the tables are a scratch copy: it has no partitions and needs no lock."""
         self.connection = connection
         self._span = partition_span
-        self._layouts: dict[Topic[Any], Layout] = {}
+        self._loaders: dict[Topic[Any], Loader] = {}
+
+    def loader(self, topic: Topic[Any]) -> Loader:
+        if topic not in self._loaders:
+            self._loaders[topic] = Loader(self.connection, topic)
+        return self._loaders[topic]
 
     def layout(self, topic: Topic[Any]) -> Layout:
-        if topic not in self._layouts:
-            self._layouts[topic] = Layout(self.connection, topic)
-        return self._layouts[topic]
+        return self.loader(topic).layout
 
     def write(self, topic: Topic[Any], records: Sequence[Any]) -> dict[int, int]:
         """Commits the records, and returns how many rows that changed on each chain."""
         if not topic.family:
             with self.connection.transaction():
-                return {SOLANA: self._merge(topic, records)}
+                return {SOLANA: self.loader(topic).merge(records)}
         chains: Mapping[int, Sequence[Any]] = {SOLANA: records}
         if "chain_id" in topic.message.DESCRIPTOR.fields_by_name:
             chains = by_chain = defaultdict(list)
@@ -45,40 +50,37 @@ class Store:
         place = attrgetter(family.height, "revision")
         places: set[tuple[int, int]] = set(map(place, records))
         heights = {height for height, _ in places}
+        partitioned = self._span and topic is not family.accounts
         while True:
-            with self.connection.transaction():
-                self._lock(SHARE_ROWS)
-                current = self.revisions(chain_id, heights)
+            with suppress(Repeated), self.connection.transaction():
+                current, homes = self._survey(chain_id, heights)
                 newer = {h: r for h, r in sorted(places) if r > current.get(h, 0)}
-                partitioned = self._span and topic is not family.accounts
-                homeless = partitioned and uncovered(self.connection, chain_id, heights)
+                homeless = partitioned and heights - homes.keys()
                 if not newer and not homeless:
                     if topic is family.manifest:
                         records = self._without_withdrawn(family, chain_id, records)
                     if void := {(h, r) for h, r in places if r < current.get(h, 0)}:
                         records = [record for record in records if place(record) not in void]
-                    return self._merge(topic, records)
+                    return self.loader(topic).load(chain_id, records, set(homes.values()))
             if homeless and self._span:
                 add_partitions(self.connection, chain_id, homeless, self._span)
             self.revise(chain_id, newer)
 
-    def _merge(self, topic: Topic[Any], records: Sequence[Any]) -> int:
-        layout = self.layout(topic)
-        stage = f"stage_{layout.table}"
-        self.connection.execute(
-            f"""CREATE TEMP TABLE IF NOT EXISTS {stage} (LIKE {layout.table} {COLUMNS_ONLY})
-            ON COMMIT DELETE ROWS"""
+    def _survey(self, chain_id: int, heights: Set[int]) -> tuple[dict[int, int], dict[int, int]]:
+        """Shares the lock, and reads each height's revision and partition, in one round trip."""
+        if not self._span:
+            return self.revisions(chain_id, heights), {}
+        cursor = self.connection.execute(
+            f"""{SHARE_ROWS};
+            SELECT h, revision, low FROM unnest('{{{",".join(map(str, heights))}}}'::int8[]) h
+            LEFT JOIN revisions r ON r.chain_id = {chain_id:d} AND r.height = h
+                AND r.height BETWEEN {min(heights):d} AND {max(heights):d}
+            LEFT JOIN partitions p ON p.chain_id = {chain_id:d} AND h >= low AND h < high"""
         )
-        copy_sql = f"COPY {stage} ({layout.listed()}) FROM STDIN (FORMAT binary)"
-        with self.connection.cursor().copy(copy_sql) as copy:
-            copy.set_types(layout.types)
-            for row in layout.rows(records):
-                copy.write_row(row)
-        return self.connection.execute(merge_sql(topic, layout, stage)).rowcount
-
-    def _lock(self, lock: str) -> None:
-        if self._span:
-            self.connection.execute(lock)
+        cursor.nextset()
+        rows = cursor.fetchall()
+        homes = {height: low for height, _, low in rows if low is not None}
+        return {height: revision or 0 for height, revision, _ in rows}, homes
 
     def _without_withdrawn(
         self, family: Family, chain_id: int, manifests: Sequence[Any]
@@ -107,7 +109,8 @@ class Store:
             return
         family = family_of(chain_id)
         with self.connection.transaction():
-            self._lock(OWN_ROWS)
+            if self._span:
+                self.connection.execute(OWN_ROWS)
             heights = column(
                 self.connection,
                 """INSERT INTO revisions AS old SELECT %s, * FROM unnest(%s::int8[], %s::int8[])

@@ -47,12 +47,12 @@ def _statuses(request: pb.Request, event: Event, parent: int) -> list[bytes]:
 
 
 def _transactions(request: pb.Request, block: SimBlock, faults: Faults) -> list[bytes]:
-    updates = _select(request.transactions, block, SimTransaction.to_update)
+    updates = _select(request.transactions, block, lambda t: t.to_update)
     if block.slot in faults.short_slots:
         faults.short_slots.discard(block.slot)
         del updates[-1:]
     if faults.status_filter != "ignore":
-        updates += _select(request.transactions_status, block, SimTransaction.to_status)
+        updates += _select(request.transactions_status, block, lambda t: t.to_status)
     Random(block.slot).shuffle(updates)  # a validator replays transactions in parallel
     return updates
 
@@ -60,7 +60,7 @@ def _transactions(request: pb.Request, block: SimBlock, faults: Faults) -> list[
 def _select(
     filters: Mapping[str, pb.TransactionFilter],
     block: SimBlock,
-    encode: Callable[[SimTransaction, int, int], bytes],
+    encoder: Callable[[SimTransaction], Callable[[int, int], bytes]],
 ) -> list[bytes]:
     labels: dict[int, bytes] = {}
     for name, wanted in filters.items():
@@ -73,4 +73,4 @@ def _select(
             chosen = [(index, t) for index, t in chosen if not accounts.isdisjoint(t.keys)]
         for index, _ in chosen:
             labels[index] = labels.get(index, b"") + label
-    return [label + encode(block.transactions[i], block.slot, i) for i, label in labels.items()]
+    return [label + encoder(block.transactions[i])(block.slot, i) for i, label in labels.items()]

@@ -1,0 +1,62 @@
+"""The simulator in a process of its own, so that its CPU is counted apart."""
+
+import multiprocessing
+import time
+
+from benchmarks.workload import FIRST_SLOT, Workload
+from prism_cli.simulator.node import SimulatedNode
+
+
+class Source:
+    def __init__(self):
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        self._process.start()
+        self.pid, self.tip = self._process.pid, FIRST_SLOT - 1
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+
+    def _ask(self, *command):
+        self._pipe.send(command)
+        return self._pipe.recv()
+
+    def env(self, mode):
+        return self._ask("env", mode) | {"START_SLOT": self.tip + 1}
+
+    def subscribers(self):
+        return self._ask("subscribers")
+
+    def prepare(self, blocks, mode):
+        slots = range(self.tip + 1, self.tip + 1 + blocks)
+        self._ask("prepare", slots, mode)
+        return slots
+
+    def play(self, slots, interval):
+        """Returns at once, with the moment at which each slot is due to be sent."""
+        began, self.tip = time.time() + 0.05, slots[-1]
+        due = {slot: began + turn * interval for turn, slot in enumerate(slots)}
+        self._ask("play", due)
+        return due
+
+
+def _serve(pipe):
+    workload = Workload()
+    with SimulatedNode(workload, tip=FIRST_SLOT - 1) as node:
+        node.faults.lag_slots = 10**6
+        answers = {
+            "env": node.env,
+            "subscribers": lambda: node.subscribers,
+            "prepare": workload.prepare,
+            "play": lambda _: None,
+        }
+        while True:
+            command, *arguments = pipe.recv()
+            pipe.send(answers[command](*arguments))
+            for slot, due in arguments[0].items() if command == "play" else ():
+                time.sleep(max(due - time.time(), 0))
+                node.advance(slot)
