@@ -9,7 +9,7 @@ from benchmarks.workload import TRANSACTIONS, Workload
 from prism_core.pb import geyser_pb2, simulator_pb2
 from tests.support.waiting import wait_for
 
-SHORT = 20
+SHORT = 16
 _ACCOUNTS_PER_BLOCK = 182
 
 

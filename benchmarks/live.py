@@ -17,7 +17,7 @@ from benchmarks.rig import (
 )
 from benchmarks.workload import SLOT_SECONDS, TRANSACTIONS
 
-_TRIAL_SECONDS = {"grpc": 10, "websocket": 6}
+_TRIAL_SECONDS = {"grpc": 8, "websocket": 5}
 _TOLERATED_GROWTH = 0.03  # seconds of lag in a second
 _STEP = 0.25
 

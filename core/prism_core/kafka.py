@@ -43,7 +43,7 @@ def consumer_config(settings: Settings, group: str) -> dict[str, Any]:
         "heartbeat.interval.ms": min(1000, session_ms // 3),
         # A small prefetch bounds memory; the default pause after it fills is a whole second.
         "queued.max.messages.kbytes": 1024,
-        "queued.min.messages": 4000,
+        "queued.min.messages": 2000,
         "fetch.queue.backoff.ms": 10,
     }
 

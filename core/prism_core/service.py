@@ -37,7 +37,7 @@ def start_service(settings: Settings) -> Service:
     """
     # Batches hold many small objects and few cycles; by default the collector walks them often.
     gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(10_000)
     service = Service(settings, Health(settings.liveness_seconds))
     admin = AdminClient(client_config(settings))
     for number in (signal.SIGTERM, signal.SIGINT):

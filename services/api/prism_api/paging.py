@@ -16,7 +16,7 @@ from prism_core.tables import row_counts
 
 MAX_LIMIT = 500
 MAX_OFFSET = 10_000
-COUNT_CAP = 10_000
+COUNT_CAP = 1000
 
 Item = TypeVar("Item")
 

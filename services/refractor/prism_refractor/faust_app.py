@@ -21,8 +21,8 @@ from prism_core.errors import PrismError
 from prism_core.kafka import group_id
 from prism_core.settings import Settings
 
-BUFFERED_CHUNKS = 64
-FETCH_BYTES = 8 << 20
+BUFFERED_CHUNKS = 24
+FETCH_BYTES = 1 << 20
 
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):

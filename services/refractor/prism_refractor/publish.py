@@ -21,6 +21,7 @@ from prism_refractor.readback import read_earlier
 from prism_refractor.rules import Record
 
 T = TypeVar("T")
+_MANIFESTS = {topic for topic in topics.TOPICS if topic.kind == "blocks"}
 log = logging.getLogger(__name__)
 
 
@@ -48,8 +49,8 @@ class BatchPublisher:
             raise FatalError(f"{error}; the last: {_describe(letters[-1])}") from None
 
         # Two rounds, so that a manifest never counts a record that Kafka may yet refuse.
-        self._deliver([record for record in records if record[0].kind != topics.BLOCKS.kind])
-        self._deliver([record for record in records if record[0].kind == topics.BLOCKS.kind])
+        self._deliver([record for record in records if record[0] not in _MANIFESTS])
+        self._deliver([record for record in records if record[0] in _MANIFESTS])
 
         metrics.TX_REFRACTED.inc(refractor.decoded)
         if letters:

@@ -15,7 +15,7 @@ from prism_core.service import KAFKA, Service
 from prism_core.topics import Topic
 from prism_writer.batcher import Batcher
 
-MAX_BATCH = 4000
+MAX_BATCH = 2000
 _MAX_LARGE_MESSAGES = 100  # dead letters and positions can each be hundreds of kilobytes
 _IDLE_SECONDS = 0.25
 
@@ -50,6 +50,8 @@ class TopicReader:
                 "enable.auto.offset.store": False,
                 "auto.commit.interval.ms": 1000,
                 "auto.offset.reset": "error",
+                # The client unpacks all that it fetches, to about ten times this.
+                "max.partition.fetch.bytes": 65_536,
             }
         )
 

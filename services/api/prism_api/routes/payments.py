@@ -25,7 +25,7 @@ from prism_core.tables import asset_transfers, chains, memos
 
 router = APIRouter(tags=["Payments"])
 
-_PROBED_ROWS = (100, 5000)
+_PROBED_ROWS = (100, 1000)
 _COMPLETE = select(chains.c.complete_from, chains.c.complete_through).where(
     chains.c.chain_id == SOLANA
 )
