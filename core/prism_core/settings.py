@@ -6,15 +6,29 @@ import re
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
-from solders.pubkey import Pubkey
+from pydantic import AfterValidator, Field, ValidationError, model_validator
+from pydantic_settings import SettingsConfigDict
 
+from prism_core.api_access import ApiAccess
 from prism_core.chain import MAX_HEIGHT
 from prism_core.errors import PrismError
+from prism_core.kafka_security import KafkaSecurity
+from prism_core.setting_types import (
+    Addresses,
+    Amount,
+    Brokers,
+    Count,
+    DatabaseUrl,
+    GrpcUrl,
+    Height,
+    Limit,
+    Lower,
+    Port,
+    Seconds,
+    url_of,
+)
 
 STACK_FILE = "stack.json"
 """In PRISM_HOME while `prism up` runs: the variables for its servers, nodes and rules."""
@@ -25,89 +39,14 @@ DEMO_FOLDER = "demo"
 _EMPTY_MEANS_OFF = {"bench_log"}
 
 
-def _url(*schemes: str) -> AfterValidator:
-    def check(value: str) -> str:
-        try:
-            parts = urlsplit(value)
-            valid = parts.scheme in schemes and bool(parts.hostname) and parts.port != 0
-        except ValueError:  # its message would quote the URL, which may hold a key
-            valid = False
-        if not valid:
-            raise ValueError(f"must be a URL that starts with {' or '.join(schemes)}://")
-        return parts.geturl()
-
-    return AfterValidator(check)
-
-
-def _database_url(value: str) -> str:
-    url, found = re.subn(r"^postgres(ql)?(\+\w+)?://", "postgresql://", value, flags=re.IGNORECASE)
-    if not found:
-        raise ValueError("must be a URL that starts with postgresql:// or postgres://")
-    return url
-
-
-def _grpc_endpoint(value: str) -> str:
-    """Providers often print a bare host:port."""
-    if "://" in value:
-        return value
-    return f"http://{value}" if _is_loopback(f"//{value}") else f"https://{value}"
-
-
-def _is_loopback(url: str) -> bool:
-    return bool(re.fullmatch(r"localhost|::1|127(\.\d+){3}", urlsplit(url).hostname or ""))
-
-
-def _encrypted_unless_loopback(url: str) -> str:
-    if url.startswith("http://") and not _is_loopback(url):
-        raise ValueError("must use https unless the host is loopback")
-    return url
-
-
-def _brokers(value: str) -> str:
-    brokers = [re.sub(r"^\w+://", "", item) for item in re.split(r"[,\s]+", value) if item]
-    if not brokers or not all(re.fullmatch(r"([\w.-]+|\[[\w:]+\])(:\d{1,5})?", b) for b in brokers):
-        raise ValueError("must be host:port, or several separated by commas")
-    return ",".join(brokers)
-
-
-def _addresses(value: str) -> str:
-    """A pasted list may bring brackets and quotes along."""
-    addresses = re.findall(r"[^\s,;\[\]'\"\ufeff\u200b]+", value)
-    if not addresses:
-        raise ValueError("holds no address; leave it unset to keep every transaction")
-    for position, text in enumerate(addresses, 1):
-        try:
-            Pubkey.from_string(text)
-        except ValueError:
-            # Anything much longer than an address could be a private key.
-            shown = repr(text) if len(text) <= 50 else f"entry {position}, {text[:4]!r}...,"
-            raise ValueError(f"{shown} is not a Solana address") from None
-    return ",".join(dict.fromkeys(addresses))
-
-
-Lower = BeforeValidator(str.lower)
-Port = Annotated[int, Field(ge=0, le=65535)]
-Count = Annotated[int, Field(ge=1, le=1_000_000)]
-Seconds = Annotated[float, Field(gt=0, le=86_400)]
-Height = Annotated[int, Field(ge=0, le=MAX_HEIGHT)]
-Amount = Annotated[Decimal, Field(ge=0, le=10**30)]
-DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
-GrpcUrl = Annotated[
-    str,
-    BeforeValidator(_grpc_endpoint),
-    _url("https", "http"),
-    AfterValidator(_encrypted_unless_loopback),
-]
-
-
-class Settings(BaseSettings):
+class Settings(KafkaSecurity, ApiAccess):
     """Each field is the environment variable of the same name; see docs/configuration.md."""
 
     model_config = SettingsConfigDict(frozen=True, hide_input_in_errors=True)
 
     stream_mode: Annotated[Literal["websocket", "grpc", "poll", "none"], Lower] = "websocket"
-    rpc_ws_endpoint: Annotated[str, _url("wss", "ws")] = "wss://api.mainnet-beta.solana.com"
-    rpc_http_endpoint: Annotated[str, _url("https", "http")] | None = None
+    rpc_ws_endpoint: Annotated[str, url_of("wss", "ws")] = "wss://api.mainnet-beta.solana.com"
+    rpc_http_endpoint: Annotated[str, url_of("https", "http")] | None = None
     grpc_endpoint: GrpcUrl | None = None
     x_token: Annotated[str, Field(pattern=r"^[ -~]+$")] | None = Field(None, repr=False)
     start_slot: Height | None = None
@@ -115,17 +54,20 @@ class Settings(BaseSettings):
     reconnect_seconds: Seconds = 4
     stall_seconds: Seconds = 30
 
-    evm_rpc_endpoint: Annotated[str, _url("wss", "ws", "https", "http")] | None = None
+    evm_rpc_endpoint: Annotated[str, url_of("wss", "ws", "https", "http")] | None = None
     evm_start_block: Height | None = None
     evm_large_transfer: Amount = Decimal(1)
 
-    kafka_bootstrap_servers: Annotated[str, AfterValidator(_brokers)] | None = None
+    kafka_bootstrap_servers: Brokers | None = None
     topic_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,100}$")] = "prism"
     kafka_partitions: Annotated[int, Field(ge=1, le=1000)] = 4
+    kafka_replication_factor: Annotated[int, Field(ge=1, le=100)] | None = None
+    kafka_retention_days: Limit | None = None
+    kafka_retention_gb: Limit | None = None
     kafka_session_seconds: Annotated[float, Field(ge=1, le=60)] = 10
 
     large_transfer_sol: Amount = Decimal(1)
-    watch_addresses: Annotated[str, AfterValidator(_addresses)] | None = None
+    watch_addresses: Addresses | None = None
     dlq_max_ratio: Annotated[float, Field(ge=0, le=1)] = 0.1
 
     database_url: DatabaseUrl | None = Field(None, repr=False)
@@ -134,6 +76,10 @@ class Settings(BaseSettings):
     batch_timeout_ms: Count = 100
     account_batch_timeout_ms: Count = 2000
     partition_slots: Annotated[int, Field(ge=10, le=MAX_HEIGHT)] = 216_000
+    retention_days: Limit = 0
+    retention_slots: Height = 0
+    retention_gb: Limit = 0
+    min_free_gb: Limit = 2
 
     api_host: str = "127.0.0.1"
     api_port: Port = 3000
@@ -142,6 +88,7 @@ class Settings(BaseSettings):
     metrics_port: Port = 9090
     liveness_seconds: Seconds = 120
 
+    log_format: Annotated[Literal["text", "json"], Lower] = "text"
     console_log: bool = True
     bench_log: str = "benchmark.log"
     bench_log_seconds: Seconds = 300

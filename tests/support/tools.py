@@ -8,7 +8,16 @@ from prism_cli.local.programs import conda
 from prism_core.errors import PrismError
 
 FOLDER = Path(__file__).parents[2] / ".tools"
-TOOLS = {"buf": ("buf", 1), "kcat": ("kafkacat", 1)}
+TOOLS = {
+    "buf": ("buf", 1),
+    "kcat": ("kafkacat", 1),
+    "helm": ("kubernetes-helm", 4),
+    "kube-apiserver": ("kubernetes-server", 1),
+    "etcd": ("etcd", 3),
+    "docker-compose": ("docker-compose", 5),
+    "prometheus": ("prometheus", 2),
+    "promtool": ("prometheus", 2),
+}
 """By program: its package and major version."""
 
 
