@@ -146,6 +146,7 @@ chains = _table(
     source_gaps=JSONB,
     saved_at_us=BigInteger,
     retained_from=BigInteger,
+    retained_sequence=BigInteger,
     indexed=BigInteger,
     complete_from=BigInteger,
     complete_through=BigInteger,

@@ -1,5 +1,10 @@
 from prism_core import tables
 from prism_core.journal import position_key, read_journal
+from prism_core.migrate import upgrade_tables
+from prism_writer.database import connect
+from prism_writer.store import Store
+from tests.support.storing import busy_block, records_of, through
+from tests.support.tables import snapshot
 
 
 def test_two_migrations_at_once_and_a_third_all_succeed(stack):
@@ -32,3 +37,14 @@ def test_with_a_new_kafka_ingest_goes_on_where_the_tables_end_and_on_the_same_cl
 
     position = read_journal(stack.settings)[position_key(0)].position
     assert (position.genesis, position.start, position.head) == ("the first cluster", 100, 150)
+
+
+def test_an_upgrade_keeps_the_rows_and_partitions_of_an_older_schema(stack):
+    stack.env["DATABASE_URL"] = stack.new_database()
+    upgrade_tables(stack.settings.database, "3")
+    with connect(stack.settings) as connection:
+        assert through(stack, Store(connection, 10), records_of(stack, busy_block(10))) == 10
+    before = snapshot(stack)
+    upgrade_tables(stack.settings.database)
+    assert snapshot(stack) == before
+    assert stack.value("SELECT count(created_at) FROM partitions") == 1

@@ -4,54 +4,20 @@ import random
 
 import pytest
 
-from prism_cli.operations.blocks import decode_block, store_records
-from prism_cli.simulator.build import FAILURE, SOL, make_block, memo, sol_transfer, transaction
+from prism_cli.operations.blocks import store_records
+from prism_cli.simulator.build import SOL, make_block, memo, transaction
 from prism_cli.simulator.chain import SeededChain
-from prism_cli.simulator.solana.addresses import address
-from prism_core.pb.pipeline_pb2 import JournalEntry, Position, RawBlock
-from prism_ingest.block import Block
-from prism_ingest.solana.json_block import read_block
 from prism_writer.database import connect
 from prism_writer.families import SOLANA_TABLES
-from prism_writer.journal_rows import write_journal
 from prism_writer.store import Store
-from prism_writer.watermark import advance
+from tests.support.storing import PAYER, begin, busy_block, records_of, through, withdrawal
 from tests.support.tables import PROJECTIONS, snapshot, status
-
-PAYER, SHOP = address("payer"), address("shop")
 
 
 @pytest.fixture
 def store(stack):
     with connect(stack.settings) as connection:
         yield Store(connection, 10)
-
-
-def records_of(stack, block, revision=0):
-    raw = read_block(block.to_json(), block.slot)
-    raw.header.revision = revision
-    return decode_block(stack.settings, raw)
-
-
-def withdrawal(stack, block, revision):
-    header = RawBlock(height=block.slot, hash=block.blockhash, revision=revision, withdrawn=True)
-    return decode_block(stack.settings, Block(header, []))
-
-
-def busy_block(slot, **options):
-    """It gives a record on every topic."""
-    paid = transaction(sol_transfer(PAYER, SHOP, 2 * SOL), memo("hi"), balance=slot * SOL)
-    return make_block(slot, [paid, transaction(memo("no"), error=FAILURE)], **options)
-
-
-def through(stack, store, records=()):
-    store_records(store, records)
-    advance(store, every_chain=True)
-    return status(stack)["complete_through"]
-
-
-def begin(store, start, head):
-    write_journal(store, [JournalEntry(position=Position(start=start, head=head, saved_at_us=1))])
 
 
 def test_any_order_and_any_repeats_give_the_same_tables_and_totals(stack, store):

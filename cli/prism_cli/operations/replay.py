@@ -21,6 +21,7 @@ from prism_writer.database import column
 from prism_writer.families import family_of
 from prism_writer.flush import UNSTORABLE, decode, write_records
 from prism_writer.rebuild import Rebuild, needed_for
+from prism_writer.retention import PAUSE_RETENTION
 from prism_writer.scratch import Scratch
 from prism_writer.store import Store
 from prism_writer.watermark import advance
@@ -43,6 +44,7 @@ def rebuild(settings: Settings, chosen: Sequence[Topic[Any]], from_raw: bool) ->
                 for topic in needed_for(chosen):
                     _replay(settings, topic, copy)
         scratch.analyze()
+        scratch.connection.execute(PAUSE_RETENTION)  # or a partition could go in mid-swap
         rebuilds = []
         for chain_id in scratch.chains():
             if any(topic in chosen for topic in family_of(chain_id).topics):

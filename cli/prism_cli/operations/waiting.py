@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from prism_core.errors import PrismError
 from prism_core.settings import Settings
-from prism_writer.database import connect
+from prism_writer.database import connect, scalar
 
 _PATIENCE_SECONDS = 120
 
@@ -36,9 +36,12 @@ def wait_for_rows(
                 done |= arrived
                 deadline = time.monotonic() + _PATIENCE_SECONDS
             elif time.monotonic() > deadline:
+                sql = "SELECT retained_from > %s FROM chains WHERE chain_id = %s"
+                old = scalar(connection, sql, [min(left), chain_id])
                 raise PrismError(
                     f"block {min(left)} is safe in Kafka, but its rows have not come in "
                     f"{_PATIENCE_SECONDS} s; are the refractor and the writer running?"
+                    + (" If so, retention has dropped them again." if old else "")
                 )
             else:
                 time.sleep(0.1)

@@ -1,4 +1,4 @@
-"""`prism writer`: a thread for each topic, one for the watermark, and one for the gauges."""
+"""`prism writer`: a thread for each topic, and one each for the watermark, lag and retention."""
 
 import threading
 import time
@@ -23,6 +23,7 @@ from prism_core.topics import Topic
 from prism_writer.console import Console
 from prism_writer.consume import TopicReader
 from prism_writer.flush import Flusher
+from prism_writer.retention import keep_retention
 from prism_writer.session import Session
 from prism_writer.store import Store
 from prism_writer.watermark import advance
@@ -41,6 +42,7 @@ def run(settings: Settings, names: Sequence[str]) -> None:
     ]
     loops.append(partial(_keep_watermark, service))
     threading.Thread(target=_measure_lag, args=(service, chosen), daemon=True).start()
+    threading.Thread(target=keep_retention, args=(service,), daemon=True).start()
     with ThreadPoolExecutor(len(loops)) as pool:
         running = [pool.submit(loop) for loop in loops]
         wait(running, return_when=FIRST_EXCEPTION)
@@ -85,10 +87,12 @@ def _settle(service: Service) -> None:
 
 
 def _export_status(store: Store) -> None:
-    sql = "SELECT chain_id, complete_through, jsonb_array_length(gaps), dead_letters FROM chains"
-    for chain_id, through, gaps, dead_letters in store.connection.execute(sql):
+    sql = """SELECT chain_id, complete_through, retained_from, jsonb_array_length(gaps),
+        dead_letters FROM chains"""
+    for chain_id, through, retained_from, gaps, dead_letters in store.connection.execute(sql):
         chain = chain_name(chain_id)
         metrics.COMPLETE_THROUGH.labels(chain).set(through or 0)
+        metrics.RETAINED_FROM.labels(chain).set(retained_from)
         metrics.OPEN_GAPS.labels(chain).set(gaps)
         metrics.OPEN_DEAD_LETTERS.labels(chain).set(dead_letters)
 

@@ -19,6 +19,9 @@ dead_letters d WHERE NOT EXISTS (
 ) AND NOT EXISTS (
     SELECT FROM withdrawn_blocks w
     WHERE (w.chain_id, w.height) = (d.chain_id, d.height) AND w.withdrawn_at > d.created_at
+) AND NOT EXISTS (
+    SELECT FROM chains k WHERE k.chain_id = d.chain_id AND d.height < k.retained_from
+    AND NOT EXISTS (SELECT FROM block_checks WHERE (chain_id, height) = (d.chain_id, d.height))
 )"""
 
 

@@ -1,0 +1,114 @@
+"""Chooses the partitions that have passed a limit of age, slots or size."""
+
+import logging
+import time
+from collections.abc import Iterator
+
+import psycopg
+from psycopg.errors import DeadlockDetected, LockNotAvailable, QueryCanceled
+
+from prism_core import metrics
+from prism_core.chain import chain_name
+from prism_core.logs import describe
+from prism_core.service import Service
+from prism_core.settings import Settings
+from prism_writer.database import POSTGRESQL, Connection, connect, scalar
+from prism_writer.drop import Span, drop_span
+from prism_writer.families import FAMILIES, family_of
+from prism_writer.store import Store
+
+PAUSE_RETENTION = "SELECT pg_advisory_lock_shared(hashtext('prism.retention'))"
+"""Until the connection closes."""
+
+_SHORTEST_WAIT, _LONGEST_WAIT = 5, 300
+
+# Only below the newest block that ingest has vouched for: an import can claim any slot.
+_BELOW_HEAD = """
+SELECT chain_id, low, high, head IS NOT NULL AND high <= least(head, indexed) + 1 - %s
+FROM partitions JOIN chains USING (chain_id)
+WHERE indexed IS NOT NULL AND high <= least(head, indexed)
+ORDER BY min(created_at) OVER (PARTITION BY chain_id ORDER BY low DESC), chain_id, low
+"""
+_BYTES = """
+SELECT sum(pg_total_relation_size(coalesce(inhrelid, parent)))::int8
+FROM unnest(%s::regclass[]) parent LEFT JOIN pg_inherits ON inhparent = parent
+"""
+_GROWING = ["block_checks", *(t.table for family in FAMILIES.values() for t in family.topics)]
+
+log = logging.getLogger(__name__)
+
+
+def keep_retention(service: Service) -> None:
+    """Every writer runs this, and one at a time drops. Being cut off at any moment is safe."""
+    settings, complaint = service.settings, None
+    while True:
+        began, trouble = time.monotonic(), None
+        try:
+            with connect(settings) as connection:
+                trouble = retain(Store(connection, settings.partition_slots), settings)
+        except psycopg.Error as error:
+            if service.health.started and POSTGRESQL not in service.health.away():
+                trouble = describe(error)
+        if trouble and trouble != complaint:
+            log.warning("retention: %s", trouble)
+        complaint = trouble
+        # At most a hundredth of the time, however many partitions there are to measure.
+        wait = min(max(100 * (time.monotonic() - began), _SHORTEST_WAIT), _LONGEST_WAIT)
+        if service.stopping.wait(wait):
+            return
+
+
+def retain(store: Store, settings: Settings) -> str | None:
+    """One round. Returns what keeps the tables over a limit, if anything does."""
+    connection, trouble = store.connection, None
+    limited = settings.retention_days or settings.retention_slots or settings.retention_gb
+    if limited and scalar(connection, "SELECT pg_try_advisory_lock(hashtext('prism.retention'))"):
+        try:
+            for span, limit in _expired(connection, settings):
+                rows = drop_span(store, span)
+                log.info(
+                    "%s: dropped %s %d to %d, %d rows",
+                    *(limit, chain_name(span.chain_id), span.low, span.high - 1, rows),
+                )
+            if _over_size(connection, settings):
+                trouble = (
+                    "the accounts and each chain's newest partition alone exceed RETENTION_GB; "
+                    "raise it, or lower PARTITION_SLOTS"
+                )
+        except (QueryCanceled, LockNotAvailable, DeadlockDetected):
+            trouble = "a long query or a backfill is using an expired partition; will try again"
+        connection.execute("SELECT pg_advisory_unlock(hashtext('prism.retention'))")
+    metrics.DATABASE_BYTES.set(scalar(connection, _BYTES, [_GROWING]))
+    return trouble
+
+
+def _expired(connection: Connection, settings: Settings) -> Iterator[tuple[Span, str]]:
+    """Each with the limit that it passed. Sizes are measured anew after each is dropped."""
+    kept = []
+    for *bounds, far_behind in connection.execute(
+        _BELOW_HEAD, [settings.retention_slots]
+    ).fetchall():
+        span = Span(*bounds)
+        if settings.retention_slots and far_behind:
+            yield span, "RETENTION_SLOTS"
+        elif settings.retention_days and _older(connection, span, settings.retention_days):
+            yield span, "RETENTION_DAYS"
+        else:
+            kept.append(span)
+    while kept and _over_size(connection, settings):
+        yield kept.pop(0), "RETENTION_GB"
+
+
+def _older(connection: Connection, span: Span, days: float) -> bool:
+    """By when its blocks were received, so that an import or a backfill gets its days too."""
+    manifests = span.partition(family_of(span.chain_id).manifest)
+    sql = f"""SELECT NOT EXISTS (SELECT FROM {manifests} WHERE created_at > cutoff)
+        AND (created_at <= cutoff OR EXISTS (SELECT FROM {manifests}))
+        FROM partitions, (SELECT now() - %s * interval '24 hours') c (cutoff)
+        WHERE chain_id = %s AND low = %s"""
+    return bool(scalar(connection, sql, [days, span.chain_id, span.low]))
+
+
+def _over_size(connection: Connection, settings: Settings) -> bool:
+    limit = settings.retention_gb * 1e9
+    return bool(limit and scalar(connection, _BYTES, [_GROWING]) > limit)

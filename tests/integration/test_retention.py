@@ -1,0 +1,185 @@
+"""Dropping partitions, with the totals and the watermark staying true."""
+
+import msgspec
+import psycopg
+import pytest
+
+from prism_cli.operations.blocks import decode_block, store_records
+from prism_cli.simulator.build import make_block, transaction
+from prism_cli.simulator.evm.chain import EvmChain
+from prism_ingest.evm.json_block import read_saved_block
+from prism_writer.database import connect
+from prism_writer.retention import PAUSE_RETENTION, retain
+from prism_writer.store import Store
+from tests.support.storing import begin, busy_block, records_of, through
+from tests.support.tables import PROJECTIONS, gaps, publish, snapshot, status, wait_complete
+from tests.support.waiting import wait_until_equal
+
+
+@pytest.fixture
+def store(stack):
+    """Partitions of ten slots."""
+    with connect(stack.settings) as connection:
+        yield Store(connection, 10)
+
+
+def fill(stack, store, slots):
+    return through(stack, store, [r for slot in slots for r in records_of(stack, busy_block(slot))])
+
+
+def apply(stack, store, **limits):
+    return retain(store, stack.settings.model_copy(update=limits))
+
+
+def lows(stack, chain_id=0):
+    sql = "SELECT low FROM partitions WHERE chain_id = %s ORDER BY 1"
+    return [row["low"] for row in stack.query(sql, chain_id)]
+
+
+def complete(stack, chain_id=0):
+    now = status(stack, chain_id)
+    return now["complete_from"], now["complete_through"]
+
+
+def assert_totals_exact(stack):
+    totals = stack.query("SELECT table_name, total FROM row_counts WHERE total <> 0")
+    counted = {table: count for table in PROJECTIONS if (count := stack.count(table))}
+    assert {row["table_name"]: row["total"] for row in totals} == counted
+
+
+def test_by_slots_whole_partitions_go_and_totals_and_watermark_are_true_at_once(stack, store):
+    begin(store, 100, 139)
+    assert fill(stack, store, range(100, 140)) == 139
+    accounts = snapshot(stack, ["accounts"])
+
+    for kept, left in ((0, 4), (31, 4), (30, 3), (21, 3), (20, 2), (1, 1)):
+        assert apply(stack, store, retention_slots=kept) is None
+        first = 140 - 10 * left
+        assert lows(stack) == list(range(first, 140, 10))
+        assert complete(stack) == (first, 139)
+        assert stack.value("SELECT min(slot) FROM memos") == first
+        assert_totals_exact(stack)
+
+    assert stack.value("SELECT to_regclass('memos_100')") is None
+    assert stack.count("block_checks") == 10
+    assert snapshot(stack, ["accounts"]) == accounts
+    lowest = stack.value("SELECT min(sequence) FROM block_checks")
+    assert 0 < status(stack)["retained_sequence"] < lowest
+    assert fill(stack, store, [140]) == 140
+    assert (complete(stack), gaps(stack)) == ((130, 140), [])
+    assert_totals_exact(stack)
+
+
+def test_by_age_an_old_block_that_came_lately_stays_and_so_does_the_newest_partition(stack, store):
+    begin(store, 100, 139)
+    fill(stack, store, [5, *range(100, 140)])
+    stack.query("UPDATE blocks SET created_at = now() - interval '49 h' WHERE slot NOT IN (5, 129)")
+    apply(stack, store, retention_days=2.1)
+    assert lows(stack) == [0, 100, 110, 120, 130]
+    apply(stack, store, retention_days=2)
+    assert lows(stack) == [0, 120, 130]
+    assert complete(stack) == (120, 139)
+    assert_totals_exact(stack)
+
+
+def test_rows_that_wait_for_their_manifest_are_as_old_as_their_partition(stack, store):
+    early = [r for r in records_of(stack, busy_block(5)) if r[0].kind != "blocks"]
+    store_records(store, early)
+    fill(stack, store, [100])
+    apply(stack, store, retention_days=1)
+    assert lows(stack) == [0, 100]
+    stack.query("UPDATE partitions SET created_at = now() - interval '25 h'")
+    apply(stack, store, retention_days=1)
+    assert lows(stack) == [100]
+    assert_totals_exact(stack)
+
+
+def test_by_size_the_lowest_go_first_and_a_limit_out_of_reach_is_reported(stack, store):
+    begin(store, 100, 139)
+    fill(stack, store, [*range(120, 140), *range(100, 120)])
+    stack.query("CREATE TABLE not_prisms AS SELECT generate_series(1, 100000)")
+    size = stack.value(
+        """SELECT sum(pg_total_relation_size(relid))::float FROM pg_stat_user_tables
+        WHERE relname ~ '_1[0-3]0$|accounts$|^block_checks$'"""
+    )
+    assert apply(stack, store, retention_gb=1.05 * size / 1e9) is None
+    assert lows(stack) == [100, 110, 120, 130]
+    assert apply(stack, store, retention_gb=0.9 * size / 1e9) is None
+    assert lows(stack) == [110, 120, 130]
+    assert "exceed RETENTION_GB" in apply(stack, store, retention_gb=1e-6)
+    assert (lows(stack), complete(stack)) == ([130], (130, 139))
+
+
+def test_a_block_imported_under_a_far_slot_makes_nothing_expire(stack, store):
+    fill(stack, store, [*range(100, 120), 4_000_000_000])
+    apply(stack, store, retention_slots=50)
+    begin(store, 100, 119)
+    apply(stack, store, retention_slots=50)
+    assert lows(stack) == [100, 110, 4_000_000_000]
+
+
+def test_gaps_and_dead_letters_expire_only_with_their_own_slots(stack, store):
+    begin(store, 100, 129)
+    broken = records_of(stack, make_block(102, [transaction(null_meta=True)]))
+    store_records(store, broken)
+    assert fill(stack, store, set(range(100, 130)) - {102, 109, 110}) == 101
+
+    apply(stack, store, retention_slots=20)
+    assert (complete(stack), status(stack)["dead_letters"]) == ((None, None), 0)
+    assert fill(stack, store, [110]) == 129
+    through(stack, store, [record for record in broken if record[0].kind == "dlq"])
+    assert (complete(stack), status(stack)["dead_letters"]) == ((110, 129), 0)
+
+
+def test_a_backfill_into_dropped_slots_extends_the_range_only_once_it_links_up(stack, store):
+    begin(store, 100, 119)
+    fill(stack, store, range(100, 120))
+    apply(stack, store, retention_slots=10)
+    fill(stack, store, range(103, 109))
+    assert complete(stack) == (110, 119)
+    fill(stack, store, [109])
+    assert complete(stack) == (103, 119)
+    apply(stack, store, retention_slots=10)
+    assert complete(stack) == (110, 119)
+    assert_totals_exact(stack)
+
+
+@pytest.mark.parametrize("held", ["SELECT count(*) FROM memos", PAUSE_RETENTION])
+def test_a_long_query_or_a_rebuild_puts_it_off_with_nothing_changed(stack, store, held):
+    begin(store, 100, 119)
+    fill(stack, store, range(100, 120))
+    before = snapshot(stack)
+    with psycopg.connect(stack.settings.database) as other:
+        other.execute(held)
+        trouble = apply(stack, store, retention_slots=10)
+        other.execute("SELECT pg_advisory_unlock_all()")
+    assert ("a long query" in (trouble or "")) == (held != PAUSE_RETENTION)
+    assert (snapshot(stack), complete(stack)) == (before, (100, 119))
+    apply(stack, store, retention_slots=10)
+    assert lows(stack) == [110]
+
+
+def test_each_chain_loses_only_its_own_partitions(stack, store):
+    chain = EvmChain(1, 10, 1000, 2)
+    for number in range(100, 120):
+        saved = dict(zip(("block", "receipts"), chain.mined(number, False), strict=True))
+        raw = read_saved_block(msgspec.json.encode(saved), 7)
+        store_records(store, decode_block(stack.settings, raw))
+    fill(stack, store, range(100, 120))
+    stack.query("UPDATE evm_blocks SET created_at = now() - interval '25 h'")
+    apply(stack, store, retention_days=1)
+    assert (lows(stack, 7), complete(stack, 7)) == ([110], (110, 119))
+    assert (lows(stack), complete(stack)) == ([100, 110], (100, 119))
+    assert_totals_exact(stack)
+
+
+def test_a_running_writer_drops_beside_its_writing(stack, store):
+    begin(store, 100, 159)
+    _, writer = stack.start_pipeline(RETENTION_SLOTS=20, PARTITION_SLOTS=10)
+    publish(stack, *map(busy_block, range(100, 160)))
+    wait_complete(stack, 159)
+    wait_until_equal(lambda: (lows(stack), complete(stack)), ([140, 150], (140, 159)))
+    assert_totals_exact(stack)
+    wait_until_equal(lambda: writer.metric("indexer_retained_from_slot"), 140)
+    assert writer.metric("indexer_database_bytes") > 0
+    assert "RETENTION_SLOTS: dropped solana 130 to 139" in writer.output
