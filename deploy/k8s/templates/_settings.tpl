@@ -1,0 +1,56 @@
+{{/* A value as text. Go would print the number 360000000 as 3.6e+08. */}}
+{{- define "prism.text" -}}
+{{- if kindIs "string" . }}{{ trim . }}
+{{- else if kindIs "slice" . }}{{ join "," . }}
+{{- else }}{{ toJson . }}
+{{- end -}}
+{{- end }}
+
+{{/* The settings that name a file. */}}
+{{- define "prism.filePattern" -}}_FILE$|^PGSSL(ROOTCERT|CERT|KEY)${{- end }}
+
+{{/* (list $ name): the settings of one chain's source. */}}
+{{- define "prism.chain" -}}
+{{- $name := last . -}}
+{{- $chain := get (first .).Values.chains $name | default dict -}}
+{{- if eq $name "solana" -}}
+  {{- $mode := $chain.STREAM_MODE | default "websocket" | trim | lower -}}
+  {{- $endpoint := get (dict "websocket" "RPC_WS_ENDPOINT" "grpc" "GRPC_ENDPOINT" "poll" "RPC_HTTP_ENDPOINT") $mode -}}
+  {{- if not (get $chain $endpoint) -}}
+    {{- fail (printf "chains.solana.%s is required when STREAM_MODE is %s" $endpoint $mode) -}}
+  {{- end -}}
+{{- else -}}
+  {{- if not $chain.EVM_RPC_ENDPOINT -}}
+    {{- fail (printf "chains.%s.EVM_RPC_ENDPOINT is required: any chain but solana is an EVM chain" $name) -}}
+  {{- end -}}
+  {{- $chain = merge (dict "STREAM_MODE" "none") $chain -}}
+{{- end -}}
+{{- toJson $chain -}}
+{{- end }}
+
+{{/* (list $ workload): its settings. A service gets no credentials that it does not use. */}}
+{{- define "prism.settings" -}}
+{{- $root := first . -}}
+{{- $workload := last . -}}
+{{- $all := deepCopy $root.Values.settings -}}
+{{- range list "KAFKA_BOOTSTRAP_SERVERS" "DATABASE_URL" -}}
+  {{- $_ := required (printf "settings.%s is required" .) (get $all .) -}}
+{{- end -}}
+{{- with $workload.chain -}}
+  {{- $all = merge $all (include "prism.chain" (list $root .) | fromJson) -}}
+{{- end -}}
+{{- $unused := get (dict
+  "ingest" "^(API_|DATABASE_|PG)"
+  "refractor" "^(API_|DATABASE_|PG)"
+  "writer" "^(API_|DATABASE_READ_URL)"
+  "job" "^(API_|DATABASE_READ_URL)"
+  "api" (ternary "^KAFKA_" "^(KAFKA_|DATABASE_URL)" (empty $all.DATABASE_READ_URL))
+) $workload.component -}}
+{{- $settings := dict "BENCH_LOG" "" "TMPDIR" "/tmp" -}}
+{{- range $name, $value := $all -}}
+  {{- if not (or (kindIs "invalid" $value) (and $unused (regexMatch $unused $name))) -}}
+    {{- $_ := set $settings $name $value -}}
+  {{- end -}}
+{{- end -}}
+{{- toJson $settings -}}
+{{- end }}

@@ -1,0 +1,96 @@
+# docs/kubernetes.md explains these, and examples/ holds two whole files.
+
+image:
+  repository: prism # no image is published: build one and push it
+  tag: "" # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # names
+
+# Prism's settings, by their names in docs/configuration.md. Each is a value, or
+# {secret: NAME, key: KEY} for an existing Secret; the key defaults to the setting's name.
+# A setting that names a file is mounted from its Secret.
+settings:
+  # KAFKA_BOOTSTRAP_SERVERS: kafka.kafka.svc:9092   # required
+  DATABASE_URL: {secret: prism}
+  LOG_FORMAT: json
+  CONSOLE_LOG: false
+
+# One ingest for each, with that chain's settings. Any name but solana is an EVM chain.
+chains: {}
+  # solana: {STREAM_MODE: grpc, GRPC_ENDPOINT: "https://…", X_TOKEN: {secret: prism}}
+  # base: {EVM_RPC_ENDPOINT: {secret: prism, key: BASE_ENDPOINT}}
+
+# Requests leave room over the use at mainnet's rate (docs/performance.md). There is no CPU limit,
+# which would slow a service just when it has to catch up.
+ingest:
+  overlap: true # false stops the old pod first, for a provider that allows one stream
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 1Gi} # WebSocket, polling and gap repair hold whole blocks
+
+refractor:
+  replicas: 1
+  resources:
+    requests: {cpu: 300m, memory: 192Mi}
+    limits: {memory: 512Mi}
+  keda: {enabled: false, minReplicas: 1, maxReplicas: 4, lagThreshold: 100} # raw chunks
+
+writer:
+  replicas: 1
+  resources:
+    requests: {cpu: 200m, memory: 192Mi}
+    limits: {memory: 512Mi}
+  keda: {enabled: false, minReplicas: 1, maxReplicas: 4, lagThreshold: 20000} # records
+  # Topics with writers of their own. The main writer takes every topic that is not listed.
+  # A group may also set replicas, resources and keda.
+  groups: {}
+    # transfers: {topics: [solana.asset-transfer], replicas: 2}
+
+api:
+  replicas: 2
+  resources:
+    requests: {cpu: 250m, memory: 192Mi}
+    limits: {memory: 512Mi}
+  hpa: {enabled: false, minReplicas: 2, maxReplicas: 4, cpuPercent: 80}
+  service: {type: ClusterIP, port: 80, annotations: {}}
+  ingress: {enabled: false, className: "", host: "", tlsSecret: "", annotations: {}}
+
+migrate:
+  enabled: true
+  deadlineSeconds: 1800
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+    limits: {memory: 512Mi}
+
+# Commands that run only when asked: kubectl create job NAME --from=cronjob/prism-rebuild
+jobs:
+  resources:
+    requests: {cpu: 500m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  templates:
+    rebuild: {command: rebuild}
+    # backfill: {command: backfill, chain: solana, from: 360000000, to: 360010000}
+
+monitoring:
+  serviceMonitor: {enabled: false, interval: 15s, labels: {}}
+  alerts: {enabled: false, labels: {}}
+  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}
+
+disruptionBudgets: true
+
+# For every pod, jobs included.
+pods:
+  annotations: {}
+  labels: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  serviceAccountName: "" # an existing one; Prism never calls Kubernetes, so no token is mounted
+  extraEnv: []
+  securityContext:
+    runAsNonRoot: true
+    runAsUser: 10001
+    runAsGroup: 10001
+    fsGroup: 10001
+    seccompProfile: {type: RuntimeDefault}

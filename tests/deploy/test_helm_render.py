@@ -1,0 +1,142 @@
+"""What the chart makes of its values."""
+
+import json
+
+import pytest
+import yaml
+
+from prism_api.server import DRAIN_SECONDS as API_DRAIN_SECONDS
+from prism_core import topics
+from prism_core.kafka import group_id
+from prism_core.service import DRAIN_SECONDS
+from prism_core.settings import Settings
+from prism_writer.service import _choose
+from tests.deploy.chart import CHART, FULL, MINIMAL, Helm, container_of, env_of, pod_of, selected
+
+WRITTEN = [topic for topic in topics.TOPICS if topic.table]
+
+
+@pytest.fixture(scope="module")
+def helm(tmp_path_factory):
+    return Helm(tmp_path_factory.mktemp("helm"))
+
+
+@pytest.fixture(scope="module")
+def full(helm):
+    return helm.render(FULL)
+
+
+@pytest.fixture(scope="module")
+def workloads(full):
+    return full["Deployment"] | full["Job"] | full["CronJob"]
+
+
+def test_slots_and_settings_arrive_as_they_were_written(helm):
+    settings = {
+        "LARGE_TRANSFER_SOL": 0.5,
+        "RETENTION_SLOTS": 20_000_000,
+        "KAFKA_SASL_USERNAME": "$(HOME)",
+        "API_CORS_ORIGINS": ["https://a.example", "https://b.example"],
+        "RETENTION_DAYS": None,
+    }
+    flags = ["--set", "chains.base.EVM_START_BLOCK=0,settings.RETENTION_GB=1.5"]
+    found = helm.render(FULL, {"settings": settings}, flags=flags)
+    env = env_of(found["Job"]["prism-migrate"])
+    expected = ["0.5", "20000000", "$$(HOME)", "https://a.example,https://b.example", None, "1.5"]
+    assert [env.get(name) for name in (*settings, "RETENTION_GB")] == expected
+    assert env_of(found["Deployment"]["prism-ingest-solana"])["START_SLOT"] == "360000000"
+    assert env_of(found["Deployment"]["prism-ingest-base"])["EVM_START_BLOCK"] == "0"
+    args = container_of(found["CronJob"]["prism-verify"])["args"]
+    assert args == ["verify", "--from", "359000000", "--to", "359999999", "--sample", "100"]
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [[], [[" Memo", "asset_transfer"], ["solana.blocks"]], [[topic.label] for topic in WRITTEN]],
+    ids=["together", "some apart", "each apart"],
+)
+def test_each_topic_has_exactly_one_writer(helm, groups):
+    values = {"writer": {"groups": {f"g{n}": {"topics": g} for n, g in enumerate(groups)}}}
+    commands = [
+        container_of(d)["args"] for d in helm.render(MINIMAL, values)["Deployment"].values()
+    ]
+    chosen = [
+        t for args in commands if args[0] == "writer" for t in _choose(Settings(), args[2::2])
+    ]
+    assert sorted(t.label for t in chosen if t.table) == sorted(t.label for t in WRITTEN)
+    assert topics.JOURNAL in chosen
+
+
+def test_keda_watches_the_groups_in_which_prism_reads(helm):
+    typed = {"KAFKA_SECURITY_PROTOCOL": "sasl-ssl ", "KAFKA_SASL_MECHANISM": "scram_sha_256"}
+    values = {"settings": typed | {"TOPIC_PREFIX": "ours"}, "writer": {"keda": {"enabled": True}}}
+    found, settings = helm.render(FULL, values), Settings(topic_prefix="ours")
+    triggers = [t for each in found["ScaledObject"].values() for t in each["spec"]["triggers"]]
+    assert {t["metadata"]["topic"]: t["metadata"]["consumerGroup"] for t in triggers} == {
+        t.name("ours"): group_id(settings, t) for t in topics.TOPICS if t is not topics.JOURNAL
+    }
+    security = {(t["metadata"]["tls"], t["metadata"]["sasl"]) for t in triggers}
+    assert security == {("enable", "scram_sha256")}
+    spec = found["TriggerAuthentication"][triggers[0]["authenticationRef"]["name"]]["spec"]
+    assert spec["env"] == [{"parameter": "username", "name": "KAFKA_SASL_USERNAME"}]
+    assert {"parameter": "ca", "name": "kafka-tls", "key": "ca.crt"} in spec["secretTargetRef"]
+
+
+def test_an_upgrade_leaves_an_autoscaled_count_alone(full):
+    scaled = {each["spec"]["scaleTargetRef"]["name"] for each in full["ScaledObject"].values()}
+    scaled.add(full["HorizontalPodAutoscaler"]["prism-api"]["spec"]["scaleTargetRef"]["name"])
+    assert {n for n, each in full["Deployment"].items() if "replicas" not in each["spec"]} == scaled
+
+
+def test_a_service_gets_only_the_credentials_that_it_uses(full):
+    def holders(setting):
+        return {n[6:] for n, each in full["Deployment"].items() if setting in env_of(each)}
+
+    assert holders("DATABASE_URL") == holders("PGSSLKEY") - {"api"} == {"writer", "writer-busy"}
+    assert holders("DATABASE_READ_URL") == holders("API_KEYS") == {"api"}
+    assert holders("X_TOKEN") == {"ingest-solana"}
+    assert "api" not in holders("KAFKA_SASL_PASSWORD")
+
+
+def test_selectors_find_their_own_pods_and_no_job(full, workloads):
+    for kind in ("Deployment", "PodDisruptionBudget"):
+        for name, each in full[kind].items():
+            assert selected(each["spec"]["selector"]["matchLabels"], workloads) == {name}
+    api, metrics = full["Service"]["prism-api"], full["Service"]["prism-metrics"]
+    assert selected(api["spec"]["selector"], workloads) == {"prism-api"}
+    assert selected(metrics["spec"]["selector"], workloads) == set(full["Deployment"])
+    assert metrics["spec"]["publishNotReadyAddresses"]
+    wanted = full["ServiceMonitor"]["prism-metrics"]["spec"]["selector"]["matchLabels"].items()
+    assert wanted <= metrics["metadata"]["labels"].items()
+    assert not wanted <= api["metadata"]["labels"].items()
+
+
+def test_each_service_can_be_reached_and_has_time_to_drain(full):
+    for workload in full["Deployment"].values():
+        pod, container, env = pod_of(workload), container_of(workload), env_of(workload)
+        service, needed = container["args"][0], DRAIN_SECONDS
+        assert pod["metadata"]["labels"]["app.kubernetes.io/component"] == service
+        assert env["METRICS_HOST"] == "0.0.0.0"
+        if service == "api":
+            assert env["API_HOST"] == "0.0.0.0"
+            needed = container["lifecycle"]["preStop"]["sleep"]["seconds"] + API_DRAIN_SECONDS
+        assert pod["spec"]["terminationGracePeriodSeconds"] > needed
+
+
+def test_no_pod_has_a_writable_root_a_token_or_service_links(workloads):
+    for workload in workloads.values():
+        spec = pod_of(workload)["spec"]
+        assert container_of(workload)["securityContext"]["readOnlyRootFilesystem"]
+        assert spec["automountServiceAccountToken"] is spec["enableServiceLinks"] is False
+
+
+def test_the_alerts_and_the_dashboard_are_shipped_unchanged(full):
+    alerts = yaml.safe_load((CHART / "files/alerts.yml").read_text())
+    assert full["PrometheusRule"]["prism-alerts"]["spec"] == alerts
+    dashboard = json.loads((CHART / "files/dashboard.json").read_text())
+    assert json.loads(full["ConfigMap"]["prism-dashboard"]["data"]["prism.json"]) == dashboard
+
+
+def test_the_longest_release_name_gives_short_and_distinct_names(helm):
+    found = helm.render(FULL, release="x" * 53)
+    assert max(len(name) for of_kind in found.values() for name in of_kind) == 52
