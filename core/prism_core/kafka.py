@@ -6,8 +6,11 @@ from contextlib import closing
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, TopicMetadata  # type: ignore[attr-defined]
 
 from prism_core.errors import PrismError
+from prism_core.kafka_failures import Failure, Failures
+from prism_core.kafka_security import librdkafka_security
 from prism_core.settings import Settings
 from prism_core.topics import TOPICS, Topic
 
@@ -22,8 +25,15 @@ class DeliveryError(PrismError):
     """The broker refused a record, so nothing that led to it may be acknowledged."""
 
 
+class Unreachable(PrismError):
+    def __init__(self, settings: Settings, failure: Failure) -> None:
+        self.failure = failure
+        trouble = "cannot connect to Kafka" if failure.refusal else "Kafka does not answer"
+        super().__init__(f"{trouble} at {settings.brokers}: {failure.text}")
+
+
 def client_config(settings: Settings) -> dict[str, Any]:
-    return {
+    return librdkafka_security(settings) | {
         "bootstrap.servers": settings.brokers,
         "client.id": "prism",
         "logger": _client_log,
@@ -107,16 +117,42 @@ def reader(settings: Settings) -> Consumer:
     return Consumer(config | {"enable.partition.eof": True, "fetch.wait.max.ms": 50})
 
 
+class Cluster:
+    """An admin client that says why it cannot connect."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._failures = settings, Failures()
+        self.admin = AdminClient(client_config(settings) | {"logger": self._failures})
+
+    def topics(self, timeout: float = TIMEOUT) -> dict[str, TopicMetadata]:
+        """Those that this user may see. A refusal ends the wait after its first second."""
+        for seconds in (1, timeout - 1):
+            try:
+                found: dict[str, TopicMetadata] = self.admin.list_topics(timeout=seconds).topics
+            except KafkaException as error:
+                self.admin.poll(0)  # delivers its log lines
+                failure = self._failures.likeliest() or Failure(error.args[0].str(), False)
+                if failure.refusal:
+                    break
+            else:
+                self.admin.poll(0)
+                self._failures.forget()
+                return found
+        raise Unreachable(self._settings, failure)
+
+    def require_topics(self, timeout: float = TIMEOUT) -> None:
+        found = self.topics(timeout)
+        hidden = ", or let this user describe it" * (
+            self._settings.kafka_security_protocol != "PLAINTEXT"
+        )
+        for name in (topic.name(self._settings.topic_prefix) for topic in TOPICS):
+            if name not in found:
+                raise PrismError(f"topic {name} does not exist; run `prism migrate`{hidden}")
+
+
 def require_topics(settings: Settings) -> None:
     """Raises unless Kafka answers and has the topics."""
-    with closing(reader(settings)) as consumer:
-        try:
-            found = consumer.list_topics(timeout=TIMEOUT).topics
-        except KafkaException as error:
-            raise PrismError(f"Kafka does not answer at {settings.brokers}") from error
-    for name in (topic.name(settings.topic_prefix) for topic in TOPICS):
-        if name not in found:
-            raise PrismError(f"topic {name} does not exist; run `prism migrate`")
+    Cluster(settings).require_topics()
 
 
 def held_offsets(consumer: Consumer, name: str) -> dict[int, range]:

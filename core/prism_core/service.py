@@ -8,12 +8,9 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from confluent_kafka import KafkaException
-from confluent_kafka.admin import AdminClient
-
-from prism_core import topics
+from prism_core.errors import PrismError
 from prism_core.health import Health
-from prism_core.kafka import client_config
+from prism_core.kafka import Cluster, Unreachable
 from prism_core.probes import serve_probes
 from prism_core.settings import Settings
 
@@ -39,37 +36,45 @@ def start_service(settings: Settings) -> Service:
     gc.freeze()
     gc.set_threshold(10_000)
     service = Service(settings, Health(settings.liveness_seconds))
-    admin = AdminClient(client_config(settings))
+    kafka = _KafkaWatch(service)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: service.stopping.set())
     serve_probes(settings, service.health)
-    while not _check_kafka(service, admin):
+    while not kafka.check():
         if service.stopping.wait(0.5):
             raise SystemExit(0)
-    threading.Thread(target=_watch_kafka, args=(service, admin), daemon=True).start()
+    threading.Thread(target=kafka.run, daemon=True).start()
     threading.Thread(target=_limit_drain, args=(service,), daemon=True).start()
     return service
 
 
-def _check_kafka(service: Service, admin: AdminClient) -> bool:
-    names = [topic.name(service.settings.topic_prefix) for topic in topics.TOPICS]
-    try:
-        found = admin.list_topics(timeout=5).topics
-        missing = [name for name in names if name not in found]
-        problem = f"topic {missing[0]} does not exist; run `prism migrate`" if missing else None
-    except KafkaException as error:
-        problem = error.args[0].str()
-    admin.poll(0)  # empties its queue of log lines
-    if problem:
-        service.health.lost(KAFKA, problem)
-    else:
-        service.health.found(KAFKA)
-    return problem is None
+class _KafkaWatch:
+    def __init__(self, service: Service) -> None:
+        self._service, self._cluster = service, Cluster(service.settings)
+        self._told: set[str] = set()  # in this outage
 
+    def check(self) -> bool:
+        try:
+            self._cluster.require_topics(timeout=5)
+        except Unreachable as error:
+            self._lost(error.failure.text, lasting=error.failure.refusal)
+        except PrismError as error:
+            self._lost(str(error), lasting=False)
+        else:
+            self._service.health.found(KAFKA)
+            self._told.clear()
+        return not self._told
 
-def _watch_kafka(service: Service, admin: AdminClient) -> None:
-    while not service.stopping.wait(2):
-        _check_kafka(service, admin)
+    def _lost(self, problem: str, lasting: bool) -> None:
+        """A broker that was away may come back and refuse us, which is news."""
+        if lasting and self._told and problem not in self._told:
+            log.warning("Kafka is still unavailable: %s", problem)
+        self._service.health.lost(KAFKA, problem)
+        self._told.add(problem)
+
+    def run(self) -> None:
+        while not self._service.stopping.wait(2):
+            self.check()
 
 
 def _limit_drain(service: Service) -> None:

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 from solders.pubkey import Pubkey
 
 from prism_core.chain import MAX_HEIGHT
@@ -49,7 +49,14 @@ def _encrypted_unless_loopback(url: str) -> str:
     return url
 
 
-def _brokers(value: str) -> str:
+def _brokers(value: str, info: ValidationInfo) -> str:
+    """A scheme is dropped, so it must not promise what the connection will lack."""
+    protocol = info.data.get("kafka_security_protocol")
+    for scheme in re.findall(r"(\w+)://", value.upper()):
+        named = scheme in ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
+        secure = re.search("SSL|TLS|SASL|HTTPS|KAFKAS", scheme)
+        if (named and scheme != protocol) or (secure and protocol == "PLAINTEXT"):
+            raise ValueError(f"says {scheme}://, but KAFKA_SECURITY_PROTOCOL is {protocol}")
     brokers = [re.sub(r"^\w+://", "", item) for item in re.split(r"[,\s]+", value) if item]
     if not brokers or not all(re.fullmatch(r"([\w.-]+|\[[\w:]+\])(:\d{1,5})?", b) for b in brokers):
         raise ValueError("must be host:port, or several separated by commas")

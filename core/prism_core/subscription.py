@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from google.protobuf.message import DecodeError
 
 from prism_core.errors import PrismError
-from prism_core.kafka import TIMEOUT, consumer_config, held_offsets, reader
+from prism_core.kafka import TIMEOUT, Cluster, Unreachable, consumer_config, held_offsets, reader
 from prism_core.settings import Settings
 from prism_core.topics import M, Topic
 
@@ -20,6 +20,7 @@ Place = tuple[str, int]
 
 _IDLE_SECONDS = 0.25
 _GONE = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION, KafkaError._UNKNOWN_TOPIC)
+_AWAY = (KafkaError._ALL_BROKERS_DOWN, KafkaError._AUTHENTICATION, KafkaError._SSL)
 
 log = logging.getLogger("prism_core.consumer")
 
@@ -48,7 +49,10 @@ class Subscription(Generic[M]):
         self._settings, self._group, self._on_error = settings, group, on_error
         self._types = {topic.name(settings.topic_prefix): topic.message for topic in topics}
         try:
+            Cluster(settings).topics()
             held = self._held()
+        except Unreachable as error:
+            raise ConsumeError(str(error)) from error
         except KafkaException as error:
             cause = error.args[0].str()
             raise ConsumeError(f"cannot read from Kafka at {settings.brokers}: {cause}") from error
@@ -59,7 +63,8 @@ class Subscription(Generic[M]):
         self._away = False
 
     def batches(self, size: int, follow: bool) -> Generator[list[M], None, None]:
-        config = consumer_config(self._settings, self._group or "unused") | {
+        group = self._group or f"{self._settings.topic_prefix}.reader"
+        config = consumer_config(self._settings, group) | {
             # The client commits in the background and at close, but only what _save has stored.
             "enable.auto.commit": self._group is not None,
             "enable.auto.offset.store": False,
@@ -129,6 +134,8 @@ class Subscription(Generic[M]):
                 self._go_to(self._next)
         elif error.code() in _GONE:
             self._patiently(self._held)  # raises if the topic is really gone
+        elif error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED and self._group is None:
+            pass  # the client looks up a group even though it uses none
         elif error.fatal() or "AUTHORIZATION" in error.name():
             raise ConsumeError(f"cannot read {', '.join(self._types)}: {error.str()}")
         else:
@@ -196,7 +203,7 @@ class Subscription(Generic[M]):
                 time.sleep(1)
 
     def _on_client_error(self, error: KafkaError) -> None:
-        if error.code() in (KafkaError._ALL_BROKERS_DOWN, KafkaError._AUTHENTICATION):
+        if error.code() in _AWAY:
             self._note_outage(error)
 
     def _note_outage(self, error: KafkaError) -> None:

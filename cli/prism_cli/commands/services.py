@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from prism_cli.context import begin
+from prism_core.errors import PrismError
 
 app = typer.Typer()
 PANEL = "Services"
@@ -51,10 +52,20 @@ def api() -> None:
 
 
 @app.command(rich_help_panel=PANEL)
-def migrate() -> None:
+def migrate(
+    set_retention: Annotated[
+        bool,
+        typer.Option(
+            "--set-retention",
+            help="Also apply KAFKA_RETENTION_DAYS and KAFKA_RETENTION_GB to topics that exist.",
+        ),
+    ] = False,
+) -> None:
     """Create or upgrade the tables and topics. Safe to repeat."""
     settings = begin("migrate")
     from prism_core.migrate import migrate as upgrade
 
-    upgrade(settings)
+    if set_retention and {settings.kafka_retention_days, settings.kafka_retention_gb} == {None}:
+        raise PrismError("--set-retention needs KAFKA_RETENTION_DAYS or KAFKA_RETENTION_GB")
+    upgrade(settings, set_retention)
     typer.echo("Tables and topics are up to date.")

@@ -4,6 +4,7 @@ The overrides reach into Faust 0.15.3 and aiokafka 0.14.0, which is why both are
 """
 
 import asyncio
+import logging
 from typing import Any
 
 import faust
@@ -14,26 +15,34 @@ from faust.app import BootStrategy
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
+from faust.types.auth import CredentialsT
 from mode import CrashingSupervisor
 
 from prism_core import topics
 from prism_core.errors import PrismError
 from prism_core.kafka import group_id
+from prism_core.kafka_security import ssl_context
 from prism_core.settings import Settings
 
 BUFFERED_CHUNKS = 24
 FETCH_BYTES = 1 << 20
 
+log = logging.getLogger("prism_refractor")  # this module's own is Faust's, and silenced
+
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
     async def on_start(self) -> None:
         """aiokafka outlasts an outage once it has connected, but gives up on a first attempt."""
+        told = False
         while not self.should_stop:
             try:
                 return await super().on_start()
             except KafkaError as error:
                 if not error.retriable:
                     raise
+                if not told:
+                    log.warning("Faust cannot connect to Kafka, and is retrying: %s", error)
+                told = True
                 await self._ensure_consumer().stop()
                 await asyncio.sleep(0.5)
 
@@ -101,6 +110,18 @@ class _App(faust.App):
         return _Transport(self.conf.broker_consumer, self)
 
 
+def credentials(settings: Settings) -> CredentialsT | None:
+    context = ssl_context(settings) if settings.kafka_uses_tls else None
+    if not settings.kafka_uses_sasl:
+        return faust.SSLCredentials(context) if context else None
+    return faust.SASLCredentials(
+        username=settings.kafka_sasl_username,
+        password=settings.kafka_sasl_password,
+        mechanism=settings.kafka_sasl_mechanism,
+        ssl_context=context,
+    )
+
+
 def create_app(settings: Settings, datadir: str) -> faust.App:
     if vars(streams)["_CStreamIterator"] is None:
         raise PrismError(
@@ -113,6 +134,7 @@ def create_app(settings: Settings, datadir: str) -> faust.App:
         "broker_client_id": "prism",
         "broker_commit_every": None,
         "broker_commit_interval": 1.0,
+        "broker_credentials": credentials(settings),
         "broker_heartbeat_interval": min(1.0, session / 3),
         "broker_session_timeout": session,
         "consumer_auto_offset_reset": "earliest",

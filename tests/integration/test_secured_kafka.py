@@ -1,0 +1,170 @@
+"""TLS, SASL and ACLs on one real broker, for librdkafka and for Faust's aiokafka."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from aiokafka import AIOKafkaClient
+from aiokafka.errors import KafkaConnectionError
+from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth
+
+from prism_cli.simulator.chain import SeededChain
+from prism_cli.simulator.node import SimulatedNode
+from prism_core import admin, topics
+from prism_core.consumer import ConsumeError, consume
+from prism_core.errors import PrismError
+from prism_core.journal import write_entry
+from prism_core.kafka import Cluster, Publisher, Unreachable
+from prism_core.pb.pipeline_pb2 import JournalEntry
+from prism_core.settings import Settings
+from prism_refractor.faust_app import credentials
+from tests.support.recorded import assert_truth_matches
+from tests.support.secured import KEY_PASSWORD, SecuredKafka
+from tests.support.servers import Servers
+from tests.support.stack import Stack
+from tests.support.tables import wait_complete
+from tests.support.waiting import wait_until_equal
+
+CHAIN = SeededChain(seed=7, transactions_per_block=10, skip_rate=0)
+WRONG = {"KAFKA_SASL_PASSWORD": "hunter2222"}
+
+
+@pytest.fixture(scope="module")
+def kafka(tmp_path_factory):
+    with SecuredKafka(tmp_path_factory.mktemp("secured")) as broker:
+        yield broker
+
+
+@pytest.fixture(scope="module")
+def secured(kafka, servers, tmp_path_factory):
+    """Its topics exist, and the user has the ACLs that the manual lists for the services."""
+    with Stack(Servers(kafka.address, servers.postgres), tmp_path_factory.mktemp("stack")) as stack:
+        kafka.allow("topic", f"{stack.name}.", "read", "write")
+        kafka.allow("group", f"{stack.name}.", "read")
+        yield stack
+
+
+def settings_of(env):
+    return Settings(**{name.lower(): value for name, value in env.items()})
+
+
+def connect_aiokafka(settings):
+    async def connect():
+        auth = credentials_to_aiokafka_auth(credentials(settings))
+        client = AIOKafkaClient(bootstrap_servers=settings.brokers, **auth)
+        try:
+            await client.bootstrap()
+            return (await client.fetch_all_metadata()).topics()
+        finally:
+            await client.close()
+
+    return asyncio.run(connect())
+
+
+def identity(kafka, certificate, key, password=""):
+    files = {"CERT_FILE": kafka.files / certificate, "KEY_FILE": kafka.files / key}
+    return {f"KAFKA_SSL_{n}": str(v) for n, v in (files | {"KEY_PASSWORD": password}).items()}
+
+
+def test_blocks_flow_over_sasl_ssl_for_a_user_who_may_only_read_and_write(kafka, secured):
+    env = kafka.env("SASLTLS", "SCRAM-SHA-512")
+    assert secured.run("migrate", **env).count("was not checked: it needs DescribeConfigs") == 1
+    with SimulatedNode(CHAIN, tip=1002) as node:
+        services = [secured.start("ingest", START_SLOT=1000, **env, **node.env("poll"))]
+        services += secured.start_pipeline(**env)
+        wait_complete(secured, 1002)
+        assert_truth_matches(secured, CHAIN, [1000, 1001, 1002], ["transactions", "memos"])
+        settings = settings_of(secured.env | env)
+        for topic in (topics.RAW, topics.SUCCESS):  # both clients have committed
+            wait_until_equal(lambda topic=topic: admin.lag(settings, topic), 0)
+        for service in services:
+            service.kill()
+
+    blocks = consume(topics.BLOCKS, group=None, follow=False, settings=settings)
+    assert {block.slot for block in blocks} == {1000, 1001, 1002}
+    with pytest.raises(ConsumeError, match=r"[Gg]roup authorization failed"):
+        next(consume(topics.BLOCKS, group="not-allowed", settings=settings))
+
+
+def test_both_clients_connect_in_every_way(kafka, secured, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(kafka.files / "ca.pem"))  # the system's authorities
+    ways = [
+        kafka.env("TLS"),
+        kafka.env("TLS", KAFKA_SSL_CA_FILE=""),
+        kafka.env("MUTUAL", **identity(kafka, "client.pem", "client.key")),
+        kafka.env("MUTUAL", **identity(kafka, "client.pem", "locked.key", KEY_PASSWORD)),
+        kafka.env("SASL"),
+        *(kafka.env("SASLTLS", name) for name in ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")),
+    ]
+    for env in ways:
+        assert topics.RAW.name(secured.name) in Cluster(settings_of(env)).topics(), env
+        assert topics.RAW.name(secured.name) in connect_aiokafka(settings_of(env)), env
+
+
+def test_both_clients_fail_with_wrong_settings_and_the_cause_is_named(kafka):
+    def at(listener, host="127.0.0.1"):
+        return {"KAFKA_BOOTSTRAP_SERVERS": f"{host}:{kafka.ports[listener]}"}
+
+    stranger, plain = str(kafka.files / "stranger.pem"), {"KAFKA_BOOTSTRAP_SERVERS": kafka.address}
+    cases = [
+        (kafka.env("SASLTLS", "PLAIN", **WRONG), "refused .*KAFKA_SASL_PASSWORD"),
+        (kafka.env("SASLTLS", "SCRAM-SHA-512", **WRONG), "refused .*KAFKA_SASL_PASSWORD"),
+        (kafka.env("SASL", "PLAIN"), "not offer this KAFKA_SASL_MECHANISM: .*SCRAM-SHA-256"),
+        (kafka.env("TLS", KAFKA_SSL_CA_FILE=stranger), "certificate is not trusted"),
+        (kafka.env("TLS", KAFKA_SSL_CA_FILE=""), "certificate is not trusted"),
+        (kafka.env("TLS", **at("TLS", "localhost")), "for another host name"),
+        (kafka.env("MUTUAL"), "needs a client certificate"),
+        (
+            kafka.env("MUTUAL", **identity(kafka, "stranger.pem", "stranger.key")),
+            "needs a client certificate",
+        ),
+        (at("TLS"), "needs TLS or SASL, check KAFKA_SECURITY_PROTOCOL"),
+        (at("SASL"), "needs TLS or SASL, check KAFKA_SECURITY_PROTOCOL"),
+        (kafka.env("TLS", **at("SASLTLS")), "needs TLS or SASL, check KAFKA_SECURITY_PROTOCOL"),
+        (kafka.env("TLS", **plain), "no TLS, check KAFKA_SECURITY_PROTOCOL"),
+        (kafka.env("SASL", **plain), "does not use SASL"),
+    ]
+
+    def attempt(case):
+        settings = settings_of(case[0])
+        with pytest.raises(KafkaConnectionError):
+            connect_aiokafka(settings)
+        with pytest.raises(Unreachable, match=case[1]) as failure:
+            Cluster(settings).topics(timeout=4)
+        assert "hunter2222" not in str(failure.value)
+
+    with ThreadPoolExecutor(len(cases)) as pool:
+        list(pool.map(attempt, cases))
+
+
+def test_commands_and_services_name_a_wrong_password(kafka, secured):
+    env, cause = kafka.env("SASLTLS", **WRONG), "refused KAFKA_SASL_USERNAME and KAFKA_SASL_PASS"
+    writer = secured.start("writer", **env)
+    for command in [secured.start(*args, **env) for args in (["migrate"], ["tail", "memo"])]:
+        assert command.wait_exit() == 1
+        (line,) = command.output.splitlines()
+        assert cause in line
+    writer.wait_output(cause)
+    assert writer.probe("/ready") == 503
+    assert writer.stop() == 0
+    assert writer.output.count("Kafka is unavailable") == 1
+    assert "hunter2222" not in writer.output
+
+
+def test_each_further_acl_allows_what_the_manual_says(kafka, caplog):
+    settings = settings_of(kafka.env("SASLTLS", TOPIC_PREFIX="own", KAFKA_RETENTION_DAYS="1"))
+    kafka.allow("topic", "own.", "read", "write")
+    with pytest.raises(PrismError, match=r"may not create topic own\..*allow it Create"):
+        admin.create_topics(settings)
+    kafka.allow("topic", "own.", "create", "describe_configs")
+    admin.create_topics(settings)
+    assert "not checked" not in caplog.text
+    with pytest.raises(PrismError, match=r"cannot set the retention of own\..*uthorization"):
+        admin.set_retention(settings)
+    kafka.allow("topic", "own.", "alter_configs")
+    admin.set_retention(settings)
+
+    # Reading without a group takes no ACL for one.
+    write_entry(Publisher(settings), "key", JournalEntry(position={"head": 7}))
+    (entry,) = consume(topics.JOURNAL, group=None, follow=False, settings=settings)
+    assert entry.position.head == 7
