@@ -71,4 +71,5 @@ def test_a_bad_value_is_refused_by_name(helm, assignment, message):
 def test_a_credential_in_the_values_is_refused_and_not_repeated(helm, name):
     output = helm.run("template", "--set", f"{name}=hunter2", values=[MINIMAL], expect=1)
     assert name.replace(".", "/") in output
+    assert "{secret: NAME, key: KEY}" in output
     assert "hunter2" not in output
