@@ -1,11 +1,14 @@
 """The `prism` command: its subcommands, and how errors end it."""
 
+import logging
 import sys
 
 import typer
 
 from prism_cli.commands import audit, dlq, load, services, simulate, stack, tail
+from prism_cli.output import capture_output
 from prism_core.errors import FatalError, PrismError
+from prism_core.logs import describe, logs_are_json
 
 app = typer.Typer(
     help="Index Solana and EVM chains through Kafka into PostgreSQL.",
@@ -23,17 +26,26 @@ app.add_typer(simulate.app)
 
 _SERVERS = {"confluent_kafka": "Kafka", "cimpl": "Kafka", "psycopg": "PostgreSQL"}
 
+log = logging.getLogger(__name__)
+
 
 def main() -> None:
+    capture_output(sys.argv[1:])
     try:
         app()
     except Exception as error:
-        from prism_core.logs import describe
-
-        cause = getattr(error, "orig", error)  # SQLAlchemy wraps the driver's errors
-        # By module name, since importing the clients here would slow every command.
-        server = _SERVERS.get(type(cause).__module__.partition(".")[0])
-        if not server and not isinstance(error, PrismError):
-            raise
-        print(f"prism: {f'{server}: ' if server else ''}{describe(cause)}", file=sys.stderr)
+        _report(error)
         sys.exit(FatalError.EXIT_CODE if isinstance(error, FatalError) else 1)
+
+
+def _report(error: Exception) -> None:
+    cause = getattr(error, "orig", error)  # SQLAlchemy wraps the driver's errors
+    # By module name, since importing the clients here would slow every command.
+    server = _SERVERS.get(type(cause).__module__.partition(".")[0])
+    line = f"{server}: {describe(cause)}" if server else describe(cause)
+    if not server and not isinstance(error, PrismError):
+        log.critical("crashed: %s", line, exc_info=error)
+    elif logs_are_json():
+        log.error("%s", line)
+    else:
+        print(f"prism: {line}", file=sys.stderr)

@@ -1,9 +1,10 @@
+import json
 import os
 import re
 
 import pytest
 
-from prism_core import topics
+from prism_core import logs, topics
 from prism_core.pb import solana_pb2 as pb
 from prism_writer.console import Console
 
@@ -49,7 +50,18 @@ def test_with_the_console_log_off_only_slots_are_left(printed):
     assert "[SLOT] 7 parent 6: 2 ok, 0 failed" in line
 
 
-def test_a_terminal_that_takes_nothing_blocks_nobody_and_every_line_is_accounted_for():
+def test_with_json_logs_each_line_is_an_object_with_no_colour(printed, monkeypatch):
+    monkeypatch.setattr(logs, "_json_service", "writer")
+    records = [json.loads(line) for line in printed(True)]
+    assert [(r["level"], r["service"]) for r in records] == [("INFO", "writer")] * len(RECORDS)
+    assert records[3]["message"] == r"[MEMO] ok a\x1b[2J\n[SLOT] 9\t\u202e\x9b"
+
+
+@pytest.mark.parametrize("json_service", [None, "writer"])
+def test_a_terminal_that_takes_nothing_blocks_nobody_and_every_line_is_accounted_for(
+    json_service, monkeypatch
+):
+    monkeypatch.setattr(logs, "_json_service", json_service)
     unread, written = os.pipe()
     with open(unread) as terminal, open(written, "w") as out:
         console = Console(True, out)
@@ -58,6 +70,7 @@ def test_a_terminal_that_takes_nothing_blocks_nobody_and_every_line_is_accounted
         shown = skipped = 0
         while shown + skipped < 100_000:
             line = terminal.readline()
+            line = json.loads(line)["message"] if json_service else line
             shown += "[TX]" in line
             skipped += int(line.split()[1]) if line.startswith("[SAMPLED]") else 0
         console.close()

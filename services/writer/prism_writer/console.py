@@ -1,6 +1,7 @@
 """The live lines on standard output. A thread prints them, so a slow terminal costs only lines."""
 
 import os
+import select
 import sys
 import threading
 import time
@@ -10,7 +11,7 @@ from decimal import Decimal
 from typing import Any, TextIO
 
 from prism_core import topics
-from prism_core.logs import inert
+from prism_core.logs import inert, json_line, logs_are_json
 from prism_core.topics import Topic
 
 CYAN, WHITE, RED, MAGENTA, YELLOW = 36, 37, 31, 35, 33
@@ -60,6 +61,7 @@ class Console:
     def __init__(self, verbose: bool, out: TextIO = sys.stdout) -> None:
         self._verbose = verbose
         self._out = out
+        self._json = logs_are_json()
         self._colour = not os.environ.get("NO_COLOR") and bool(
             out.isatty() or os.environ.get("FORCE_COLOR")
         )
@@ -90,18 +92,29 @@ class Console:
             with self._lock:
                 last, waiting, skipped = self._closing, self._waiting, self._skipped
                 self._waiting, self._skipped = deque(), 0
-            text = "".join(self._line(topic, record) for topic, record in waiting)
+            text = "".join(self._record(topic, record) for topic, record in waiting)
             if skipped:
-                text += f"[SAMPLED] {skipped} lines not shown, to keep up; every row was written\n"
-            # Past the stream's buffer and its lock, which a blocked write would hold at exit.
-            data = text.encode(self._out.encoding, "backslashreplace")
+                note = f"[SAMPLED] {skipped} lines not shown, to keep up; every row was written"
+                text += self._line(note)
             try:
-                while data:
-                    data = data[os.write(self._out.fileno(), data) :]
+                self._write(text.encode(self._out.encoding, "backslashreplace"))
             except OSError:  # nobody reads any more
                 return
 
-    def _line(self, topic: Topic[Any], record: Any) -> str:
+    def _write(self, data: bytes) -> None:
+        """Past the stream's buffer and its lock, which a blocked write would hold at exit."""
+        done = 0
+        while done < len(data):
+            # A pipe may mix a longer write with another writer's, which would break both records.
+            end = data.rfind(b"\n", done, done + select.PIPE_BUF) + 1 if self._json else 0
+            done += os.write(self._out.fileno(), data[done : end or None])
+
+    def _record(self, topic: Topic[Any], record: Any) -> str:
         colour, describe = _LINES[topic]
-        text = inert(describe(record))
-        return f"\x1b[{colour}m{text}\x1b[0m\n" if self._colour else f"{text}\n"
+        return self._line(describe(record), colour)
+
+    def _line(self, text: str, colour: int | None = None) -> str:
+        if self._json:
+            return json_line("INFO", __name__, text) + "\n"
+        text = inert(text)
+        return f"\x1b[{colour}m{text}\x1b[0m\n" if colour and self._colour else f"{text}\n"
