@@ -67,11 +67,12 @@ async def statements_of(settings, path):
     def note(connection, cursor, statement, parameters, *_):
         sent.append((statement, parameters))
 
-    database = Database(settings, Health(60))
+    database = Database(settings, health := Health(60))
+    app = create_app(database, health, settings)
     await database.check()
     event.listen(Engine, "before_cursor_execute", note)
     try:
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(create_app(database))) as client:
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
             assert (await client.get(f"http://api/api/{path}")).status_code in (200, 404)
     finally:
         event.remove(Engine, "before_cursor_execute", note)

@@ -18,16 +18,11 @@ from prism_api.database import Database, QueryFailed
 from prism_core.health import Health
 from prism_core.migrate import upgrade_tables
 from tests.support.proxy import Proxy
+from tests.support.serving import through
 from tests.support.stack import free_port
 from tests.support.waiting import wait_for
 
 OURS = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'prism-api'"
-
-
-def through(proxy, url):
-    parts = urlsplit(url)
-    user, at, _ = parts.netloc.rpartition("@")
-    return parts._replace(netloc=f"{user}{at}127.0.0.1:{proxy.port}").geturl()
 
 
 def test_the_api_outlives_its_database_and_stops_cleanly(shared_stack):

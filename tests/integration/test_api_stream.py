@@ -1,31 +1,20 @@
 """Server-sent events, over real sockets. Blocks are put in by SQL, as the writer would."""
 
 import asyncio
-import itertools
-import json
-import socket
-import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
-import httpx
 import psycopg
 import pytest
 from sqlalchemy import Engine, event
 
-from prism_api.app import create_app
-from prism_api.database import Database
 from prism_api.live import client, feed
-from prism_api.server import Server
-from prism_core.health import Health
-from tests.integration.test_api_service import through
-from tests.support import api_rows as rows
 from tests.support.api_rows import ALICE, BOB, DEX, TILL, USDC
+from tests.support.api_stream import EVERYTHING, add_block, check, listen, stalled
 from tests.support.proxy import Proxy
+from tests.support.serving import serve, through
 from tests.support.waiting import wait_for
 
-SLOTS, SEQUENCES = itertools.count(2000), itertools.count(10_000)
-EVERYTHING = {"events": "payment,memo,transfer", "to": BOB}
 FORGERY = 'x\n\nevent: payment\r\nid: 1\rdata: {"amount": "9"}\n\n\u2028data: \x85'
 
 
@@ -37,94 +26,20 @@ def chain(shared_stack):
         yield connection
 
 
-def add_block(chain, *memos, slot=None, whole=True):
-    """One transaction that pays Bob in SOL and USDC, and is a large transfer."""
-    slot = slot or next(SLOTS)
-    rows.insert(
-        chain, "asset_transfers", [rows.asset(slot, 2), rows.asset(slot, 2, 1, **rows.TOKEN)]
-    )
-    rows.insert(chain, "memos", [rows.memo(slot, 2, n, m) for n, m in enumerate(memos or [b"hi"])])
-    rows.insert(chain, "large_transfers", [rows.TRANSFERS[1] | {"slot": slot}])
-    if whole:
-        check(chain, slot)
-    return slot
-
-
-def check(chain, slot):
-    checked = rows.CHECKS[0] | {"height": slot, "sequence": next(SEQUENCES)}
-    rows.insert(chain, "block_checks", [checked])
-
-
 @pytest.fixture
 def served(shared_stack, chain):
-    """The API in this process, so that limits can be lowered and queries counted."""
+    def note(connection, cursor, statement, *_):
+        http.queries.append(statement)
+
     url = shared_stack.settings.database
     with (
         Proxy(urlsplit(url).hostname, urlsplit(url).port or 5432) as proxy,
-        socket.create_server(("127.0.0.1", 0)) as listener,
+        serve(shared_stack, DATABASE_READ_URL=through(proxy, url)) as http,
     ):
-        settings = shared_stack.settings.model_copy(
-            update={"database_read_url": through(proxy, url)}
-        )
-        health = Health(60)
-        database = Database(settings, health)
-        server = Server(app := create_app(database))
-
-        async def serve():
-            await server.serve([listener])
-            await database.close()
-
-        def note(connection, cursor, statement, *_):
-            http.queries.append(statement)
-
-        thread = threading.Thread(target=asyncio.run, args=(serve(),))
-        thread.start()
-        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        limits = httpx.Limits(max_connections=None)
-        with httpx.Client(base_url=address, timeout=60, limits=limits, verify=False) as http:
-            http.feed, http.proxy, http.health, http.queries = app.state.feed, proxy, health, []
-            event.listen(Engine, "before_cursor_execute", note)
-            yield http
-            event.remove(Engine, "before_cursor_execute", note)
-        server.should_exit = True
-        thread.join()
-
-
-class Stream:
-    def __init__(self, reply):
-        assert reply.status_code == 200
-        assert reply.headers["content-type"].startswith("text/event-stream")
-        self.lines = reply.iter_lines()
-        self.hello = self.frame()["id"]
-
-    def frame(self):
-        return dict(line.split(": ", 1) for line in iter(self.lines.__next__, ""))
-
-    def take(self, count):
-        frames = (frame for frame in iter(self.frame, None) if "event" in frame)
-        return [f | {"data": json.loads(f["data"])} for f in itertools.islice(frames, count)]
-
-    def slots(self, count):
-        return [frame["data"]["slot"] for frame in self.take(count)]
-
-
-@contextmanager
-def listen(http, after=None, **params):
-    headers = {"Last-Event-ID": after} if after else {}
-    with http.stream("GET", "/api/stream", params=params, headers=headers) as reply:
-        yield Stream(reply)
-
-
-@contextmanager
-def stalled(http):
-    """A client that connects and then reads nothing."""
-    with socket.socket() as stuck:
-        stuck.settimeout(60)
-        stuck.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-        stuck.connect((http.base_url.host, http.base_url.port))
-        stuck.sendall(b"GET /api/stream HTTP/1.1\r\nHost: api\r\n\r\n")
-        assert b"200 OK" in stuck.recv(100)
-        yield stuck
+        http.feed, http.proxy, http.queries = http.app.state.feed, proxy, []
+        event.listen(Engine, "before_cursor_execute", note)
+        yield http
+        event.remove(Engine, "before_cursor_execute", note)
 
 
 def test_events_are_the_lists_rows_and_a_memo_cannot_forge_one(served, chain):
@@ -267,6 +182,58 @@ def test_streams_outlast_a_database_outage_and_lose_nothing(served, chain):
         with listen(served, stream.hello, to=TILL) as resumed:
             served.proxy.restore()
             assert (stream.slots(2), resumed.slots(3)) == (slots[1:], slots)
+
+
+@pytest.fixture
+def drop(chain):
+    """Does to a block what retention does."""
+
+    def block(slot):
+        with chain.transaction():
+            chain.execute("DELETE FROM memos WHERE slot = %s", [slot])
+            chain.execute(
+                """WITH gone AS (DELETE FROM block_checks WHERE height = %s RETURNING *)
+                UPDATE chains SET retained_from = height + 1, retained_sequence = sequence
+                FROM gone""",
+                [slot],
+            )
+        return ("expired", {"retained_from": slot + 1})
+
+    yield block
+    chain.execute("UPDATE chains SET retained_from = 0, retained_sequence = 0")
+
+
+def told(stream, count):
+    """Each event's slot; for `expired`, its name and data."""
+    return [e["data"].get("slot") or (e["event"], e["data"]) for e in stream.take(count)]
+
+
+def test_a_client_is_told_once_if_retention_dropped_what_it_had_not_reached(served, chain, drop):
+    with listen(served, events="memo") as live:
+        old, *kept = (add_block(chain) for _ in range(40))  # more than one batch
+        within_old, within_next = (event["id"] for event in live.take(40)[:2])
+    expired = drop(old)
+    past_old = within_old.split("-")[0]
+    for after, expected in [
+        (live.hello, [expired, *kept]),
+        (within_old, [expired, *kept]),
+        (past_old, kept),
+        (within_next, kept[1:]),
+    ]:
+        with listen(served, after, events="memo") as resumed:
+            assert told(resumed, len(expected)) == expected
+
+
+def test_dropping_a_backfilled_block_hides_no_other_and_alarms_no_newcomer(served, chain, drop):
+    with listen(served, events="memo") as live:
+        kept, backfilled = add_block(chain), add_block(chain, slot=9)
+        before_backfill = live.take(2)[0]["id"].split("-")[0]
+    expired = drop(backfilled)
+    with listen(served, before_backfill, events="memo") as nothing_left:
+        assert told(nothing_left, 1) == [expired]
+    with listen(served, live.hello, events="memo") as old, listen(served, events="memo") as new:
+        following = add_block(chain)
+        assert (told(old, 3), told(new, 1)) == ([expired, kept, following], [following])
 
 
 def test_bad_stream_parameters_get_400_with_the_parameter_named(served):

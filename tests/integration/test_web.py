@@ -4,6 +4,7 @@ import os
 import shutil
 from urllib.parse import quote
 
+import psycopg
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -22,6 +23,8 @@ from prism_cli.simulator.chain import RecordedChain
 from prism_cli.simulator.evm.chain import TRANSFER_TOPIC, EvmChain
 from prism_cli.simulator.evm.node import CHAIN_ID, SimulatedEvmNode
 from prism_cli.simulator.node import SimulatedNode
+from tests.support import api_rows
+from tests.support.serving import serve
 from tests.support.stack import free_port
 from tests.support.tables import wait_complete
 from tests.support.waiting import wait_for
@@ -287,3 +290,42 @@ def test_the_page_follows_two_chains_from_empty_through_a_reorg_a_gap_and_an_out
     # Chromium itself logs each 400, 404 and refused connection that the steps above ask for.
     assert [error for error in errors if not error.startswith("Failed to load resource")] == []
     assert [url for url in requests if not url.startswith(f"{api.url}/")] == []
+
+
+def test_the_page_asks_for_a_key_keeps_it_for_the_tab_and_streams_with_it(page, stack):
+    key, requests, errors = "k3y-of-the-web-test/+=", [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", lambda error: errors.append(str(error)))
+    box = page.get_by_label("API key", exact=True)
+    api_rows.seed(stack.settings.database)
+    with serve(stack, API_KEYS=key) as http:
+        page.goto(f"{http.base_url}/#/slot/1010")
+        shows(page, "This server needs an API key", "until you close this tab")
+        box.fill("a wrong key")  # the form keeps back what cannot be a key
+        box.press("Enter")
+        expect(box).to_have_value("a wrong key")
+        box.fill("a-wrong-key")
+        box.press("Enter")
+        expect(page.get_by_role("alert")).to_have_text("That key was not accepted.")
+        box.fill(f" {key} ")
+        box.press("Enter")
+        shows(page, "Transactions", api_rows.signature(1010, 0)[:5])
+
+        page.goto("about:blank")
+        page.goto(str(http.base_url))
+        expect(page.get_by_text("Live", exact=True)).to_be_visible()
+        page.wait_for_function("() => document.querySelector('.feed .memo')")
+        page.route("**/api/memos?*", lambda route: route.abort())  # so only the stream can tell
+        with psycopg.connect(stack.settings.database) as connection:
+            text = f"live é {HTML}"
+            api_rows.insert(connection, "memos", [api_rows.memo(1029, 9, 0, text.encode())])
+            connection.execute("UPDATE block_checks SET sequence = 5000 WHERE height = 1029")
+        shows(page, "Memos", text)
+        assert page.evaluate("[localStorage.length, document.cookie]") == [0, ""]
+
+        page.get_by_role("button", name="Forget key").click()
+        expect(box).to_be_focused()
+        assert page.evaluate("sessionStorage.length") == 0
+        wait_for(lambda: not http.app.state.feed.clients)
+    assert errors == []
+    assert [url for url in requests if "k3y" in url] == []

@@ -1,17 +1,19 @@
-"""Puts the routes together, and describes them."""
+"""Puts the routes together, behind what every request passes first."""
 
 import time
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import Depends, FastAPI
-from starlette.middleware.cors import CORSMiddleware
 
+from prism_api.admission import Admit, Cors, Load
 from prism_api.database import Database
-from prism_api.errors import documented, handle_errors
+from prism_api.errors import handle_errors
 from prism_api.inputs import require_text
+from prism_api.keys import Keys
 from prism_api.live.feed import Feed
-from prism_api.middleware import Observe
+from prism_api.observe import Observe
+from prism_api.openapi import COMMON_ERRORS, DESCRIPTION, DescribedApi
 from prism_api.routes import (
     accounts,
     addresses,
@@ -21,55 +23,45 @@ from prism_api.routes import (
     memos,
     overview,
     payments,
+    probes,
     stream,
     transactions,
     transfers,
     web,
 )
-
-_DESCRIPTION = (
-    "Read-only access to the indexed chain. Money and ids are decimal strings, times are"
-    " ISO 8601 in UTC, and newest means latest in the chain."
-)
+from prism_core.api_access import ApiAccess
+from prism_core.health import Health
 
 
-class _Api(FastAPI):
-    def openapi(self) -> dict[str, Any]:
-        """Bad input gets 400 here, so FastAPI's own 422 is taken out."""
-        document = super().openapi()
-        for path in document["paths"].values():
-            for operation in path.values():
-                operation["responses"].pop("422", None)
-        for name in ("HTTPValidationError", "ValidationError"):
-            document["components"]["schemas"].pop(name, None)
-        return document
-
-
-def create_app(database: Database | None) -> FastAPI:
-    """With no database, the app can only describe itself."""
-    app = _Api(
+def create_app(database: Database | None, health: Health | None, access: ApiAccess) -> FastAPI:
+    """With no database and no health, the app can only describe itself."""
+    app = DescribedApi(
         title="Prism",
         version=version("prism-indexer"),
-        description=_DESCRIPTION,
+        description=DESCRIPTION,
         redoc_url=None,
+        swagger_ui_oauth2_redirect_url=None,
         # A route function's name is its operation id, and so a method in generated clients.
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.database = database
+    app.state.database, app.state.health = database, health
     app.state.feed = database and Feed(database)
+    app.state.load = Load()
     app.state.began = time.monotonic()
     handle_errors(app)
+    # A request meets the last one first.
+    app.add_middleware(Admit, Keys(access.accepted_keys), app.state.load)
     app.add_middleware(Observe)
-    app.add_middleware(CORSMiddleware, allow_origins=["*"], allow_headers=["*"])
+    app.add_middleware(Cors, access.allowed_origins)
 
-    app.include_router(overview.probes)
+    app.include_router(probes.router)
     app.include_router(web.router)
-    errors = documented(400, "Bad input") | documented(500, "The database is away or too slow")
+    checks = [Depends(require_text)]
     lists = (blocks, transactions, failures, transfers, payments, addresses, memos, accounts)
     for module in (overview, *lists, stream, evm):
-        app.include_router(module.router, dependencies=[Depends(require_text)], responses=errors)
+        app.include_router(module.router, dependencies=checks, responses=COMMON_ERRORS)
     return app
 
 
 def openapi_document() -> dict[str, Any]:
-    return create_app(None).openapi()
+    return create_app(None, None, ApiAccess.model_construct()).openapi()

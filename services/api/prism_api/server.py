@@ -1,20 +1,13 @@
-"""uvicorn, with the two things that endless responses need."""
+"""uvicorn, with limits on each connection and a drain that ends the streams."""
 
-import asyncio
 import socket
 
 import uvicorn
 from fastapi import FastAPI
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from prism_api.connection import Connection
 
 DRAIN_SECONDS = 10
-
-
-class _Connection(HttpToolsProtocol):
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        """ASGI has no way to drop a client that stopped reading: closing waits for it."""
-        super().connection_made(transport)
-        self.app_state = self.app_state | {"hang_up": transport.abort}
 
 
 class Server(uvicorn.Server):
@@ -22,7 +15,7 @@ class Server(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 app,
-                http=_Connection,
+                http=Connection,
                 ws="none",
                 log_config=None,
                 access_log=False,

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import socket
 from contextlib import suppress
@@ -22,11 +23,12 @@ log = logging.getLogger(__name__)
 def run(settings: Settings) -> None:
     health = Health(settings.liveness_seconds)
     database = Database(settings, health)
-    server = Server(create_app(database))
+    server = Server(create_app(database, health, settings))
     # Once it has drained, uvicorn raises the signal again; by default that would kill us.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
     with _listen(settings.api_host, settings.api_port) as listener:
+        _state_access(settings)
         serve_probes(settings, health)
         uvloop.run(_serve(server, listener, database, health))
 
@@ -42,6 +44,13 @@ def _listen(host: str, port: int) -> socket.socket:
     shown = f"[{host.strip('[]')}]" if ":" in host else host
     log.info("listening on http://%s:%d", shown, listener.getsockname()[1])
     return listener
+
+
+def _state_access(settings: Settings) -> None:
+    if keys := settings.accepted_keys:
+        log.info("/api needs a key; API_KEYS holds %d", len(keys))
+    elif "API_KEYS" in os.environ:
+        log.warning("API_KEYS is empty, so /api is open to anyone who can reach it")
 
 
 async def _serve(

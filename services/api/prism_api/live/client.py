@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Iterable
 
-from prism_api.live.events import Event, Position
+from prism_api.live.events import Event, Expiry, Position, frame
 from prism_api.live.interest import Interest
 
 MAX_QUEUED_BYTES = 4 * 2**20
@@ -25,6 +25,14 @@ class Client:
         self._filled = asyncio.Event()
         self._frames: deque[bytes] = deque()
         self._queued_bytes = 0
+        self._warned = 0
+
+    def warn(self, expiry: Expiry) -> None:
+        """Says, once for each drop, that retention took blocks which the client had not reached."""
+        dropped = expiry.retained_sequence
+        if dropped > max(self._warned, self.position.last_whole_block):
+            self._warned = dropped
+            self.put([frame("expired", expiry)])
 
     def offer(self, events: Iterable[Event], through: int) -> None:
         """Takes the events of every block up to a sequence."""

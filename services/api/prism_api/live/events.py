@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from sqlalchemy import FromClause, Select, func, or_, select, text
 
-from prism_api.assets import payment_rows, sequence_of, touching
+from prism_api.conditions import finalized
 from prism_api.database import Database, Row
-from prism_api.filters import finalized
-from prism_api.models import LargeTransfer, Memo, Payment
-from prism_api.routes.memos import MEMO_ROWS
+from prism_api.solana.assets import payment_rows, sequence_of, touching
+from prism_api.solana.memos import MEMO_ROWS
+from prism_api.solana.models import LargeTransfer, Memo, Payment
 from prism_core.chain import SOLANA
 from prism_core.status import WithdrawnBlock
-from prism_core.tables import asset_transfers, block_checks, large_transfers, memos
+from prism_core.tables import asset_transfers, block_checks, chains, large_transfers, memos
 
 BLOCKS_AT_ONCE = 32
 KINDS: dict[str, type[BaseModel]] = {"payment": Payment, "memo": Memo, "transfer": LargeTransfer}
@@ -64,6 +64,15 @@ class Event:
         return frame(self.kind, KINDS[self.kind](**self.row), f"id: {self.position}\n")
 
 
+class Expiry(BaseModel):
+    """How far retention has got."""
+
+    retained_from: int
+    """The first slot that the tables may still hold."""
+    retained_sequence: int = Field(exclude=True)
+    """The highest of a dropped block. A backfill can leave lower ones in the tables."""
+
+
 def frame(name: str, body: BaseModel, id_line: str = "") -> bytes:
     # JSON escapes CR and LF. Some clients wrongly end a line at these three as well.
     data = re.sub("[\x85\u2028\u2029]", lambda c: f"\\u{ord(c[0]):04x}", body.model_dump_json())
@@ -71,8 +80,16 @@ def frame(name: str, body: BaseModel, id_line: str = "") -> bytes:
 
 
 async def latest_sequence(db: Database) -> int:
-    latest = select(func.max(block_checks.c.sequence)).where(block_checks.c.chain_id == SOLANA)
-    return await db.value(latest) or 0
+    """Dropped blocks count too, or a client that starts here would seem to have missed them."""
+    held = select(func.max(block_checks.c.sequence)).where(block_checks.c.chain_id == SOLANA)
+    latest = func.greatest(held.scalar_subquery(), chains.c.retained_sequence)
+    return await db.value(select(latest).where(chains.c.chain_id == SOLANA)) or 0
+
+
+async def read_expiry(db: Database) -> Expiry:
+    kept = select(*chains.c["retained_from", "retained_sequence"])
+    (row,) = await db.rows(kept.where(chains.c.chain_id == SOLANA))
+    return Expiry(**row)
 
 
 async def blocks_after(db: Database, sequence: int) -> dict[int, int]:

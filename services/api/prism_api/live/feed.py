@@ -14,6 +14,7 @@ from prism_api.live.events import (
     blocks_after,
     latest_sequence,
     read_events,
+    read_expiry,
     withdrawals,
 )
 
@@ -72,8 +73,8 @@ class Feed:
             await client.drained.wait()
             async with self._replays:
                 claimed, after = self._claimed, client.position.last_whole_block
-                if blocks := await self._patiently(blocks_after, after):
-                    await self._deliver(blocks, [client])
+                blocks = await self._patiently(blocks_after, after)
+                await self._deliver(blocks, [client])
                 if len(blocks) < BLOCKS_AT_ONCE:
                     client.offer([], claimed)
         client.live = True
@@ -103,8 +104,11 @@ class Feed:
         kinds = {kind for client in clients for kind in client.interest.kinds}
         wallets = {client.interest.to for client in clients if client.interest.to}
         events = await self._patiently(read_events, blocks, kinds, wallets)
+        # Read second, so that a drop during the first read is not missed.
+        expiry = await self._patiently(read_expiry)
         for client in clients:
-            client.offer(events, max(blocks))
+            client.warn(expiry)
+            client.offer(events, max(blocks, default=0))
             await asyncio.sleep(0)  # hundreds of clients must not hold up other requests
 
     async def _patiently(self, read: Callable[..., Awaitable[Result]], *args: object) -> Result:

@@ -5,13 +5,12 @@ from typing import Annotated
 
 from fastapi import Depends, Query
 
-from prism_api.assets import OfMint
 from prism_api.database import Row
 from prism_api.errors import BadInput
-from prism_api.filters import ExactMemo
-from prism_api.inputs import Address, Coins, MemoText, base_units
+from prism_api.inputs import SOL_DECIMALS, Address, Coins, MemoText, base_units
 from prism_api.live.events import KINDS, Event
-from prism_api.routes.transfers import SOL_DECIMALS
+from prism_api.solana.assets import OfMint
+from prism_api.solana.memos import ExactMemo
 
 
 @dataclass(frozen=True)

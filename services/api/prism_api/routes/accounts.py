@@ -8,7 +8,7 @@ from sqlalchemy import select
 from prism_api.database import Db, Row
 from prism_api.errors import documented
 from prism_api.inputs import Address
-from prism_api.models import Account
+from prism_api.solana.models import Account
 from prism_core.tables import accounts
 
 router = APIRouter(tags=["Accounts"])

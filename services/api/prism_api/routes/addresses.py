@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Path, Query
 
-from prism_api.assets import KEY, OfMint, Side, of_mint, touching, transfer_rows
 from prism_api.database import Db, Row
-from prism_api.filters import SlotsAndTimes
 from prism_api.inputs import Address
-from prism_api.models import AssetTransfer
 from prism_api.paging import Listing, Page, Paging, read_page
+from prism_api.solana.assets import KEY, OfMint, Side, of_mint, touching, transfer_rows
+from prism_api.solana.models import AssetTransfer
+from prism_api.solana.spans import SlotsAndTimes
 from prism_core.tables import asset_transfers
 
 router = APIRouter(tags=["Payments"])

@@ -3,10 +3,11 @@
 from fastapi import APIRouter
 from sqlalchemy import select
 
+from prism_api.conditions import finalized
 from prism_api.database import Db, Row
-from prism_api.filters import Slots, finalized
-from prism_api.models import Block
 from prism_api.paging import Listing, Page, Paging, read_page
+from prism_api.solana.models import Block
+from prism_api.solana.spans import Slots
 from prism_core.tables import blocks
 
 router = APIRouter(tags=["Index"])

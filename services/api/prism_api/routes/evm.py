@@ -5,12 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query
 from sqlalchemy import Numeric, literal
 
-from prism_api import evm_models as models
+from prism_api.conditions import matching
 from prism_api.database import Row
 from prism_api.errors import documented
-from prism_api.evm_filters import Between, Blocks, Chain, EvmAddress, EvmHash
-from prism_api.filters import matching
-from prism_api.inputs import Coins, Height, base_units
+from prism_api.evm import models
+from prism_api.evm.filters import Between, Blocks, Chain
+from prism_api.inputs import Coins, EvmAddress, EvmHash, Height, base_units
 from prism_api.paging import Page, Paging, table_totals
 from prism_core import tables
 

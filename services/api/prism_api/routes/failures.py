@@ -8,11 +8,12 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 from sqlalchemy import func, select
 
+from prism_api.conditions import matching
 from prism_api.database import Db, Row
-from prism_api.filters import Since, Span, Until, matching
 from prism_api.inputs import Address
-from prism_api.models import Program, TransactionError
 from prism_api.paging import MAX_LIMIT
+from prism_api.solana.models import Program, TransactionError
+from prism_api.solana.spans import Since, Span, Until
 from prism_core.tables import failed_transactions as failed
 
 router = APIRouter(tags=["Transactions"])

@@ -1,32 +1,22 @@
 """Memos, by their exact bytes or by how they start."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query
-from sqlalchemy import Select, func, select
 
 from prism_api.database import Db, Row
-from prism_api.filters import ExactMemo, Slots, finalized, matching, memo_is, memo_starts_with
 from prism_api.inputs import MemoText
-from prism_api.models import Memo
 from prism_api.paging import Listing, Page, Paging, read_page
+from prism_api.solana.memos import MEMO_ROWS, ExactMemo, memo_is, memo_starts_with
+from prism_api.solana.models import Memo
+from prism_api.solana.spans import Slots
 from prism_core.tables import memos
 
 router = APIRouter(tags=["Memos"])
 
-MEMO_ROWS: Select[Any] = select(
-    *(column for column in memos.c if column is not memos.c.memo_bytes),
-    func.encode(memos.c.memo_bytes, "hex").label("memo_hex"),
-    finalized(memos.c.slot),
-)
-
 
 class MemoPage(Page[Memo]):
     """Newest first."""
-
-
-def memos_of(slot: int, tx_index: int) -> Select[Any]:
-    return MEMO_ROWS.where(*matching(memos, slot=slot, tx_index=tx_index)).order_by(memos.c.ordinal)
 
 
 @router.get("/api/memos", response_model=MemoPage)

@@ -1,24 +1,14 @@
-"""The service and the index as a whole: probes, totals and the watermark."""
+"""The index as a whole: its totals and its watermark."""
 
-import time
-from typing import Literal
-
-from fastapi import APIRouter, HTTPException, Request
+from fastapi import APIRouter
 from pydantic import BaseModel, Field
 from sqlalchemy import text
 
-from prism_api.database import Db, QueryFailed
-from prism_api.errors import documented
+from prism_api.database import Db
 from prism_api.paging import table_totals
 from prism_core.status import STATUS_SQL, Status, read_status
 
-probes = APIRouter(tags=["Probes"])
 router = APIRouter(tags=["Index"])
-
-
-class Alive(BaseModel):
-    status: Literal["ok"]
-    uptime_secs: int
 
 
 class Stats(BaseModel):
@@ -30,22 +20,6 @@ class Stats(BaseModel):
     total_asset_transfers: int = Field(description="SOL and token transfers of any size")
     total_memos: int
     total_accounts: int
-
-
-@probes.get("/health")
-async def get_health(request: Request) -> Alive:
-    """The process is up. Makes no database call."""
-    return Alive(status="ok", uptime_secs=int(time.monotonic() - request.app.state.began))
-
-
-@probes.get("/ready", responses=documented(503, "The database is away or not migrated"))
-async def get_ready(request: Request, db: Db) -> Alive:
-    """The database answers and has every table."""
-    try:
-        await db.check()
-    except QueryFailed as error:
-        raise HTTPException(503, str(error)) from error
-    return await get_health(request)
 
 
 @router.get("/api/stats")

@@ -6,7 +6,11 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 from sqlalchemy import Select, func, select, true
 
-from prism_api.assets import (
+from prism_api.conditions import within
+from prism_api.database import Database, Db, Row
+from prism_api.inputs import Address
+from prism_api.paging import Listing, Page, Paging, read_page
+from prism_api.solana.assets import (
     KEY,
     OfMint,
     has_memo,
@@ -15,11 +19,9 @@ from prism_api.assets import (
     same_transaction,
     touching,
 )
-from prism_api.database import Database, Db, Row
-from prism_api.filters import ExactMemo, SlotsAndTimes, Span, memo_is
-from prism_api.inputs import Address
-from prism_api.models import Payment
-from prism_api.paging import Listing, Page, Paging, read_page
+from prism_api.solana.memos import ExactMemo, memo_is
+from prism_api.solana.models import Payment
+from prism_api.solana.spans import SlotsAndTimes, Span
 from prism_core.chain import SOLANA
 from prism_core.tables import asset_transfers, chains, memos
 
@@ -71,13 +73,13 @@ async def list_payments(
 
 
 def _carriers(exact: bytes, span: Span) -> Select[Any]:
-    slots = Span(span.first, span.last).on(memos)
+    slots = within(memos.c.slot, span.first, span.last)
     return select(memos.c.slot, memos.c.tx_index).where(*memo_is(exact), *slots)
 
 
 async def _memo_is_rarer(db: Database, exact: bytes, to: str, span: Span) -> bool:
     """Counted, not estimated: statistics know nothing of a wallet that got busy today."""
-    slots = Span(span.first, span.last).on(asset_transfers)
+    slots = within(asset_transfers.c.slot, span.first, span.last)
     keys = select(*asset_transfers.c[KEY]).where(*slots)
     by_memo = Listing("", KEY[:2], [_carriers(exact, span)])
     by_wallet = Listing("", KEY, [keys.where(side) for side in touching([to], "destination")])

@@ -68,7 +68,7 @@ class EventStream(Response):
 @router.get(
     "/api/stream",
     response_class=Response,
-    responses=documented(503, _FULL.capitalize())
+    responses=documented(503, f"{_FULL.capitalize()}, or too many requests in flight")
     | {200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}},
 )
 async def stream_events(
@@ -78,8 +78,9 @@ async def stream_events(
     header: Annotated[str | None, Header(alias="Last-Event-ID", description=_RESUME)] = None,
     last_event_id: Annotated[str | None, Query(description=f"{_RESUME}; the header wins")] = None,
 ) -> Response:
-    """Events named `payment`, `memo` and `transfer`, each with the row that its list gives, and
-    `withdrawn` when the chain leaves a block out."""
+    """Events named `payment`, `memo` and `transfer`, each with the row that its list gives;
+    `withdrawn` when the chain leaves a block out; and `expired` when retention has dropped blocks
+    that the client had not reached."""
     # A browser reconnects to the same URL, so its header is newer than the parameter.
     written = header or request.query_params.get("Last-Event-ID", last_event_id)
     position = Position(await latest_sequence(db)) if written is None else Position.parse(written)

@@ -5,15 +5,16 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Path, Query
 from sqlalchemy import Select, Table, Text, cast, literal, null, select, union_all
 
-from prism_api.assets import transfer_rows
+from prism_api.conditions import finalized, matching
 from prism_api.database import Db, Row
 from prism_api.errors import documented
-from prism_api.filters import SlotsAndTimes, finalized, matching
 from prism_api.inputs import Address, Height, Signature
-from prism_api.models import Transaction, TransactionDetail
 from prism_api.paging import Listing, Page, Paging, read_page
-from prism_api.routes.memos import memos_of
-from prism_core.tables import asset_transfers, failed_transactions, transactions
+from prism_api.solana.assets import transfer_rows
+from prism_api.solana.memos import MEMO_ROWS
+from prism_api.solana.models import Transaction, TransactionDetail
+from prism_api.solana.spans import SlotsAndTimes
+from prism_core.tables import asset_transfers, failed_transactions, memos, transactions
 
 router = APIRouter(tags=["Transactions"])
 
@@ -75,10 +76,11 @@ async def get_transaction(
         raise HTTPException(404, "transaction not found")
     # Until a block that the chain left out is withdrawn, a signature can be in two slots.
     row = max(found, key=lambda copy: copy["slot"])
-    place = matching(asset_transfers, slot=row["slot"], tx_index=row["tx_index"])
+    place = {name: row[name] for name in ("slot", "tx_index")}
+    carried = {"memos": (MEMO_ROWS, memos), "transfers": (transfer_rows(), asset_transfers)}
     return row | {
-        "memos": await db.rows(memos_of(row["slot"], row["tx_index"])),
-        "transfers": await db.rows(transfer_rows().where(*place).order_by("ordinal")),
+        name: await db.rows(rows.where(*matching(table, **place)).order_by("ordinal"))
+        for name, (rows, table) in carried.items()
     }
 
 

@@ -5,16 +5,15 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from sqlalchemy import Numeric, literal, select
 
+from prism_api.conditions import finalized, matching
 from prism_api.database import Db, Row
-from prism_api.filters import SlotsAndTimes, finalized, matching
-from prism_api.inputs import Address, Coins, base_units
-from prism_api.models import LargeTransfer
+from prism_api.inputs import SOL_DECIMALS, Address, Coins, base_units
 from prism_api.paging import Listing, Page, Paging, read_page
+from prism_api.solana.models import LargeTransfer
+from prism_api.solana.spans import SlotsAndTimes
 from prism_core.tables import large_transfers
 
 router = APIRouter(tags=["Transfers"])
-
-SOL_DECIMALS = 9
 
 
 class LargeTransferPage(Page[LargeTransfer]):

@@ -5,6 +5,7 @@ import { el, fill } from "./dom.js";
 import { evmChain } from "./evm-overview.js";
 import { hexView } from "./evm-search.js";
 import { EVM_VIEWS } from "./evm-views.js";
+import { key, keyView, setKey } from "./key.js";
 import { state } from "./layout.js";
 import { memoHexView, memoView } from "./memo.js";
 import { overview } from "./overview.js";
@@ -24,6 +25,7 @@ const VIEWS = new Map([
 ]);
 
 const main = document.querySelector("main");
+const forget = document.querySelector("#forget");
 let current = new AbortController();
 
 function hashParts() {
@@ -40,19 +42,29 @@ function resolve([name, ...keys], signal) {
   if (name === "solana") return [null, overview(solana, signal)];
   if (!keys[0]) return [];
   if (name !== "evm") return VIEWS.has(name) ? [keys[0], VIEWS.get(name)(...keys)] : [];
-  const [chain, kind, key] = keys;
+  const [chain, kind, id] = keys;
   if (!kind) return [null, overview(evmChain(chain), signal)];
-  return key && EVM_VIEWS.has(kind) ? [key, EVM_VIEWS.get(kind)(chain, key)] : [];
+  return id && EVM_VIEWS.has(kind) ? [id, EVM_VIEWS.get(kind)(chain, id)] : [];
 }
 
 function show() {
   current.abort();
   current = new AbortController();
+  forget.hidden = !key;
   const [subject, content] = resolve(hashParts(), current.signal);
   fill(main, content ?? state("No such page", el("a", { href: "#/" }, "Go to the overview")));
   document.title = subject ? `${subject.slice(0, 24)} · Prism` : "Prism";
 }
 
+function askForKey() {
+  if (current.signal.aborted) return; // already asking
+  current.abort();
+  fill(main, keyView()).querySelector("input").focus();
+}
+
+addEventListener("keyrefused", askForKey);
+addEventListener("keychange", show);
+forget.addEventListener("click", () => setKey(null));
 addEventListener("hashchange", () => {
   show();
   scrollTo(0, 0);

@@ -7,7 +7,7 @@ from fastapi import Query
 from sqlalchemy import JSON, ColumnElement, FromClause, Select, false, func, select, true
 from sqlalchemy.dialects.postgresql import aggregate_order_by
 
-from prism_api.filters import Conditions, finalized
+from prism_api.conditions import Conditions, finalized
 from prism_api.inputs import SOL, Mint
 from prism_core.chain import SOLANA
 from prism_core.tables import asset_transfers, block_checks, memos

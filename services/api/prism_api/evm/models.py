@@ -4,13 +4,13 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-from prism_api.models import Digits, Received
+from prism_api.fields import Digits, Finalized, Received
 
 
 class EvmRow(BaseModel):
     chain_id: int
     block_number: int
-    finalized: bool = Field(description="The block is known to be on the finalized chain")
+    finalized: Finalized
 
 
 class _InBlock(EvmRow):

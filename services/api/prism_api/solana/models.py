@@ -6,10 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, computed_field
 
+from prism_api.fields import Digits, Finalized, Received
 from prism_core.chain import record_id
-
-Digits = Annotated[str, Field(pattern=r"^\d+$"), BeforeValidator(lambda number: str(int(number)))]
-"""A whole number as a decimal string: JavaScript rounds numbers above 2^53."""
 
 TransactionError = Annotated[
     dict[str, Any] | str | None,
@@ -20,11 +18,9 @@ TransactionError = Annotated[
     ),
 ]
 Program = Annotated[str | None, Field(description="The program that failed, if one did")]
-Received = Annotated[datetime, Field(description="When Prism received the block")]
 BlockTime = Annotated[datetime | None, Field(description="Null if the node gave none")]
 MemoText = Annotated[str, Field(description="UTF-8, with bad bytes replaced and NULs removed")]
 MemoHex = Annotated[str | None, Field(description="The exact bytes, when they differ from `memo`")]
-Finalized = Annotated[bool, Field(description="The block is known to be on the finalized chain")]
 _ID = "Sorts in chain order, and is the same after a rebuild"
 
 

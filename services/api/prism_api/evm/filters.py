@@ -1,34 +1,18 @@
 """Parameters and conditions that the EVM routes share."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Path, Query
-from pydantic import AfterValidator, Field
 from sqlalchemy import Select, Table, select
 
+from prism_api.conditions import Conditions, finalized, matching, require_order, within
 from prism_api.database import Database, Db, Row
-from prism_api.errors import BadInput
-from prism_api.filters import Conditions, finalized, matching
-from prism_api.inputs import Height
+from prism_api.inputs import EvmAddress, Height
 from prism_api.paging import Listing, PageRequest, read_page
 from prism_core.chain import MAX_CHAIN_ID
 from prism_core.tables import chains
-
-
-def _hex(digits: int, what: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not (found := re.fullmatch(rf"(?:0x)?([0-9a-f]{{{digits}}})", value.strip().lower())):
-            raise ValueError(f"must be {what}: 0x and {digits} hex digits")
-        return f"0x{found[1]}"
-
-    return AfterValidator(check)
-
-
-EvmAddress = Annotated[str, Field(max_length=200), _hex(40, "an address")]
-EvmHash = Annotated[str, Field(max_length=200), _hex(64, "a hash")]
 
 
 @dataclass(frozen=True)
@@ -78,19 +62,14 @@ class BlockRange:
     last: int | None
 
     def on(self, table: Table) -> Conditions:
-        number = table.c.block_number
-        return [
-            *([] if self.first is None else [number >= self.first]),
-            *([] if self.last is None else [number <= self.last]),
-        ]
+        return within(table.c.block_number, self.first, self.last)
 
 
 async def _block_range(
     from_block: Annotated[Height | None, Query(description="This block and later ones")] = None,
     to_block: Annotated[Height | None, Query(description="This block and earlier ones")] = None,
 ) -> BlockRange:
-    if from_block is not None and to_block is not None and from_block > to_block:
-        raise BadInput("to_block", "must not be below from_block")
+    require_order("block", from_block, to_block)
     return BlockRange(from_block, to_block)
 
 

@@ -1,0 +1,67 @@
+"""Which requests get in: by their origin, by their key, and while there is room."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from prism_api.errors import error_response
+from prism_api.keys import Keys
+
+GUARDED = "/api/"
+MAX_IN_FLIGHT = 256
+
+
+@dataclass
+class Load:
+    in_flight: int = 0
+    """Requests whose reply has not begun. An open stream is not among them."""
+
+
+class Cors(CORSMiddleware):
+    def __init__(self, app: ASGIApp, origins: Sequence[str]) -> None:
+        exposed = ["Retry-After", "WWW-Authenticate"]
+        super().__init__(app, origins, allow_headers=["*"], expose_headers=exposed)
+
+    def preflight_response(self, request_headers: Headers) -> Response:
+        reply = super().preflight_response(request_headers)
+        if reply.status_code == 200:
+            return reply
+        return error_response(reply.status_code, bytes(reply.body).decode())
+
+
+class Admit:
+    """Goes by the path, before any routing, so that a new route cannot be left unguarded."""
+
+    def __init__(self, app: ASGIApp, keys: Keys, load: Load) -> None:
+        self._app, self._keys, self._load = app, keys, load
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        if scope["path"].startswith(GUARDED) and (refusal := self._refusal(scope)):
+            return await refusal(scope, receive, send)
+        counted = 1
+        self._load.in_flight += 1
+
+        async def uncount_and_send(message: Message) -> None:
+            nonlocal counted
+            self._load.in_flight -= counted
+            counted = 0
+            await send(message)
+
+        try:
+            await self._app(scope, receive, uncount_and_send)
+        finally:
+            self._load.in_flight -= counted
+
+    def _refusal(self, scope: Scope) -> Response | None:
+        if problem := self._keys.problem(scope["headers"]):
+            return error_response(401, problem, {"WWW-Authenticate": 'Bearer realm="prism"'})
+        if self._load.in_flight >= MAX_IN_FLIGHT:
+            busy = f"this process already has {MAX_IN_FLIGHT} requests in flight; try again"
+            return error_response(503, busy, {"Retry-After": "1"})
+        return None

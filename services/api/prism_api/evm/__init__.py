@@ -1,0 +1,1 @@
+"""What the EVM routes share: parameters, queries and models."""

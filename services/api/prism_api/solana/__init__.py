@@ -1,0 +1,1 @@
+"""What the Solana routes and the stream share: parameters, queries and models."""
