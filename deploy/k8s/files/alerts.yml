@@ -1,0 +1,89 @@
+# Each alert has an entry in docs/runbook.md and tests in tests/deploy/alerts.test.yml.
+# Targets carry a `service` label and a `job` that contains "prism". Rules group by namespace and
+# never by pod, so replicas give one alert and a restart does not reset it.
+groups:
+  - name: prism
+    rules:
+      # The first half remembers a chain for an hour, since a dead ingest exports nothing.
+      # The second is an ingest that has never reached its node, and so knows no chain yet.
+      - alert: PrismSourceStalled
+        expr: |
+          (
+            group by (namespace, chain) (last_over_time(indexer_head_slot[1h] offset 5m))
+            unless sum by (namespace, chain) (changes(indexer_head_slot[5m])) > 0
+          )
+          or group by (namespace) (
+            python_info{job=~".*prism.*", service=~".*ingest"}
+            and python_info offset 5m
+            unless on (namespace, instance, service) indexer_head_slot
+          )
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Ingest has published no new block of {{ or $labels.chain "its chain" }} for over 5 minutes
+          runbook: docs/runbook.md#prismsourcestalled
+
+      # A refractor reports its own partitions, and a writer the whole topic.
+      # A raw message holds up to hundreds of transactions.
+      - alert: PrismConsumerLag
+        expr: |
+          sum by (namespace, topic) (indexer_consumer_lag{service="refractor"}) > 1000
+          or
+          max by (namespace, topic) (indexer_consumer_lag{service="writer"}) > 100000
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $value | printf "%.0f" }} messages of {{ $labels.topic }} are waiting'
+          runbook: docs/runbook.md#prismconsumerlag
+
+      - alert: PrismOpenGap
+        expr: max by (namespace, chain) (last_over_time(indexer_open_gaps[2m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Blocks of {{ $labels.chain }} have been missing for 15 minutes
+          runbook: docs/runbook.md#prismopengap
+
+      - alert: PrismDeadLetters
+        expr: max by (namespace, chain) (last_over_time(indexer_open_dead_letters[2m])) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Dead letters of {{ $labels.chain }} are open: {{ $value | printf "%.0f" }}'
+          runbook: docs/runbook.md#prismdeadletters
+
+      # A watermark that rests at ingest's head is idle, not stuck.
+      - alert: PrismWatermarkStuck
+        expr: |
+          (
+            max by (namespace, chain) (last_over_time(indexer_complete_through_slot[1h]))
+            < max by (namespace, chain) (last_over_time(indexer_head_slot[1h] offset 5m))
+          )
+          unless sum by (namespace, chain) (changes(indexer_complete_through_slot[5m])) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The watermark of {{ $labels.chain }} has stayed at {{ $value | printf "%.0f" }} for 10 minutes
+          runbook: docs/runbook.md#prismwatermarkstuck
+
+      # Averages, since a crash loop answers now and then. In order: a replica that is down,
+      # a child of `prism up` that is down, and a service whose last replica has gone.
+      - alert: PrismServiceDown
+        expr: |
+          group by (namespace, service) (avg_over_time(up{job=~".*prism.*"}[5m]) < 0.5 and up)
+          or group by (namespace, service) (avg_over_time(indexer_service_up[5m]) < 0.5)
+          or (
+            group by (namespace, service) (last_over_time(up{job=~".*prism.*"}[1h]))
+            unless group by (namespace, service) (up{job=~".*prism.*"})
+          )
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: Prism's {{ $labels.service }}, or a replica of it, is down
+          runbook: docs/runbook.md#prismservicedown

@@ -1,0 +1,189 @@
+# promtool test rules tests/deploy/alerts.test.yml. One sample a minute; `stale` ends a series.
+rule_files: [../../deploy/k8s/files/alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a head that stops is a stalled source, and a watermark that rests there is not stuck
+    interval: 1m
+    input_series:
+      - {series: 'indexer_head_slot{chain="solana"}', values: 1000+150x10 2500x30 2650+150x5}
+      - {series: 'indexer_complete_through_slot{chain="solana"}', values: 850+150x11 2500x30 2650+150x5}
+      - {series: 'indexer_head_slot{chain="evm-1"}', values: 100+5x47}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: PrismSourceStalled}
+      - eval_time: 18m
+        alertname: PrismSourceStalled
+        exp_alerts:
+          - exp_labels: {chain: solana, severity: critical}
+            exp_annotations: &solana-stalled
+              summary: Ingest has published no new block of solana for over 5 minutes
+              runbook: docs/runbook.md#prismsourcestalled
+      - {eval_time: 40m, alertname: PrismWatermarkStuck}
+      - {eval_time: 44m, alertname: PrismSourceStalled}
+
+  - name: a slow chain, with a block every 4 minutes and no transactions, is healthy
+    interval: 1m
+    input_series:
+      - {series: 'indexer_head_slot{chain="evm-5"}', values: 1x3 2x3 3x3 4x3 5x3 6x3}
+      - {series: 'indexer_complete_through_slot{chain="evm-5"}', values: 0 1x3 2x3 3x3 4x3 5x3 6x2}
+      - {series: 'indexer_tx_received_total{chain="evm-5"}', values: 0x23}
+    promql_expr_test:
+      - &never-fired {eval_time: 23m, expr: 'max_over_time(ALERTS{alertstate="firing"}[1h])'}
+
+  - name: a rollout that replaces every pod, with a pause and a backlog, fires nothing
+    interval: 1m
+    input_series:
+      - {series: 'up{job="prism", service="ingest", instance="a"}', values: 1x9 stale}
+      - {series: 'up{job="prism", service="ingest", instance="b"}', values: _x11 0 1x11}
+      - {series: 'python_info{job="prism", service="ingest", instance="a"}', values: 1x9 stale}
+      - {series: 'python_info{job="prism", service="ingest", instance="b"}', values: _x12 1x11}
+      - {series: 'indexer_head_slot{chain="solana", service="ingest", instance="a"}', values: 1000+150x9 stale}
+      - {series: 'indexer_head_slot{chain="solana", service="ingest", instance="b"}', values: _x13 2950+150x10}
+      - {series: 'indexer_complete_through_slot{chain="solana", instance="c"}', values: 990+150x9 stale}
+      - {series: 'indexer_complete_through_slot{chain="solana", instance="d"}', values: _x12 2340x3 3390+150x7}
+      - {series: 'indexer_open_gaps{chain="solana", instance="d"}', values: _x12 1x3 0x7}
+      - {series: 'indexer_consumer_lag{service="writer", topic="solana.memo"}', values: 0x11 900000-150000x6 0x4}
+    promql_expr_test:
+      - *never-fired
+
+  - name: one of two ingests is enough, and one namespace does not hide another's vanished ingest
+    interval: 1m
+    input_series:
+      - {series: 'indexer_head_slot{namespace="a", chain="solana", instance="1"}', values: 1000x20}
+      - {series: 'indexer_head_slot{namespace="a", chain="solana", instance="2"}', values: 1000+150x20}
+      - {series: 'indexer_head_slot{namespace="b", chain="solana"}', values: 1000+150x5 stale}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: PrismSourceStalled
+        exp_alerts:
+          - exp_labels: {namespace: b, chain: solana, severity: critical}
+            exp_annotations: *solana-stalled
+
+  - name: an ingest that never reaches its node is stalled, though it names no chain
+    interval: 1m
+    input_series:
+      - {series: 'python_info{job="prism", service="ingest", instance="evm"}', values: 1x10}
+      - {series: 'python_info{job="prism", service="ingest", instance="solana"}', values: 1x10}
+      - {series: 'indexer_head_slot{chain="solana", service="ingest", instance="solana"}', values: 1+150x10}
+      - {series: 'python_info{job="other", namespace="other", service="ingest"}', values: 1x10}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: PrismSourceStalled}
+      - eval_time: 8m
+        alertname: PrismSourceStalled
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Ingest has published no new block of its chain for over 5 minutes
+              runbook: docs/runbook.md#prismsourcestalled
+
+  - name: the lag of refractors adds up, and that of writers does not
+    interval: 1m
+    input_series:
+      - {series: 'indexer_consumer_lag{service="refractor", topic="solana.raw", instance="1"}', values: 600x12}
+      - {series: 'indexer_consumer_lag{service="refractor", topic="solana.raw", instance="2"}', values: 600x12}
+      - {series: 'indexer_consumer_lag{service="writer", topic="solana.memo", instance="3"}', values: 60000x12}
+      - {series: 'indexer_consumer_lag{service="writer", topic="solana.memo", instance="4"}', values: 60000x12}
+      - {series: 'indexer_consumer_lag{service="writer", topic="solana.failed", instance="3"}', values: 2000000x12}
+      - {series: 'indexer_consumer_lag{service="writer", topic="solana.failed", instance="4"}', values: 2000000x12}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: PrismConsumerLag}
+      - eval_time: 11m
+        alertname: PrismConsumerLag
+        exp_alerts:
+          - exp_labels: {topic: solana.raw, severity: warning}
+            exp_annotations:
+              summary: 1200 messages of solana.raw are waiting
+              runbook: docs/runbook.md#prismconsumerlag
+          - exp_labels: {topic: solana.failed, severity: warning}
+            exp_annotations:
+              summary: 2000000 messages of solana.failed are waiting
+              runbook: docs/runbook.md#prismconsumerlag
+
+  - name: a gap fires through a writer's restart and ends with its repair; short gaps never do
+    interval: 1m
+    input_series:
+      - {series: 'indexer_open_gaps{chain="solana", instance="old"}', values: 1x7 stale}
+      - {series: 'indexer_open_gaps{chain="solana", instance="new"}', values: _x9 1x8 0x5}
+      - {series: 'indexer_open_gaps{chain="evm-1"}', values: 1x6 0 1x6 0 1x6}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: PrismOpenGap}
+      - eval_time: 16m
+        alertname: PrismOpenGap
+        exp_alerts:
+          - exp_labels: {chain: solana, severity: warning}
+            exp_annotations:
+              summary: Blocks of solana have been missing for 15 minutes
+              runbook: docs/runbook.md#prismopengap
+      - {eval_time: 19m, alertname: PrismOpenGap}
+
+  - name: dead letters fire once for all writers, until they are resolved
+    interval: 1m
+    input_series:
+      - {series: 'indexer_open_dead_letters{chain="solana", instance="1"}', values: 0 3x9 0x5}
+      - {series: 'indexer_open_dead_letters{chain="solana", instance="2"}', values: 0 3x9 0x5}
+      - {series: 'indexer_open_dead_letters{chain="evm-1", instance="1"}', values: 0x4 1 1 1 0x8}
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: PrismDeadLetters
+        exp_alerts:
+          - exp_labels: {chain: solana, severity: warning}
+            exp_annotations:
+              summary: "Dead letters of solana are open: 3"
+              runbook: docs/runbook.md#prismdeadletters
+      - {eval_time: 12m, alertname: PrismDeadLetters}
+
+  - name: a watermark below the head is stuck if it stands or its writers are gone, not if it crawls
+    interval: 1m
+    input_series:
+      - {series: 'indexer_head_slot{chain="solana"}', values: 400000000+150x30}
+      - {series: 'indexer_complete_through_slot{chain="solana", instance="old"}', values: 400000000x7 stale}
+      - {series: 'indexer_complete_through_slot{chain="solana", instance="new"}', values: _x9 400000000x11 400003000+150x9}
+      - {series: 'indexer_head_slot{chain="evm-1"}', values: 100+5x30}
+      - {series: 'indexer_complete_through_slot{chain="evm-1"}', values: 100+1x30}
+      - {series: 'indexer_head_slot{namespace="gone", chain="evm-1"}', values: 100+5x30}
+      - {series: 'indexer_complete_through_slot{namespace="gone", chain="evm-1"}', values: 100+5x15 stale}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: PrismWatermarkStuck}
+      - eval_time: 12m
+        alertname: PrismWatermarkStuck
+        exp_alerts:
+          - exp_labels: {chain: solana, severity: critical}
+            exp_annotations:
+              summary: The watermark of solana has stayed at 400000000 for 10 minutes
+              runbook: docs/runbook.md#prismwatermarkstuck
+      - eval_time: 28m
+        alertname: PrismWatermarkStuck
+        exp_alerts:
+          - exp_labels: {namespace: gone, chain: evm-1, severity: critical}
+            exp_annotations:
+              summary: The watermark of evm-1 has stayed at 175 for 10 minutes
+              runbook: docs/runbook.md#prismwatermarkstuck
+
+  - name: a crash loop, a vanished service and a dead child are down; a restart or a scale-down is not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="x-prism", service="writer", instance="memo"}', values: 1x4 0 0 0 1 0 0 0 1 0 0 0}
+      - {series: 'up{job="x-prism", service="writer", instance="blocks"}', values: 1x15}
+      - {series: 'up{job="x-prism", service="api"}', values: 1x4 stale}
+      - {series: 'indexer_service_up{service="evm-ingest"}', values: 1x4 0x10}
+      - {series: 'up{job="x-prism", service="ingest"}', values: 1x9 0 0 1x3}
+      - {series: 'up{job="x-prism", service="refractor", instance="1"}', values: 1x15}
+      - {series: 'up{job="x-prism", service="refractor", instance="2"}', values: 1x4 0 stale}
+      - {series: 'up{job="other", service="web"}', values: 0x15}
+    alert_rule_test:
+      - {eval_time: 7m, alertname: PrismServiceDown}
+      - eval_time: 15m
+        alertname: PrismServiceDown
+        exp_alerts:
+          - exp_labels: {service: writer, severity: critical}
+            exp_annotations:
+              summary: Prism's writer, or a replica of it, is down
+              runbook: docs/runbook.md#prismservicedown
+          - exp_labels: {service: api, severity: critical}
+            exp_annotations:
+              summary: Prism's api, or a replica of it, is down
+              runbook: docs/runbook.md#prismservicedown
+          - exp_labels: {service: evm-ingest, severity: critical}
+            exp_annotations:
+              summary: Prism's evm-ingest, or a replica of it, is down
+              runbook: docs/runbook.md#prismservicedown
