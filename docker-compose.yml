@@ -1,0 +1,274 @@
+# Prism with its own Kafka, PostgreSQL, Prometheus and Grafana. See docs/compose.md.
+#   docker compose up                  follows the node that your settings name
+#   docker compose --profile demo up   follows a simulated chain, apart from your data
+name: prism
+
+x-container: &container
+  restart: unless-stopped
+  logging:
+    driver: local
+    options: {max-size: 10m, max-file: "3"}
+
+x-storage: &storage
+  KAFKA_BOOTSTRAP_SERVERS: kafka:19092
+  PGPASSWORD: &password ${POSTGRES_PASSWORD:-local-only} # outside the URL, so it needs no escaping
+  RETENTION_DAYS: ${RETENTION_DAYS:-7}
+  RETENTION_GB: ${RETENTION_GB:-20}
+  PARTITION_SLOTS: ${PARTITION_SLOTS:-9000}
+  KAFKA_RETENTION_DAYS: ${KAFKA_RETENTION_DAYS:-7}
+  KAFKA_RETENTION_GB: ${KAFKA_RETENTION_GB:-2}
+
+# A name with no value comes from your environment or from .env, if it is set there.
+x-tuning: &tuning
+  ACCOUNT_BATCH_TIMEOUT_MS:
+  API_CORS_ORIGINS:
+  API_KEYS:
+  API_STATEMENT_TIMEOUT_MS:
+  BATCH_SIZE:
+  BATCH_TIMEOUT_MS:
+  CONSOLE_LOG: ${CONSOLE_LOG:-false}
+  DLQ_MAX_RATIO:
+  KAFKA_PARTITIONS:
+  KAFKA_SESSION_SECONDS:
+  LARGE_TRANSFER_SOL:
+  LIVENESS_SECONDS:
+  LOG_FORMAT:
+  RECONNECT_SECONDS:
+  RETENTION_SLOTS:
+  RPC_CONCURRENCY:
+  STALL_SECONDS:
+
+x-prism: &prism
+  <<: *container
+  image: prism
+  pull_policy: never
+  init: true
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  stop_grace_period: 30s # a service drains for up to 20 s
+  healthcheck:
+    test:
+      - CMD
+      - python
+      - -c
+      - |
+        import http.client, os, sys
+        probe = http.client.HTTPConnection("127.0.0.1", int(os.getenv("METRICS_PORT", 9090)))
+        probe.request("GET", "/ready")
+        reply = probe.getresponse()
+        print(reply.read().decode())
+        sys.exit(reply.status != 200)
+    interval: 10s
+    timeout: 5s
+    start_period: 60s
+
+x-servers: &servers
+  kafka: {condition: service_healthy}
+  postgres: {condition: service_healthy}
+
+x-live: &live
+  <<: *prism
+  profiles: &live-profiles ["", live] # the empty name is active only while no profile is named
+  depends_on:
+    migrate: {condition: service_completed_successfully}
+  extra_hosts: ["host.docker.internal:host-gateway"]
+  environment: # the same in each service, so that `exec` can run any command in any of them
+    <<: [*storage, *tuning]
+    DATABASE_URL: postgresql://prism@postgres/prism
+    EVM_LARGE_TRANSFER:
+    EVM_RPC_ENDPOINT:
+    EVM_START_BLOCK:
+    GRPC_ENDPOINT:
+    RPC_HTTP_ENDPOINT:
+    RPC_WS_ENDPOINT:
+    START_SLOT:
+    STREAM_MODE:
+    TOPIC_PREFIX:
+    WATCH_ADDRESSES:
+    X_TOKEN:
+
+services:
+  kafka:
+    <<: *container
+    image: apache/kafka:4.2.2
+    ports: ["127.0.0.1:${KAFKA_PORT:-9092}:9092"]
+    volumes: ["kafka:/var/lib/kafka/data"]
+    stop_grace_period: 60s
+    environment:
+      CLUSTER_ID: cHJpc20tY29tcG9zZS0wMQ
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LISTENERS: INTERNAL://:19092,HOST://:9092,CONTROLLER://127.0.0.1:9093
+      KAFKA_ADVERTISED_LISTENERS: INTERNAL://kafka:19092,HOST://127.0.0.1:${KAFKA_PORT:-9092}
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: INTERNAL:PLAINTEXT,HOST:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: INTERNAL
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@127.0.0.1:9093
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_LOG_SEGMENT_BYTES: 268435456
+      KAFKA_OFFSETS_TOPIC_NUM_PARTITIONS: 1
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_OFFSETS_RETENTION_MINUTES: 5256000 # a stack left down for weeks resumes where it stopped
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+      # The tests need these three.
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS: 1000
+      KAFKA_LOG_RETENTION_CHECK_INTERVAL_MS: 5000
+      # The broker also logs to files in the container, and never deletes them.
+      KAFKA_LOG4J_LOGGERS: kafka=WARN,org.apache.kafka=WARN
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-broker-api-versions.sh, --bootstrap-server, "kafka:19092"]
+      interval: 60s # each check starts a JVM
+      timeout: 20s
+      start_period: 120s
+      start_interval: 3s
+
+  postgres:
+    <<: *container
+    image: postgres:18
+    ports: ["127.0.0.1:${POSTGRES_PORT:-5432}:5432"]
+    volumes:
+      - postgres:/var/lib/postgresql # since 18, the image keeps its data in 18/docker under this
+      - ./deploy/compose/demo.sql:/docker-entrypoint-initdb.d/demo.sql:ro
+    shm_size: 256m
+    stop_grace_period: 60s
+    environment:
+      POSTGRES_USER: prism
+      POSTGRES_PASSWORD: *password
+      POSTGRES_INITDB_ARGS: --encoding=UTF8 --locale=C
+    command:
+      - postgres
+      - --max_connections=200
+      - --max_locks_per_transaction=256 # a query locks every partition that it might read
+      - --shared_buffers=256MB
+      - --work_mem=16MB
+      - --max_wal_size=4GB
+      - --checkpoint_timeout=15min
+      - --random_page_cost=1.1
+      - --jit=off
+    healthcheck:
+      # Over TCP, which the temporary server of the first start does not listen on.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=prism]
+      interval: 5s
+      timeout: 5s
+      start_period: 120s
+
+  migrate:
+    <<: *live
+    build: .
+    command: [migrate]
+    restart: "no"
+    healthcheck: {disable: true}
+    depends_on: *servers
+
+  ingest:
+    <<: *live
+    command: [ingest]
+
+  refractor:
+    <<: *live
+    command: [refractor]
+
+  writer:
+    <<: *live
+    command: [writer]
+
+  api:
+    <<: *live
+    command: [api]
+    ports: &api-port ["127.0.0.1:${API_PORT:-3000}:3000"]
+
+  prometheus: &prometheus
+    <<: *container
+    profiles: *live-profiles
+    image: prom/prometheus:v3.5.0
+    ports: ["127.0.0.1:${PROMETHEUS_PORT:-9091}:9090"]
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --storage.tsdb.retention.time=15d
+      - --storage.tsdb.retention.size=1GB
+    volumes:
+      - prometheus:/prometheus
+      - ./deploy/compose/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - &alerts ./deploy/k8s/files/alerts.yml:/etc/prometheus/alerts.yml:ro
+    healthcheck:
+      test: [CMD, wget, -qO-, -Y, "off", "http://127.0.0.1:9090/-/ready"]
+      interval: 10s
+      timeout: 5s
+      start_period: 60s
+
+  grafana:
+    <<: *container
+    image: grafana/grafana:12.3.3
+    ports: ["127.0.0.1:${GRAFANA_PORT:-3001}:3000"]
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true" # as a viewer
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:-admin}
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/prism.json
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+    volumes:
+      - grafana:/var/lib/grafana
+      - ./deploy/compose/grafana/datasources.yml:/etc/grafana/provisioning/datasources/prism.yml:ro
+      - ./deploy/compose/grafana/dashboards.yml:/etc/grafana/provisioning/dashboards/prism.yml:ro
+      - ./deploy/k8s/files/dashboard.json:/etc/grafana/dashboards/prism.json:ro
+    healthcheck:
+      test: [CMD, wget, -qO-, -Y, "off", "http://127.0.0.1:3000/api/health"]
+      interval: 10s
+      timeout: 5s
+      start_period: 120s
+
+  # The demo has a database, topics and a Prometheus of its own, and takes none of your endpoints.
+  demo:
+    <<: *prism
+    profiles: [demo]
+    build: .
+    command: [up]
+    restart: "no" # a restart would leave the simulator behind in the old network
+    stop_grace_period: 120s # `prism up` drains its services one after another
+    ports: *api-port
+    depends_on: *servers
+    environment:
+      <<: [*storage, *tuning]
+      DATABASE_URL: postgresql://prism@postgres/demo
+      TOPIC_PREFIX: prism-demo
+      STREAM_MODE: grpc
+      GRPC_ENDPOINT: http://127.0.0.1:10000
+      RPC_WS_ENDPOINT: ws://127.0.0.1:8899
+      RPC_HTTP_ENDPOINT: http://127.0.0.1:8899
+      EVM_RPC_ENDPOINT: http://127.0.0.1:8545
+
+  simulator:
+    <<: *prism
+    profiles: [demo]
+    network_mode: service:demo # it listens on loopback only
+    entrypoint: [sh, /simulate.sh]
+    command: [simulate, --port=8899, --grpc-port=10000, --evm-port=8545]
+    restart: "no"
+    healthcheck: {disable: true} # the demo is ready only while the simulator answers
+    volumes:
+      - demo-chain:/var/lib/prism
+      - ./deploy/compose/simulate.sh:/simulate.sh:ro
+
+  demo-prometheus:
+    <<: *prometheus
+    profiles: [demo]
+    restart: "no"
+    networks:
+      default: {aliases: [prometheus]} # where Grafana looks
+    volumes:
+      - demo-prometheus:/prometheus
+      - ./deploy/compose/prometheus-demo.yml:/etc/prometheus/prometheus.yml:ro
+      - *alerts
+
+volumes:
+  kafka:
+  postgres:
+  prometheus:
+  grafana:
+  demo-chain:
+  demo-prometheus:
