@@ -41,7 +41,7 @@ def _medians(apis, paths):
 
 
 def _fill(rig, stack, size):
-    """A few blocks go through the pipeline, and SQL copies them to earlier slots."""
+    """A few blocks go through the pipeline, and SQL copies them, as whole, to earlier slots."""
     running = [*stack.start_pipeline(), rig.start_ingest(stack, "grpc")]
     slots = rig.source.prepare(_SEED_BLOCKS, "grpc")
     rig.source.play(slots, 0)
@@ -61,7 +61,14 @@ def _fill(rig, stack, size):
             UPDATE row_totals r SET total = total + (
                 SELECT coalesce(sum(delta), 0) FROM taken WHERE table_name = r.table_name)"""
         )
-        connection.execute("VACUUM changes")
+        connection.execute(
+            f"""INSERT INTO block_checks
+                (chain_id, height, parent, sequence, dead_letters, whole, linked, hash, parent_hash)
+            SELECT 0, slot, slot - 1, slot, 0, true, true, '', '' FROM blocks
+            WHERE slot < {slots[0]};
+            UPDATE chains SET complete_from = {heights[0]}"""
+        )
+        connection.execute("VACUUM ANALYZE changes, block_checks")
     assert sum(map(stack.count, ROWS_PER_BLOCK)) >= size
     return _routes(stack, slots[0])
 
