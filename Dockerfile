@@ -1,10 +1,12 @@
-FROM python:3.13-slim-trixie AS build
+# With a compiler: Faust has no wheel for Arm, and the refractor needs its C extensions.
+FROM python:3.13-trixie AS build
 RUN python -m venv /opt/prism
 WORKDIR /src
 COPY . .
 # The lock file also lists the development tools; as constraints, it only fixes versions.
 RUN --mount=type=cache,target=/root/.cache/pip \
-    /opt/prism/bin/pip install --constraint requirements.lock .
+    /opt/prism/bin/pip install --constraint requirements.lock . \
+    && /opt/prism/bin/python -c "import faust._cython.streams"
 
 FROM python:3.13-slim-trixie
 RUN groupadd --gid 10001 prism \

@@ -169,6 +169,7 @@ tests:
       - {series: 'up{job="x-prism", service="ingest"}', values: 1x9 0 0 1x3}
       - {series: 'up{job="x-prism", service="refractor", instance="1"}', values: 1x15}
       - {series: 'up{job="x-prism", service="refractor", instance="2"}', values: 1x4 0 stale}
+      - {series: 'up{job="x-prism", service="refractor", instance="3"}', values: _x2 0 0 stale}
       - {series: 'up{job="other", service="web"}', values: 0x15}
     alert_rule_test:
       - {eval_time: 7m, alertname: PrismServiceDown}

@@ -152,6 +152,8 @@ def test_every_dashboard_query_returns_data(demo, prometheus):
         return without_data(prometheus, queries)
 
     wait_until_equal(empty, [])
+    # A gauge with no labels is 0 in every service, set or not.
+    wait_until_equal(lambda: without_data(prometheus, ["indexer_database_bytes > 0"]), [])
     hollow = ["sum(indexer_no_such_metric)", "0 * up / 0"]
     assert without_data(prometheus, hollow) == hollow
 
