@@ -75,9 +75,11 @@ class Publisher:
         self._names = {topic: topic.name(settings.topic_prefix) for topic in TOPICS}
         self._waiting = waiting
         self._refused: list[str] = []
+        self._failures = Failures()
         self._producer = Producer(
             client_config(settings)
             | {
+                "logger": self._failures,
                 "enable.idempotence": True,
                 "acks": "all",
                 "partitioner": "murmur2_random",
@@ -105,8 +107,13 @@ class Publisher:
                 raise DeliveryError(f"Kafka refused a record for {topic.label}: {error}") from error
 
     def flush(self) -> None:
-        while self._producer.flush(1.0):
-            self._waiting()
+        try:
+            while self._producer.flush(1.0):
+                self._waiting()
+        except (KafkaException, SystemError) as error:  # the binding garbles a fatal error
+            cause = self._failures.fatal_error or str(error)
+            hint = "; allow this user Write on the topics" if "authorization" in cause else ""
+            raise DeliveryError(f"Kafka refused the producer: {cause}{hint}") from error
         if self._refused:
             raise DeliveryError(f"Kafka refused a record for {self._refused[0]}")
 
@@ -122,7 +129,7 @@ class Cluster:
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._failures = settings, Failures()
-        self.admin = AdminClient(client_config(settings) | {"logger": self._failures})
+        self.admin = AdminClient(client_config(settings), logger=self._failures)
 
     def topics(self, timeout: float = TIMEOUT) -> dict[str, TopicMetadata]:
         """Those that this user may see. A refusal ends the wait after its first second."""
@@ -142,9 +149,8 @@ class Cluster:
 
     def require_topics(self, timeout: float = TIMEOUT) -> None:
         found = self.topics(timeout)
-        hidden = ", or let this user describe it" * (
-            self._settings.kafka_security_protocol != "PLAINTEXT"
-        )
+        anonymous = self._settings.kafka_security_protocol == "PLAINTEXT"
+        hidden = "" if anonymous else ", or let this user describe it"
         for name in (topic.name(self._settings.topic_prefix) for topic in TOPICS):
             if name not in found:
                 raise PrismError(f"topic {name} does not exist; run `prism migrate`{hidden}")

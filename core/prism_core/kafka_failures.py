@@ -60,11 +60,14 @@ class Failures(logging.Logger):
     def __init__(self) -> None:
         super().__init__("librdkafka")
         self._reasons: dict[str, None] = {}
+        self.fatal_error: str | None = None
 
     def handle(self, record: logging.LogRecord) -> None:
         line = record.getMessage()
         if line.startswith("FAIL") and (found := re.search(r"\]: \S+: (.*?)( \(after .*)?$", line)):
             self._reasons[found[1]] = None
+        elif line.startswith("FATAL"):
+            self.fatal_error = line.partition("]: ")[2]
 
     def forget(self) -> None:
         self._reasons.clear()

@@ -36,7 +36,7 @@ def start_service(settings: Settings) -> Service:
     gc.freeze()
     gc.set_threshold(10_000)
     service = Service(settings, Health(settings.liveness_seconds))
-    kafka = _KafkaWatch(service)
+    kafka = KafkaWatch(service)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: service.stopping.set())
     serve_probes(settings, service.health)
@@ -48,14 +48,16 @@ def start_service(settings: Settings) -> Service:
     return service
 
 
-class _KafkaWatch:
+class KafkaWatch:
+    """Keeps readiness and the log true to whether Kafka answers and has the topics."""
+
     def __init__(self, service: Service) -> None:
         self._service, self._cluster = service, Cluster(service.settings)
         self._told: set[str] = set()  # in this outage
 
-    def check(self) -> bool:
+    def check(self, timeout: float = 5) -> bool:
         try:
-            self._cluster.require_topics(timeout=5)
+            self._cluster.require_topics(timeout)
         except Unreachable as error:
             self._lost(error.failure.text, lasting=error.failure.refusal)
         except PrismError as error:

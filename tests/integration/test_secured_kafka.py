@@ -13,17 +13,20 @@ from prism_cli.simulator.node import SimulatedNode
 from prism_core import admin, topics
 from prism_core.consumer import ConsumeError, consume
 from prism_core.errors import PrismError
+from prism_core.health import Health
 from prism_core.journal import write_entry
-from prism_core.kafka import Cluster, Publisher, Unreachable
+from prism_core.kafka import Cluster, DeliveryError, Publisher, Unreachable
 from prism_core.pb.pipeline_pb2 import JournalEntry
+from prism_core.service import KafkaWatch, Service
 from prism_core.settings import Settings
 from prism_refractor.faust_app import credentials
+from tests.support.proxy import Proxy
 from tests.support.recorded import assert_truth_matches
 from tests.support.secured import KEY_PASSWORD, SecuredKafka
 from tests.support.servers import Servers
 from tests.support.stack import Stack
 from tests.support.tables import wait_complete
-from tests.support.waiting import wait_until_equal
+from tests.support.waiting import wait_for, wait_until_equal
 
 CHAIN = SeededChain(seed=7, transactions_per_block=10, skip_rate=0)
 WRONG = {"KAFKA_SASL_PASSWORD": "hunter2222"}
@@ -149,6 +152,37 @@ def test_commands_and_services_name_a_wrong_password(kafka, secured):
     assert writer.stop() == 0
     assert writer.output.count("Kafka is unavailable") == 1
     assert "hunter2222" not in writer.output
+
+
+def test_a_broker_that_comes_back_and_refuses_is_reported_once_more(kafka, caplog):
+    with Proxy("127.0.0.1", kafka.ports["SASLTLS"]) as proxy:
+        env = kafka.env("SASLTLS", KAFKA_BOOTSTRAP_SERVERS=f"127.0.0.1:{proxy.port}", **WRONG)
+        health = Health(60)
+        watch = KafkaWatch(Service(settings_of(env), health))
+        proxy.cut()
+        assert not watch.check(timeout=1.5)
+        proxy.restore()
+        wait_for(lambda: watch.check() or "still unavailable" in caplog.text)
+        assert not watch.check()
+    away, refused = caplog.messages
+    assert away.startswith("Kafka is unavailable")
+    assert "KAFKA_SASL_PASSWORD" in refused
+    assert health.away() == ["Kafka"]
+
+
+def test_a_missing_acl_ends_the_refractor_and_a_producer_with_the_cause(kafka, secured):
+    kafka.allow("topic", "bare.", "read", user="*")
+    admin.create_topics(settings_of(secured.env | {"TOPIC_PREFIX": "bare"}))
+    env = kafka.env("SASLTLS", TOPIC_PREFIX="bare")
+    (line,) = secured.run("refractor", expect=1, **env).splitlines()
+    assert "group bare.refractor" in line
+    assert "GroupAuthorizationFailed" in line
+
+    # A user who may write some topic is refused for each record; any other, at the start.
+    for user, words in (("prism", "Topic authorization failed"), ("idle", "allow this user Write")):
+        env = kafka.env("SASLTLS", "PLAIN", TOPIC_PREFIX="bare", KAFKA_SASL_USERNAME=user)
+        with pytest.raises(DeliveryError, match=words):
+            write_entry(Publisher(settings_of(env)), "key", JournalEntry())
 
 
 def test_each_further_acl_allows_what_the_manual_says(kafka, caplog):

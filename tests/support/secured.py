@@ -76,7 +76,8 @@ class SecuredKafka:
         }
         modules, escaped = "org.apache.kafka.common.security", PASSWORD.replace("é", r"\u00e9")
         properties["listener.name.sasltls.plain.sasl.jaas.config"] = (
-            f'{modules}.plain.PlainLoginModule required user_prism="{escaped}";'
+            f"{modules}.plain.PlainLoginModule required "
+            f'user_prism="{escaped}" user_idle="{escaped}";'
         )
         for place in ("sasltls.scram-sha-256", "sasltls.scram-sha-512", "sasl.scram-sha-256"):
             properties[f"listener.name.{place}.sasl.jaas.config"] = (
@@ -97,10 +98,10 @@ class SecuredKafka:
         del self.admin
         self.server.kill()
 
-    def allow(self, kind, prefix, *operations):
-        """Lets the user `prism` do these with all topics, or groups, that start with the prefix."""
+    def allow(self, kind, prefix, *operations, user="prism"):
+        """Lets the user do these with all topics, or groups, that start with the prefix."""
         for operation in operations:
-            rule = (kind, prefix, "prefixed", "User:prism", "*", operation, "allow")
+            rule = (kind, prefix, "prefixed", f"User:{user}", "*", operation, "allow")
             (reply,) = self.admin.create_acls([AclBinding(*rule)]).values()
             reply.result()
             wait_for(lambda r=rule: self.admin.describe_acls(AclBindingFilter(*r)).result())

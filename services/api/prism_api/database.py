@@ -5,7 +5,14 @@ from typing import Annotated, Any
 import psycopg
 from fastapi import Depends, Request
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.errors import QueryCanceled, UndefinedColumn, UndefinedTable
+from psycopg.errors import (
+    DeadlockDetected,
+    InsufficientPrivilege,
+    QueryCanceled,
+    SerializationFailure,
+    UndefinedColumn,
+    UndefinedTable,
+)
 from sqlalchemy import Executable, exc, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
@@ -34,8 +41,16 @@ _SESSION = (
     "SET default_transaction_read_only = on; SET statement_timeout = {timeout:d};"
     " SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET jit = off"
 )
-_MISSING_TABLES = "SELECT t FROM unnest(CAST(:names AS text[])) t WHERE to_regclass(t) IS NULL"
+# Null for a table that is missing.
+_READABLE = """
+SELECT t AS name, has_table_privilege(to_regclass(t), 'SELECT') AS readable
+FROM unnest(CAST(:names AS text[])) t
+"""
 _NOT_MIGRATED = "the database lacks Prism's tables; run `prism migrate`"
+_NOT_GRANTED = "the database role may not read Prism's tables"
+# A replica ends a query that holds up its replay. The next attempt sees a newer snapshot.
+_CONFLICT = SerializationFailure | DeadlockDetected
+_ATTEMPTS = 3
 
 
 class QueryFailed(Exception):
@@ -68,13 +83,7 @@ class Database:
 
     async def rows(self, statement: Executable) -> list[Row]:
         try:
-            try:
-                return await self._execute(statement)
-            except exc.DBAPIError as error:
-                if not error.connection_invalidated:
-                    raise
-            # The pool has now dropped every connection from before the restart.
-            return await self._execute(statement)
+            return await self._persevere(statement)
         except exc.TimeoutError as error:
             raise QueryFailed("every database connection is busy; try again") from error
         except exc.DBAPIError as error:
@@ -84,10 +93,24 @@ class Database:
                 ) from error
             if isinstance(error.orig, UndefinedTable | UndefinedColumn):
                 raise QueryFailed(_NOT_MIGRATED) from error
+            if isinstance(error.orig, InsufficientPrivilege):
+                raise QueryFailed(f"{_NOT_GRANTED}: {describe(error.orig)}") from error
+            if isinstance(error.orig, _CONFLICT):
+                raise QueryFailed("the query conflicted with other work; try again") from error
             if isinstance(error.orig, psycopg.OperationalError):
                 self._health.lost(POSTGRES, describe(error.orig))
                 raise QueryFailed("the database is unavailable") from error
             raise
+
+    async def _persevere(self, statement: Executable) -> list[Row]:
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return await self._execute(statement)
+            except exc.DBAPIError as error:
+                # After a lost connection, the pool has dropped every one from before the restart.
+                if not (error.connection_invalidated or isinstance(error.orig, _CONFLICT)):
+                    raise
+        return await self._execute(statement)
 
     async def _execute(self, statement: Executable) -> list[Row]:
         async with self._engine.connect() as connection:
@@ -101,10 +124,15 @@ class Database:
         return next(iter(rows[0].values())) if rows else None
 
     async def check(self) -> None:
-        """Raises QueryFailed unless the database answers and has every table."""
-        if await self.rows(text(_MISSING_TABLES).bindparams(names=list(metadata.tables))):
-            self._health.lost(POSTGRES, _NOT_MIGRATED)
+        """Raises QueryFailed unless the database answers and every table can be read."""
+        tables = await self.rows(text(_READABLE).bindparams(names=list(metadata.tables)))
+        if any(table["readable"] is None for table in tables):
+            hint = "if it has run, check the role's search_path and its USAGE on the schema"
+            self._health.lost(POSTGRES, f"{_NOT_MIGRATED}; {hint}")
             raise QueryFailed(_NOT_MIGRATED)
+        if denied := [table["name"] for table in tables if not table["readable"]]:
+            self._health.lost(POSTGRES, f"{_NOT_GRANTED}, such as {denied[0]}; grant it SELECT")
+            raise QueryFailed(_NOT_GRANTED)
         self._health.found(POSTGRES)
         self._health.started = True
 

@@ -5,7 +5,7 @@ The overrides reach into Faust 0.15.3 and aiokafka 0.14.0, which is why both are
 
 import asyncio
 import logging
-from typing import Any
+from typing import Any, cast
 
 import faust
 from aiokafka import AIOKafkaConsumer  # type: ignore[import-untyped]
@@ -16,7 +16,7 @@ from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from faust.types.auth import CredentialsT
-from mode import CrashingSupervisor
+from mode import CrashingSupervisor, Service
 
 from prism_core import topics
 from prism_core.errors import PrismError
@@ -57,6 +57,13 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
 class Consumer(driver.Consumer):
     def _new_consumer_thread(self) -> _ConsumerThread:
         return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+
+    @Service.timer(1.0)
+    async def _raise_group_error(self) -> None:
+        """aiokafka stops at an error such as a missing ACL until it is asked; Faust never asks."""
+        client = cast(_ConsumerThread, self._thread)._consumer
+        if error := client and client._coordinator and client._coordinator._pending_exception:
+            raise PrismError(f"cannot read in group {self.app.conf.id}: {error}")
 
     def on_buffer_full(self, tp: TP) -> None:
         """The full queue blocks the fetcher already; pausing too would make it sleep a second."""
