@@ -121,10 +121,10 @@ def rebuild(
     if not rebuilds:
         typer.echo("The topics hold no block, so no row was changed.")
     for done in rebuilds:
-        whole = done.whole
+        whole = done.held.whole
         where = f" ({min(whole)} to {max(whole)})" if whole else ""
         typer.echo(f"{chain_name(done.chain_id)}: rebuilt {len(whole):,} whole blocks{where}.")
-        if partly := len(done.heights) - len(whole):
+        if partly := len(done.held.heights) - len(whole):
             typer.echo(
                 f"  The topics hold only part of {partly:,} more; no row of those was removed."
             )

@@ -17,10 +17,11 @@ from prism_refractor.blocks import Refractor, rules_from
 from prism_refractor.chunks import read_chunk
 from prism_refractor.readback import origin_of
 from prism_refractor.rules import Undecodable
+from prism_writer.coverage import needed_for
 from prism_writer.database import column
 from prism_writer.families import family_of
 from prism_writer.flush import UNSTORABLE, decode, write_records
-from prism_writer.rebuild import Rebuild, needed_for
+from prism_writer.rebuild import Rebuild
 from prism_writer.retention import PAUSE_RETENTION
 from prism_writer.scratch import Scratch
 from prism_writer.store import Store
@@ -58,7 +59,7 @@ def rebuild(settings: Settings, chosen: Sequence[Topic[Any]], from_raw: bool) ->
 
 
 def _swap(settings: Settings, rebuild: Rebuild) -> None:
-    with progress("Swapping in", len(rebuild.heights)) as show:
+    with progress("Swapping in", len(rebuild.held.heights)) as show:
         rebuild.swap(show)
     # After the swap, or the live writer would empty each block at its first new record.
     if rebuild.restated:

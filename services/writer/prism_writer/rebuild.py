@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,15 +10,14 @@ from typing import Any
 import psycopg
 
 from prism_core.topics import Topic
-from prism_writer.checks import miscounted_sql
+from prism_writer.coverage import Coverage
 from prism_writer.database import OWN_ROWS, SHARE_ROWS, column, scalar
-from prism_writer.families import FAMILIES, family_of
+from prism_writer.families import family_of
 from prism_writer.merge import merge_sql
 from prism_writer.partitions import add_partitions
 from prism_writer.scratch import Scratch
 
 _BLOCKS_AT_ONCE = 20
-_LONGEST_SKIP = 1000  # a block imported under a wrong slot can claim any number
 _ACCOUNT_PAGES_AT_ONCE = 200
 
 
@@ -31,8 +30,6 @@ class Rebuild:
     chosen: Sequence[Topic[Any]]
     from_raw: bool
     partition_span: int
-    heights: list[int] = field(default_factory=list)
-    whole: set[int] = field(default_factory=set)
     removed: Counter[str] = field(default_factory=Counter)
     written: Counter[str] = field(default_factory=Counter)
     corrected: int = 0
@@ -43,52 +40,16 @@ class Rebuild:
         self._family = family = family_of(self.chain_id)
         self._tables = [topic for topic in family.partitioned if topic in self.chosen]
         self._known: set[int] = set()  # heights at which the copy has every row that belongs
-        connection = self.scratch.connection
-        with self.scratch.filling() as copy:
-            copy.derive_accounts(self.chain_id, "true", {})
-            on = family.on(self.chain_id, "m")
-            held = (f"SELECT {family.height} FROM {t.table} m WHERE {on}" for t in family.topics)
-            self.heights = column(connection, f"{' UNION '.join(held)} ORDER BY 1")
-            counted = miscounted_sql(family, self.chain_id, needed_for(self.chosen))
-            sql = f"SELECT {family.height} FROM {family.manifest.table} m WHERE {on}"
-            self.whole = set(column(connection, f"{sql} AND {counted} IS NULL"))
-        # A copy that decoded less than the stored one has nothing to correct.
-        self.whole.difference_update(
-            column(
-                connection,
-                f"""SELECT s.{family.height} FROM pg_temp.{family.manifest.table} s
-                JOIN {family.manifest.table} t ON {self.scratch.joined(family.manifest)}
-                WHERE {family.on(self.chain_id, "s")} AND s.dead_letters > t.dead_letters""",
-            )
-        )
-
-    def _proven_empty(self) -> set[int]:
-        """Heights between two linked blocks of the copy, once no fork can bring a block there."""
-        family = self._family
-        table, height = family.manifest.table, family.height
-        return set(
-            column(
-                self.scratch.connection,
-                f"""WITH m AS (
-                    SELECT {height} AS height, {family.parent} AS parent, {family.hash} AS hash,
-                        {family.parent_hash} AS parent_hash
-                    FROM pg_temp.{table} x WHERE {family.on(self.chain_id, "x")})
-                SELECT h FROM m JOIN m p ON (p.height, p.hash) = (m.parent, m.parent_hash),
-                    generate_series(m.parent + 1, least(m.height - 1, m.parent + %s)) h
-                WHERE NOT EXISTS (SELECT FROM chains WHERE chain_id = %s AND finalized < m.height)
-                EXCEPT SELECT {height} FROM {table} t WHERE {family.on(self.chain_id, "t")}""",
-                [_LONGEST_SKIP, self.chain_id],
-            )
-        ).difference(self.heights)
+        self.held = Coverage(self.scratch, self.chain_id, self.chosen, self.from_raw)
 
     def swap(self, progress: Callable[[int], None]) -> None:
         self._withdraw()
-        self._known = self.whole | self._proven_empty()
-        for window in _windows(sorted(self._known.union(self.heights)), _BLOCKS_AT_ONCE):
+        self._known = self.held.whole | self.held.proven_empty()
+        for window in _windows(sorted(self._known.union(self.held.heights)), _BLOCKS_AT_ONCE):
             add_partitions(self.scratch.connection, self.chain_id, window, self.partition_span)
             revisions = self._corrections(window) if self.from_raw else {}
             self._atomically(partial(self._swap_blocks, window, revisions), bool(revisions))
-            done = bisect_right(self.heights, window[-1])
+            done = bisect_right(self.held.heights, window[-1])
             progress(done)
         if self._family.accounts in self.chosen:
             self._swap_accounts()
@@ -100,7 +61,7 @@ class Rebuild:
         One step up, and not the clock, so that a withdrawal on its way still outranks it.
         """
         scratch, family = self.scratch, self._family
-        whole = self._current(self.whole.intersection(window))
+        whole = self.held.current(self.held.whole.intersection(window))
         stored = scratch.live.revisions(self.chain_id, whole)
         with scratch.filling() as copy:
             raw = copy.revisions(self.chain_id, whole)
@@ -136,29 +97,9 @@ class Rebuild:
             except psycopg.errors.DeadlockDetected:  # with a live writer, which retries too
                 continue
 
-    def _superseded(self, among: Collection[int]) -> list[int]:
-        """Heights that live writing has revised since the copy was read."""
-        family = self._family
-        # An earlier --from-raw revises a block on the refracted topics only; it is the same block.
-        same_block = f"""AND NOT EXISTS (
-            SELECT FROM {family.manifest.table} t JOIN pg_temp.{family.manifest.table} s
-            ON {self.scratch.joined(family.manifest)} AND t.{family.hash} = s.{family.hash}
-            WHERE {family.on(self.chain_id, "t")} AND t.{family.height} = r.height)"""
-        return column(
-            self.scratch.connection,
-            f"""SELECT height FROM revisions r
-            LEFT JOIN pg_temp.revisions c USING (chain_id, height)
-            WHERE chain_id = %s AND height = ANY(%s) AND r.revision > coalesce(c.revision, 0)
-            {same_block if self.from_raw else ""}""",
-            [self.chain_id, list(among)],
-        )
-
-    def _current(self, heights: Collection[int]) -> list[int]:
-        return sorted(set(heights).difference(self._superseded(heights)))
-
     def _swap_blocks(self, window: Sequence[int], revisions: dict[int, int]) -> None:
         scratch, family = self.scratch, self._family
-        heights = self._current(window)
+        heights = self.held.current(window)
         revisions = {height: revisions[height] for height in heights if height in revisions}
         known = [height for height in heights if height in self._known]
         at = f"{family.on(self.chain_id, 's')} AND {family.height} = ANY(%s)"
@@ -195,7 +136,7 @@ class Rebuild:
                 WHERE {scratch.joined(topic)} AND NOT ({family.account_differs}))"""
 
         def drop_wrong() -> None:
-            whole = {"heights": self._current(self._known)}
+            whole = {"heights": self.held.current(self._known)}
             # Dropping works these out again, so the merge below finds them in place.
             restored = f"""SELECT count(*) FROM {topic.table} t WHERE {wrong}
                 AND EXISTS (SELECT FROM pg_temp.{topic.table} s WHERE {scratch.joined(topic)})"""
@@ -207,7 +148,7 @@ class Rebuild:
         def merge_pages(first: int) -> None:
             where = f"""{family.on(self.chain_id, "s")} AND {family.height} <> ALL(%s)
                 AND ctid >= '({first},0)' AND ctid < '({first + _ACCOUNT_PAGES_AT_ONCE},0)'"""
-            self._merge(topic, where, [self._superseded(self.heights)])
+            self._merge(topic, where, [self.held.superseded(self.held.heights)])
 
         self._atomically(drop_wrong)
         size = "SELECT pg_relation_size(%s) / current_setting('block_size')::int"
@@ -230,16 +171,6 @@ class Rebuild:
                     DO UPDATE SET total = old.total + excluded.total""",
                     {"chain": self.chain_id, "table": topic.table},
                 )
-
-
-def needed_for(chosen: Sequence[Topic[Any]]) -> list[Topic[Any]]:
-    """The topics to replay. Manifests come first: they carry every block's revision."""
-    needed = []
-    for family in FAMILIES.values():
-        payers = family.payer_tables if family.accounts in chosen else ()
-        if mine := [t for t in family.topics if t in chosen or t.table in payers]:
-            needed += [family.manifest, *(t for t in mine if t is not family.manifest)]
-    return needed
 
 
 def _windows(heights: Sequence[int], size: int) -> Iterator[Sequence[int]]:

@@ -9,7 +9,6 @@ from prism_cli.simulator.solana.wire import CONFIG_FIELDS, Version, to_wire
 from prism_core.pb import simulator_pb2 as pb
 
 Json = dict[str, Any]
-ENCODINGS = ("base64", "json")
 
 
 def body_json(body: pb.Transaction, version: Version, encoding: str) -> Json | list[str]:
