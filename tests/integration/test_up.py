@@ -89,6 +89,9 @@ def test_a_demo_flows_heals_drains_and_keeps_its_data_on_other_ports(home):
     demo = home.start("demo", BENCH_LOG_SECONDS=0.5, START_SLOT=1, **theirs)
     api = api_of(demo)
     assert "SIMULATED" in demo.output
+    assert "RETENTION_DAYS=7 or RETENTION_GB=20" in demo.output
+    assert "KAFKA_RETENTION_DAYS=7 or KAFKA_RETENTION_GB=2 " in demo.output
+    assert child(demo, "writer").environ()["RETENTION_GB"] == "20"
     wait_for(lambda: stored(api) > 0, "rows")
 
     metrics = demo.http.get("/metrics").text
@@ -100,6 +103,7 @@ def test_a_demo_flows_heals_drains_and_keeps_its_data_on_other_ports(home):
     wait_for(lambda: re.search(r"Z \| [\d.]+ \| [1-9]\d* \| [1-9]", bench.read_text()), "a line")
     assert bench.read_text().splitlines()[0] == HEADER
 
+    assert "RETENTION" not in (home.path / "demo/stack.json").read_text()
     assert "already running" in home.run("demo", expect=1)
     variables = home.variables()
     assert (home.path / "demo/stack.json").stat().st_mode & 0o777 == 0o600
@@ -139,6 +143,7 @@ def test_a_demo_flows_heals_drains_and_keeps_its_data_on_other_ports(home):
 def test_up_on_named_servers_starts_none_and_drains_on_ctrl_c(stack):
     up = stack.start("up", STREAM_MODE="none")
     assert stored(api_of(up)) == 0
+    assert "Tables   keep everything" in up.output
     family = descendants(up)
     commands = {p.cmdline()[-1] for p in family if "prism_cli" in p.cmdline()}
     assert commands == {"refractor", "writer", "api"}

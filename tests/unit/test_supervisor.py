@@ -1,12 +1,15 @@
 """The supervisor's rules, on small real processes."""
 
 import json
+import shutil
 import sys
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 
 from prism_cli.local.child import Child
+from prism_cli.local.disk import DiskGuard, local_limits
 from prism_cli.local.process import Process
 from prism_cli.local.supervisor import Supervisor
 from prism_core.errors import FatalError
@@ -71,3 +74,31 @@ def test_a_fatal_error_of_ingest_at_start_ends_the_supervisor():
 def test_a_stack_file_that_nobody_holds_is_ignored(tmp_path):
     (tmp_path / STACK_FILE).write_text(json.dumps({"DATABASE_URL": "postgresql://gone/db"}))
     assert Settings(prism_home=tmp_path).with_local_stack().database_url is None
+
+
+def test_ingest_is_held_while_the_disk_is_nearly_full(tmp_path, monkeypatch, caplog):
+    ingest = Script("ingest", ["import signal; signal.pause()"], {}, feeds=True)
+    ingest.start()
+    supervisor = Supervisor([ingest], liveness_seconds=60)
+    guard = DiskGuard(tmp_path, 2, [ingest], supervisor)
+
+    def running_with(gigabytes):
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=gigabytes * 1e9))
+        guard.check()
+        supervisor.check()
+        return ingest.running
+
+    try:
+        assert list(map(running_with, (2.1, 1.9, 1, 2.9, 3))) == [True, False, False, False, True]
+    finally:
+        ingest.kill()
+    assert sum("less than MIN_FREE_GB" in message for message in caplog.messages) == 1
+
+
+def test_only_the_local_servers_get_limits_and_the_users_own_stand():
+    theirs = {"database_url": "postgres://127.0.0.1/x", "kafka_bootstrap_servers": "127.0.0.1:1"}
+    assert local_limits(Settings(**theirs)) == {}
+    assert local_limits(Settings(retention_gb=0, kafka_retention_days=30)) == {
+        "retention_days": 7,
+        "kafka_retention_gb": 2,
+    }

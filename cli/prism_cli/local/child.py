@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from http.client import HTTPException
 
+from prism_cli.local.member import Member
 from prism_cli.local.ports import LOOPBACK, free_port
 from prism_cli.local.process import Process
 
@@ -15,7 +16,7 @@ _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @dataclass(eq=False)
-class Child:
+class Child(Member):
     name: str
     arguments: Sequence[str]
     env: Mapping[str, str]
@@ -24,15 +25,6 @@ class Child:
     probes: str | None = None
     """The URL of /health and /ready, if they are not beside /metrics."""
     _port: int = field(default_factory=free_port)
-    _process: Process | None = None
-
-    @property
-    def exit_code(self) -> int | None:
-        return self._process.exit_code if self._process else None
-
-    @property
-    def running(self) -> bool:
-        return self._process is not None and self.exit_code is None
 
     def start(self) -> None:
         own = {"METRICS_HOST": LOOPBACK, "METRICS_PORT": str(self._port), "BENCH_LOG": ""}
@@ -41,14 +33,6 @@ class Child:
         env = {name: value for name, value in os.environ.items() if name.upper() not in ours}
         command = [sys.executable, "-P", "-m", "prism_cli", *self.arguments]
         self._process = Process(command, env=env | ours)
-
-    def stop(self) -> None:
-        if self._process:
-            self._process.stop()
-
-    def kill(self) -> None:
-        if self._process:
-            self._process.kill()
 
     def probe(self, path: str) -> int | None:
         """The status code, or None without an answer."""

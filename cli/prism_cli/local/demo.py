@@ -14,8 +14,8 @@ from prism_core.settings import DEMO_FOLDER, load_settings
 
 # Whatever names a real server, node, account or height.
 _REAL = re.compile(
-    r"DATABASE_(READ_)?URL|KAFKA_BOOTSTRAP_SERVERS|(RPC_\w+|GRPC)_ENDPOINT|EVM_\w+"
-    r"|X_TOKEN|START_SLOT|WATCH_ADDRESSES",
+    r"DATABASE_(READ_)?URL|KAFKA_(BOOTSTRAP|SECURITY|SASL|SSL|REPLICATION)_\w+"
+    r"|(RPC_\w+|GRPC)_ENDPOINT|EVM_\w+|X_TOKEN|START_SLOT|WATCH_ADDRESSES",
     re.IGNORECASE,
 )
 _NOTE = (

@@ -13,6 +13,7 @@ from confluent_kafka.admin import AdminClient
 
 from prism_cli.local import programs
 from prism_cli.local.locks import locked
+from prism_cli.local.member import Member
 from prism_cli.local.ports import LOOPBACK, free_port, listening, remembered_port
 from prism_cli.local.process import Process
 
@@ -55,7 +56,7 @@ _PROPERTIES = {
 _quiet = logging.Logger("kafka-probe", logging.CRITICAL + 1)
 
 
-class LocalKafka:
+class LocalKafka(Member):
     """Keeps its port and data from one `start` to the next. `extra` adds server properties."""
 
     name = "Kafka"
@@ -64,16 +65,7 @@ class LocalKafka:
         self._folder, self._extra = home.absolute() / "kafka", extra
         self._folder.mkdir(parents=True, exist_ok=True)
         self._port = remembered_port(self._folder / "port")
-        self._process: Process | None = None
         self.address = f"{LOOPBACK}:{self._port}"
-
-    @property
-    def running(self) -> bool:
-        return self._process is not None and self._process.exit_code is None
-
-    @property
-    def pid(self) -> int | None:
-        return self._process.pid if self._process and self.running else None
 
     def start(self) -> None:
         """Returns when the broker answers."""
@@ -85,14 +77,6 @@ class LocalKafka:
                 self._format(java, lock)
             self._process = self._run([*java, "kafka.Kafka", self._configure("data")], lock)
         self._process.wait_until(self._answers, self.name)
-
-    def stop(self) -> None:
-        if self._process:
-            self._process.stop()
-
-    def kill(self) -> None:
-        if self._process:
-            self._process.kill()
 
     def _run(self, command: list[str], lock: int) -> Process:
         env = {**os.environ, "LC_ALL": "C.UTF-8"}  # Java reads file names in the locale's encoding

@@ -11,6 +11,7 @@ import psycopg
 
 from prism_cli.local import programs
 from prism_cli.local.locks import locked
+from prism_cli.local.member import Member
 from prism_cli.local.ports import LOOPBACK, remembered_port
 from prism_cli.local.process import Process
 from prism_cli.local.unprivileged import Identity, prepare_folder
@@ -35,31 +36,23 @@ _SETTINGS = {
 }
 
 
-class LocalPostgres:
+class LocalPostgres(Member):
     """Keeps its port and data from one `start` to the next. `extra` adds server settings."""
 
     name = "PostgreSQL"
+    _stop_seconds = 60  # its last checkpoint
 
     def __init__(self, home: Path, extra: Mapping[str, str] = {}) -> None:
         self._folder, self._extra = home.absolute() / "postgres", extra
         self._cluster = self._folder / "cluster"  # all that the server's own user touches
         self._folder.mkdir(parents=True, exist_ok=True)
         self._port = remembered_port(self._folder / "port")
-        self._process: Process | None = None
         password = self._folder / "password"
         password.touch(mode=0o600)
         if not password.read_text():
             password.write_text(secrets.token_hex(16))
         self._password = password.read_text().strip()
         self.url = f"postgresql://{_USER}:{self._password}@{LOOPBACK}:{self._port}/postgres"
-
-    @property
-    def running(self) -> bool:
-        return self._process is not None and self._process.exit_code is None
-
-    @property
-    def pid(self) -> int | None:
-        return self._process.pid if self._process and self.running else None
 
     def start(self) -> None:
         """Returns when the server accepts connections."""
@@ -81,14 +74,6 @@ class LocalPostgres:
             flags = [f"--{name}={value}" for name, value in settings.items()]
             self._process = self._run([bin / "postgres", "-D", data, *flags], identity, lock)
         self._process.wait_until(self._answers, self.name)
-
-    def stop(self) -> None:
-        if self._process:
-            self._process.stop(60)
-
-    def kill(self) -> None:
-        if self._process:
-            self._process.kill()
 
     def _run(self, command: list[str | Path], identity: Identity, lock: int) -> Process:
         env = {name: value for name, value in os.environ.items() if not name.startswith("PG")}

@@ -104,7 +104,7 @@ class Process:
                 self.kill()
                 raise self._failure(f"{name} did not start")
 
-    def stop(self, seconds: float = 30) -> None:
+    def stop(self, seconds: float) -> None:
         if self.exit_code is None:
             self._popen.send_signal(self._stop_signal)
             if not self.wait(seconds):

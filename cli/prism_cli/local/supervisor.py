@@ -1,21 +1,19 @@
 """Restarts what dies or hangs."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from prism_cli.local.child import Child
-from prism_cli.local.kafka import LocalKafka
-from prism_cli.local.postgres import LocalPostgres
+from prism_cli.local.member import Member
 from prism_core.errors import FatalError, PrismError
 from prism_core.logs import describe
 
 FIRST_DELAY, LONGEST_DELAY = 0.5, 30.0
 STABLE_SECONDS = 60
 """A run this long resets the delay. A fatal error of ingest sooner than this ends `prism up`."""
-
-Member = Child | LocalKafka | LocalPostgres
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +44,16 @@ class Supervisor:
             elif isinstance(watch.member, Child) and self._hangs(watch, watch.member):
                 watch.member.kill()
                 self._schedule(watch, "is stuck")
+
+    def hold(self, children: Sequence[Child]) -> None:
+        """Stops them until they are released."""
+        for watch in (watch for watch in self._watches if watch.member in children):
+            watch.member.stop()
+            watch.restart_at = math.inf
+
+    def release(self, children: Sequence[Child]) -> None:
+        for watch in (watch for watch in self._watches if watch.member in children):
+            watch.restart_at = 0
 
     def _hangs(self, watch: _Watch, child: Child) -> bool:
         """It says so itself, or it used to answer and has long been silent."""

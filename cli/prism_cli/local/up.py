@@ -13,13 +13,16 @@ from pathlib import Path
 
 from confluent_kafka import KafkaException
 
+from prism_cli.local.banner import banner
 from prism_cli.local.child import Child
+from prism_cli.local.disk import DiskGuard, local_limits
 from prism_cli.local.kafka import LocalKafka
 from prism_cli.local.locks import locked
+from prism_cli.local.member import Member
 from prism_cli.local.merged_metrics import MergedMetrics
-from prism_cli.local.ports import LOOPBACK, public_port
+from prism_cli.local.ports import local_url, public_port
 from prism_cli.local.postgres import LocalPostgres
-from prism_cli.local.supervisor import Member, Supervisor
+from prism_cli.local.supervisor import Supervisor
 from prism_core import admin, topics
 from prism_core.benchlog import start_bench_log
 from prism_core.errors import PrismError
@@ -48,6 +51,9 @@ def run(settings: Settings, sources: Sequence[Child] = (), note: str = "") -> No
     """Returns after a signal. `sources` run beside the services, and `note` joins the banner."""
     if settings.stream_mode == "grpc" and not settings.grpc_endpoint:
         raise PrismError("GRPC_ENDPOINT is not set, and STREAM_MODE=grpc needs it")
+    own_kafka, limits = not settings.kafka_bootstrap_servers, local_limits(settings)
+    if own_kafka and settings.kafka_security_protocol != "PLAINTEXT":
+        raise PrismError("KAFKA_BOOTSTRAP_SERVERS is not set, and the local Kafka is plaintext")
     with suppress(KeyboardInterrupt), ExitStack() as cleanup:
         _interrupt_on_signals()
         cleanup.enter_context(_own(settings.prism_home))
@@ -55,18 +61,22 @@ def run(settings: Settings, sources: Sequence[Child] = (), note: str = "") -> No
             "api_port": public_port(settings, "api_port", settings.api_host),
             "metrics_port": public_port(settings, "metrics_port", settings.metrics_host),
         }
-        settings, servers = _start_servers(settings.model_copy(update=ports), cleanup)
+        settings, servers = _start_servers(settings.model_copy(update=ports | limits), cleanup)
         configure_logging(settings, "up")  # now with the local password among the secrets
         migrate(settings)
+        if own_kafka:
+            admin.set_retention(settings)
         stack = {
             "DATABASE_URL": settings.database,
             "KAFKA_BOOTSTRAP_SERVERS": settings.brokers,
             "TOPIC_PREFIX": settings.topic_prefix,
+            "PARTITION_SLOTS": str(settings.partition_slots),
         }
         shared = {name: value for name, value in os.environ.items() if name.upper() in _SHARED}
         cleanup.enter_context(_published(settings.prism_home / STACK_FILE, shared | stack))
 
-        services = _services(settings, stack)
+        # Never in the file: a writer of another database could pick the limits up from there.
+        services = _services(settings, stack | {n.upper(): str(v) for n, v in limits.items()})
         health, metrics = _ServicesHealth(services), MergedMetrics(services)
         serve_probes(settings, health, metrics)
         start_bench_log(settings, metrics)
@@ -74,18 +84,22 @@ def run(settings: Settings, sources: Sequence[Child] = (), note: str = "") -> No
         for child in (*sources, *services):
             child.start()
         supervisor = Supervisor([*servers, *sources, *services], settings.liveness_seconds)
+        feeds = [child for child in services if child.feeds]
+        disk = DiskGuard(settings.prism_home, settings.min_free_gb, feeds, supervisor)
         while True:
             supervisor.check()
+            if servers:
+                disk.check()
             # Not ingest: its node may be away, while the rest can already import and serve.
             if not health.started and all(c.feeds or c.probe("/ready") == 200 for c in services):
                 health.started = True
-                print(_banner(settings, note), flush=True)
+                print(banner(settings, note, own_kafka), flush=True)
             time.sleep(0.5)
 
 
 def _services(settings: Settings, stack: Mapping[str, str]) -> list[Child]:
     """In the order of the data, which is the order in which they stop."""
-    api = _url(settings.api_host, settings.api_port)
+    api = local_url(settings.api_host, settings.api_port)
     feeds = {"ingest": {"EVM_RPC_ENDPOINT": ""}} if settings.stream_mode != "none" else {}
     if settings.evm_rpc_endpoint:
         feeds["evm-ingest"] = {"STREAM_MODE": "none"}
@@ -187,20 +201,3 @@ def _published(path: Path, stack: Mapping[str, str]) -> Iterator[None]:
             yield
         finally:
             path.unlink(missing_ok=True)
-
-
-def _url(host: str, port: int) -> str:
-    host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def _banner(settings: Settings, note: str) -> str:
-    api = _url(settings.api_host, settings.api_port)
-    return (
-        f"\nPrism is ready.{note}\n"
-        f"  API      {api}/api/stats\n"
-        f"  Docs     {api}/docs\n"
-        f"  Metrics  {_url(settings.metrics_host, settings.metrics_port)}/metrics\n"
-        f"  Data     {settings.prism_home}\n"
-        "`prism env` prints the addresses of Kafka and PostgreSQL. Ctrl-C stops everything.\n"
-    )
