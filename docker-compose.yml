@@ -246,13 +246,10 @@ services:
     <<: *prism
     profiles: [demo]
     network_mode: service:demo # it listens on loopback only
-    entrypoint: [sh, /simulate.sh]
-    command: [simulate, --port=8899, --grpc-port=10000, --evm-port=8545]
+    command: [simulate, --port=8899, --grpc-port=10000, --evm-port=8545, --age-file=chain-age]
     restart: "no"
     healthcheck: {disable: true} # the demo is ready only while the simulator answers
-    volumes:
-      - demo-chain:/var/lib/prism
-      - ./deploy/compose/simulate.sh:/simulate.sh:ro
+    volumes: ["demo-chain:/var/lib/prism"]
 
   demo-prometheus:
     <<: *prometheus

@@ -1,10 +1,10 @@
 """The first step of every command that uses Kafka or PostgreSQL."""
 
 from prism_core.logs import configure_logging
-from prism_core.settings import Settings, load_settings
+from prism_core.settings import Settings, find_settings
 
 
 def begin(command: str) -> Settings:
-    settings = load_settings().with_local_stack()
+    settings = find_settings()
     configure_logging(settings, command)
     return settings

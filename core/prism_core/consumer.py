@@ -11,8 +11,8 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Literal
 
-from prism_core.kafka import group_id
-from prism_core.settings import Settings, load_settings
+from prism_core.kafka.clients import group_id
+from prism_core.settings import Settings, find_settings
 from prism_core.subscription import ConsumeError, OffsetsLost, Subscription, UndecodableRecord
 from prism_core.topics import TOPICS, M, Topic
 
@@ -65,7 +65,8 @@ def consume_batches(
         raise ValueError(f"size must be at least 1, not {size}")
     if group is not None and not group.strip():
         raise ValueError("group is empty; pass None to read without one")
-    settings = settings or load_settings().with_local_stack()
+    # The caller's own API_PORT or LOG_FORMAT is none of Prism's business.
+    settings = settings or find_settings(only="kafka_|topic_prefix|prism_home")
     if any(group == group_id(settings, topic) for topic in TOPICS):
         raise ValueError(f"group {group} is Prism's own: reading in it would take Prism's records")
     return Subscription(settings, topics, group, start == "now", on_error).batches(size, follow)

@@ -5,7 +5,7 @@ import logging
 from prism_core import topics
 from prism_core.chain import chain_name
 from prism_core.clock import now_us
-from prism_core.kafka import Publisher, scan
+from prism_core.kafka.clients import Publisher, scan
 from prism_core.pb.pipeline_pb2 import JournalEntry, Loss
 from prism_core.settings import Settings
 

@@ -12,6 +12,7 @@ TX_RECEIVED = Counter("indexer_tx_received", "Transactions published, votes left
 SLOTS = Counter("indexer_slots", "Blocks published", _CHAIN)
 RECONNECTS = Counter("indexer_reconnects", "Connections to the node that ended", _CHAIN)
 WITHDRAWN = Counter("indexer_blocks_withdrawn", "Blocks that the chain left out", _CHAIN)
+UNIDENTIFIED = Gauge("indexer_unidentified_nodes", "Nodes that have yet to name their chain")
 TIP = Gauge("indexer_tip_slot", "The highest block that the node has", _CHAIN)
 HEAD = Gauge("indexer_head_slot", "The highest block published", _CHAIN)
 

@@ -9,10 +9,10 @@ from sqlalchemy import Connection, NullPool, create_engine, text
 from prism_core.clock import now_us
 from prism_core.errors import PrismError
 from prism_core.journal import position_key, read_journal, write_entry
-from prism_core.kafka import Publisher
+from prism_core.kafka.clients import Publisher
+from prism_core.kafka.topic_setup import check_topics, create_topics, set_retention
 from prism_core.pb.pipeline_pb2 import JournalEntry, Position
 from prism_core.settings import Settings
-from prism_core.topic_setup import check_topics, create_topics, set_retention
 
 OLDEST_POSTGRES = 15
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from prism_core.errors import PrismError
 from prism_core.health import Health
-from prism_core.kafka import Cluster, Unreachable
+from prism_core.kafka.clients import Cluster, Unreachable
 from prism_core.probes import serve_probes
 from prism_core.settings import Settings
 

@@ -10,7 +10,14 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from google.protobuf.message import DecodeError
 
 from prism_core.errors import PrismError
-from prism_core.kafka import TIMEOUT, Cluster, Unreachable, consumer_config, held_offsets, reader
+from prism_core.kafka.clients import (
+    TIMEOUT,
+    Cluster,
+    Unreachable,
+    consumer_config,
+    held_offsets,
+    reader,
+)
 from prism_core.settings import Settings
 from prism_core.topics import M, Topic
 

@@ -7,7 +7,8 @@ from random import Random
 
 from prism_cli.simulator.chain import SeededChain
 from prism_cli.simulator.node import SimulatedNode
-from prism_core import admin, topics
+from prism_core import topics
+from prism_core.kafka.lag import lag
 from tests.chaos.checker import check_everything, snapshot
 from tests.chaos.faults import FAULTS
 from tests.chaos.sabotage import unnoticed_damage
@@ -102,7 +103,7 @@ def _finish(world):
     def at_rest():
         (chain,) = world.stack.query("SELECT * FROM chains WHERE chain_id = 0")
         reached = chain["complete_through"] == chain["finalized"] == node.tip
-        return reached and not any(admin.lag(settings, topic) for topic in topics.TOPICS)
+        return reached and not any(lag(settings, topic) for topic in topics.TOPICS)
 
     world.wait(at_rest, "the pipeline to come to rest", flowing=False)
 

@@ -76,6 +76,22 @@ tests:
               summary: Ingest has published no new block of its chain for over 5 minutes
               runbook: docs/runbook.md#prismsourcestalled
 
+  - name: an ingest that follows Solana and never reaches its EVM node is stalled too
+    interval: 1m
+    input_series:
+      - {series: 'indexer_head_slot{chain="solana"}', values: 1+150x12}
+      - {series: 'indexer_unidentified_nodes', values: 1x9 0x2}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: PrismSourceStalled}
+      - eval_time: 8m
+        alertname: PrismSourceStalled
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Ingest has published no new block of its chain for over 5 minutes
+              runbook: docs/runbook.md#prismsourcestalled
+      - {eval_time: 11m, alertname: PrismSourceStalled}
+
   - name: the lag of refractors adds up, and that of writers does not
     interval: 1m
     input_series:

@@ -15,9 +15,9 @@ import typer.main
 import yaml
 
 from prism_cli.main import app
-from prism_core.kafka_security import KafkaSecurity
 from prism_core.service import DRAIN_SECONDS
 from prism_core.settings import Settings, load_settings
+from prism_core.settings.kafka_security import KafkaSecurity
 from tests.support.tools import require
 from tests.support.waiting import wait_for
 
@@ -171,14 +171,14 @@ def test_the_health_check_passes_only_on_a_ready_service(services, stack):
     assert refused.returncode == 1 and "Kafka is unavailable" in refused.stdout
 
 
-def test_the_demos_chain_goes_on_from_where_it_stopped(tmp_path):
-    script, age = ROOT / "deploy/compose/simulate.sh", tmp_path / "chain-age"
+def test_the_demos_chain_goes_on_from_where_it_stopped(services, tmp_path):
+    command, age = services["simulator"]["command"], tmp_path / "chain-age"
 
     def run_until_saved():
         """The slot at which the chain starts."""
         before = age.exists() and age.read_text()
         with subprocess.Popen(
-            ["sh", script, "simulate", "--port=0", "--grpc-port=0", "--tps=0"],
+            ["prism", *command, "--port=0", "--grpc-port=0", "--evm-port=0", "--tps=0"],
             cwd=tmp_path,
             env={"PATH": PATH},
             stdout=subprocess.PIPE,

@@ -14,6 +14,7 @@ import httpx
 import psutil
 import pytest
 import yaml
+from uv import find_uv_bin
 
 from tests.support.stack import Process, free_port
 from tests.support.tools import require
@@ -49,7 +50,7 @@ def wheel(context, folder):
     for name in context:
         (folder / "source" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, folder / "source" / name)
-    run("uv", "build", "--python", sys.executable, "--out-dir=dist", "source", cwd=folder)
+    run(find_uv_bin(), "build", "--python", sys.executable, "--out-dir=dist", "source", cwd=folder)
     shutil.rmtree(folder / "source")
     (built,) = (folder / "dist").glob("*.whl")
     return built
@@ -57,8 +58,8 @@ def wheel(context, folder):
 
 @pytest.fixture(scope="module")
 def demo(wheel, folder):
-    run("uv", "venv", "--python", sys.executable, "venv", cwd=folder)
-    run("uv", "pip", "install", "--compile-bytecode", "--python=venv", wheel, cwd=folder)
+    run(find_uv_bin(), "venv", "--python", sys.executable, "venv", cwd=folder)
+    run(find_uv_bin(), "pip", "install", "--compile-bytecode", "--python=venv", wheel, cwd=folder)
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {
         "PRISM_HOME": str(folder / "home"),
         "METRICS_PORT": str(free_port()),

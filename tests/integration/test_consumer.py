@@ -12,7 +12,7 @@ from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from prism_cli.local.kafka import LocalKafka
-from prism_core import admin, topics
+from prism_core import topics
 from prism_core.consumer import (
     ConsumeError,
     OffsetsLost,
@@ -20,7 +20,8 @@ from prism_core.consumer import (
     consume,
     consume_batches,
 )
-from prism_core.kafka import client_config, group_id
+from prism_core.kafka.clients import client_config, group_id
+from prism_core.kafka.topic_setup import create_topics
 from prism_core.pb.solana_pb2 import Memo
 from prism_core.settings import Settings
 from tests.support.stack import PRISM
@@ -139,7 +140,7 @@ def test_a_consumer_waits_through_a_broker_crash_and_misses_nothing(tmp_path, ca
     threads = ThreadPoolExecutor(1)
     try:
         kafka.start()
-        admin.create_topics(settings)
+        create_topics(settings)
         send(settings, 1)
         with closing(consume(topics.MEMO, group="patient", settings=settings)) as memos:
             assert next(memos).slot == 1

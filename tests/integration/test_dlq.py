@@ -5,7 +5,7 @@ import json
 from prism_cli.simulator.chain import SeededChain
 from prism_cli.simulator.node import SimulatedNode
 from prism_core import topics
-from prism_core.kafka import Publisher
+from prism_core.kafka.clients import Publisher
 from prism_core.pb.pipeline_pb2 import DeadLetter
 from tests.support.recorded import assert_truth_matches
 from tests.support.tables import status, wait_complete

@@ -9,9 +9,10 @@ from confluent_kafka.admin import AdminClient
 from prism_cli.operations.blocks import publish_block
 from prism_cli.simulator.chain import SeededChain
 from prism_cli.simulator.node import SimulatedNode
-from prism_core import admin, topics
+from prism_core import topics
 from prism_core.clock import now_us
-from prism_core.kafka import Publisher, client_config, held_offsets, reader
+from prism_core.kafka.clients import Publisher, client_config, held_offsets, reader
+from prism_core.kafka.lag import lags
 from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_ingest.block import Block
 from tests.support.recorded import assert_truth_matches
@@ -33,7 +34,7 @@ def fill(stack, first, last):
 def drain(stack):
     kafka = AdminClient(client_config(stack.settings))
     for wanted in ([topics.RAW], topics.TOPICS):
-        wait_for(lambda w=wanted: not any(admin.lags(kafka, stack.settings, w).values()))
+        wait_for(lambda w=wanted: not any(lags(kafka, stack.settings, w).values()))
 
 
 def totals(stack):

@@ -6,7 +6,8 @@ import pytest
 
 from prism_cli.simulator.chain import RecordedChain
 from prism_cli.simulator.node import SimulatedNode
-from prism_core import admin, topics
+from prism_core import topics
+from prism_core.kafka.lag import lag
 from tests.support.recorded import assert_rows_match, recorded_block, recorded_run
 from tests.support.tables import snapshot, status, wait_complete
 from tests.support.waiting import wait_for, wait_until_equal
@@ -16,7 +17,7 @@ SLOTS = [133447493, 133447494, 147078735, 254170887, 270893658, 361774429, 38087
 
 def wait_drained(stack):
     for topic in topics.TOPICS:
-        wait_until_equal(lambda topic=topic: admin.lag(stack.settings, topic), 0)
+        wait_until_equal(lambda topic=topic: lag(stack.settings, topic), 0)
 
 
 def test_imported_blocks_give_the_expected_rows_and_importing_again_changes_nothing(

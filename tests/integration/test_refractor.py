@@ -13,10 +13,11 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
-from prism_core import admin, topics
+from prism_core import topics
 from prism_core.errors import FatalError
 from prism_core.journal import read_journal
-from prism_core.kafka import client_config, consumer_config, group_id, scan
+from prism_core.kafka.clients import client_config, consumer_config, group_id, scan
+from prism_core.kafka.lag import lag
 from prism_refractor.faust_app import BUFFERED_CHUNKS
 from prism_refractor.readback import read_copy
 from tests.support.refracting import MEMO_V2, chunks, header, payload, publish, refract
@@ -228,7 +229,7 @@ def test_scaling_from_one_to_three_and_back_under_load_loses_nothing(servers, tm
             enough.set()
             loader.join()
 
-        wait_until_equal(lambda: admin.lag(stack.settings, topics.RAW), 0)
+        wait_until_equal(lambda: lag(stack.settings, topics.RAW), 0)
         manifests = stack.records(topics.BLOCKS)
         assert {manifest.slot for manifest in manifests} == set(sent)
         assert all(manifest.counts == {"success": 3, "account": 3} for manifest in manifests)

@@ -10,12 +10,14 @@ from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth
 
 from prism_cli.simulator.chain import SeededChain
 from prism_cli.simulator.node import SimulatedNode
-from prism_core import admin, topics
+from prism_core import topics
 from prism_core.consumer import ConsumeError, consume
 from prism_core.errors import PrismError
 from prism_core.health import Health
 from prism_core.journal import write_entry
-from prism_core.kafka import Cluster, DeliveryError, Publisher, Unreachable
+from prism_core.kafka.clients import Cluster, DeliveryError, Publisher, Unreachable
+from prism_core.kafka.lag import lag
+from prism_core.kafka.topic_setup import create_topics, set_retention
 from prism_core.pb.pipeline_pb2 import JournalEntry
 from prism_core.service import KafkaWatch, Service
 from prism_core.settings import Settings
@@ -79,7 +81,7 @@ def test_blocks_flow_over_sasl_ssl_for_a_user_who_may_only_read_and_write(kafka,
         assert_truth_matches(secured, CHAIN, [1000, 1001, 1002], ["transactions", "memos"])
         settings = settings_of(secured.env | env)
         for topic in (topics.RAW, topics.SUCCESS):  # both clients have committed
-            wait_until_equal(lambda topic=topic: admin.lag(settings, topic), 0)
+            wait_until_equal(lambda topic=topic: lag(settings, topic), 0)
         for service in services:
             service.kill()
 
@@ -172,7 +174,7 @@ def test_a_broker_that_comes_back_and_refuses_is_reported_once_more(kafka, caplo
 
 def test_a_missing_acl_ends_the_refractor_and_a_producer_with_the_cause(kafka, secured):
     kafka.allow("topic", "bare.", "read", user="*")
-    admin.create_topics(settings_of(secured.env | {"TOPIC_PREFIX": "bare"}))
+    create_topics(settings_of(secured.env | {"TOPIC_PREFIX": "bare"}))
     env = kafka.env("SASLTLS", TOPIC_PREFIX="bare")
     (line,) = secured.run("refractor", expect=1, **env).splitlines()
     assert "group bare.refractor" in line
@@ -189,14 +191,14 @@ def test_each_further_acl_allows_what_the_manual_says(kafka, caplog):
     settings = settings_of(kafka.env("SASLTLS", TOPIC_PREFIX="own", KAFKA_RETENTION_DAYS="1"))
     kafka.allow("topic", "own.", "read", "write")
     with pytest.raises(PrismError, match=r"may not create topic own\..*allow it Create"):
-        admin.create_topics(settings)
+        create_topics(settings)
     kafka.allow("topic", "own.", "create", "describe_configs")
-    admin.create_topics(settings)
+    create_topics(settings)
     assert "not checked" not in caplog.text
     with pytest.raises(PrismError, match=r"cannot set the retention of own\..*uthorization"):
-        admin.set_retention(settings)
+        set_retention(settings)
     kafka.allow("topic", "own.", "alter_configs")
-    admin.set_retention(settings)
+    set_retention(settings)
 
     # Reading without a group takes no ACL for one.
     write_entry(Publisher(settings), "key", JournalEntry(position={"head": 7}))

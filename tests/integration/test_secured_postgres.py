@@ -14,7 +14,7 @@ from prism_cli.simulator.chain import SeededChain
 from prism_core import migrate
 from prism_core.errors import PrismError
 from prism_core.health import Health
-from prism_core.kafka import Publisher
+from prism_core.kafka.clients import Publisher
 from prism_core.settings import Settings
 from prism_ingest.solana.json_block import read_block
 from tests.support.recorded import assert_truth_matches

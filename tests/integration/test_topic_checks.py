@@ -7,10 +7,11 @@ import psycopg
 import pytest
 from confluent_kafka.admin import ConfigResource, NewTopic
 
-from prism_core import admin, topics
+from prism_core import topics
 from prism_core.errors import PrismError
-from prism_core.kafka import Cluster, Publisher, held_offsets, reader
-from prism_core.topic_rules import Existing, faults, remarks
+from prism_core.kafka.clients import Cluster, Publisher, held_offsets, reader
+from prism_core.kafka.topic_rules import Existing, faults, remarks
+from prism_core.kafka.topic_setup import create_topics
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for, wait_until_equal
 
@@ -75,7 +76,7 @@ def test_unfit_topics_are_all_named_and_nothing_is_created_or_altered(bare):
 def test_new_topics_get_the_settings_and_old_ones_only_when_asked(bare, caplog):
     make(bare, {topics.MEMO: (5, {"retention.ms": "3600000", "max.message.bytes": "1000000"})})
     bare.env |= {"KAFKA_RETENTION_DAYS": "0.5", "KAFKA_RETENTION_GB": "1.6"}
-    admin.create_topics(bare.settings)
+    create_topics(bare.settings)
 
     assert config(bare, topics.RAW, *LIMITS) == ("43200000", "5400000", "700000000", "100000000")
     assert config(bare, topics.DLQ, *LIMITS[2:]) == ("1400000000", "200000000")
@@ -102,7 +103,7 @@ def test_new_topics_get_the_settings_and_old_ones_only_when_asked(bare, caplog):
 
 def test_the_size_limit_bounds_what_a_topic_holds(bare):
     bare.env |= {"KAFKA_PARTITIONS": "1", "KAFKA_RETENTION_GB": "0.004"}
-    admin.create_topics(bare.settings)
+    create_topics(bare.settings)
     publisher = Publisher(bare.settings)
     for _ in range(100):
         publisher.send(topics.RAW, "", os.urandom(100_000))
@@ -122,7 +123,7 @@ def test_what_the_cluster_cannot_give_is_refused_by_name(shared_stack, name, val
     changes = {name.lower(): float(value) if "." in value else int(value)}
     settings = shared_stack.settings.model_copy(update=changes | {"topic_prefix": "never-made"})
     with pytest.raises(PrismError, match=f"^{name}: .*{words}"):
-        admin.create_topics(settings)
+        create_topics(settings)
     assert not [name for name in Cluster(settings).topics() if name.startswith("never-made")]
 
 

@@ -7,8 +7,9 @@ from confluent_kafka.admin import AdminClient
 from prism_cli.simulator.build import make_block, memo, transaction
 from prism_cli.simulator.chain import SeededChain
 from prism_cli.simulator.node import SimulatedNode
-from prism_core import admin, topics
-from prism_core.kafka import Publisher, client_config
+from prism_core import topics
+from prism_core.kafka.clients import Publisher, client_config
+from prism_core.kafka.lag import lag
 from prism_core.pb.solana_pb2 import Memo
 from tests.support.recorded import assert_truth_matches
 from tests.support.tables import publish, status, wait_complete
@@ -50,10 +51,10 @@ def test_a_topic_is_written_alone_and_offsets_move_only_after_the_commit(stack):
     publish(stack, make_block(100, [transaction(memo("waits"))]))
     wait_for(lambda: stack.records(topics.BLOCKS))
     wait_until_equal(lambda: writer.metric("indexer_consumer_lag"), 1)
-    assert (stack.count("memos"), admin.lag(stack.settings, topics.MEMO)) == (0, 1)
+    assert (stack.count("memos"), lag(stack.settings, topics.MEMO)) == (0, 1)
 
     assert writer.stop() == 0
-    assert (stack.count("memos"), admin.lag(stack.settings, topics.MEMO)) == (1, 0)
+    assert (stack.count("memos"), lag(stack.settings, topics.MEMO)) == (1, 0)
     assert stack.count("transactions") == 0
 
 

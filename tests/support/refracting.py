@@ -14,7 +14,7 @@ from solders.transaction import Transaction
 
 from prism_cli.simulator.recorded import load_block
 from prism_core import raw, topics
-from prism_core.kafka import Publisher
+from prism_core.kafka.clients import Publisher
 from prism_core.pb import geyser_pb2 as geyser
 from prism_core.pb import pipeline_pb2 as pipeline
 from prism_refractor.blocks import Origin, Refractor, Rules

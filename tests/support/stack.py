@@ -14,8 +14,9 @@ from confluent_kafka.admin import AdminClient
 from prometheus_client.parser import text_string_to_metric_families
 from psycopg.rows import dict_row
 
-from prism_core import admin, topics
-from prism_core.kafka import client_config, scan
+from prism_core import topics
+from prism_core.kafka.clients import client_config, scan
+from prism_core.kafka.topic_setup import create_topics
 from prism_core.migrate import upgrade_tables
 from prism_core.settings import Settings
 from tests.support.waiting import wait_for
@@ -94,7 +95,7 @@ class Stack:
 
     def __enter__(self):
         upgrade_tables(self.settings.database)
-        admin.create_topics(self.settings)
+        create_topics(self.settings)
         return self
 
     def __exit__(self, *_):

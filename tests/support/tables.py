@@ -2,7 +2,7 @@
 
 from prism_cli.operations.blocks import publish_block
 from prism_core import topics
-from prism_core.kafka import Publisher
+from prism_core.kafka.clients import Publisher
 from prism_ingest.solana.json_block import read_block
 from tests.support.waiting import wait_for
 

@@ -16,7 +16,6 @@ TOOLS = {
     "etcd": ("etcd", 3),
     "docker-compose": ("docker-compose", 5),
     "prometheus": ("prometheus", 2),
-    "promtool": ("prometheus", 2),
 }
 """By program: its package and major version."""
 

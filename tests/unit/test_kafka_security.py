@@ -1,7 +1,7 @@
 import pytest
 
 from prism_core.errors import PrismError
-from prism_core.kafka import client_config
+from prism_core.kafka.clients import client_config
 from prism_core.settings import load_settings
 from tests.support.secured import KEY_PASSWORD, make_certificates
 

@@ -1,3 +1,4 @@
+import json
 import logging
 import subprocess
 from decimal import Decimal
@@ -5,9 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from prism_core import topics
+from prism_core.consumer import consume
 from prism_core.errors import PrismError
 from prism_core.logs import configure_logging, describe
-from prism_core.settings import Settings, load_settings
+from prism_core.settings import Settings, find_settings, load_settings
+from prism_core.settings.stack_file import STACK_FILE, published
 from tests.support.stack import PRISM
 
 
@@ -52,6 +56,8 @@ def test_a_setting_as_people_type_it_works_like_a_clean_one(load, name, typed, v
         ("GRPC_ENDPOINT", "http://node.example"),
         ("DATABASE_URL", "mysql://u:hunter2222@db/x"),
         ("TOPIC_PREFIX", "a b"),
+        ("DATABASE_URL", "postgres://me:p@hunter2222@db/x"),
+        ("DATABASE_URL", "postgres://me:hunter2222/x@db/x"),
     ],
 )
 def test_a_bad_setting_is_named_and_not_quoted(load, name, typed):
@@ -92,3 +98,36 @@ def test_secrets_reach_neither_logs_nor_errors(load, capsys, monkeypatch):
 def test_the_manual_lists_every_setting():
     page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
     assert [name for name in Settings.model_fields if f"`{name.upper()}`" not in page] == []
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("PRISM_HOME", str(tmp_path))
+    return tmp_path
+
+
+def test_a_stack_file_that_nobody_holds_is_ignored(home):
+    (home / STACK_FILE).write_text(json.dumps({"DATABASE_URL": "postgresql://gone/db"}))
+    assert find_settings().database_url is None
+
+
+def test_a_stacks_credentials_go_only_to_its_own_brokers(home, monkeypatch):
+    stack = {
+        "KAFKA_BOOTSTRAP_SERVERS": "127.0.0.1:1",
+        "KAFKA_SECURITY_PROTOCOL": "SASL_PLAINTEXT",
+        "KAFKA_SASL_MECHANISM": "PLAIN",
+        "KAFKA_SASL_USERNAME": "prism",
+        "KAFKA_SASL_PASSWORD": "hunter2222",
+    }
+    with published(home, stack):
+        for brokers, password in (("", "hunter2222"), ("127.0.0.1:1", "hunter2222"), ("x", None)):
+            monkeypatch.setenv("KAFKA_BOOTSTRAP_SERVERS", brokers)
+            assert find_settings().kafka_sasl_password == password
+
+
+def test_a_consumer_ignores_its_own_programs_variables(home, monkeypatch):
+    theirs = {"LOG_FORMAT": "%(message)s", "API_PORT": "tcp://10.0.0.1:80", "DATABASE_URL": "a.db"}
+    for name, value in theirs.items():
+        monkeypatch.setenv(name, value)
+    with published(home, {"TOPIC_PREFIX": "ours"}), pytest.raises(ValueError, match="Prism's own"):
+        consume(topics.MEMO, group="ours.refractor")

@@ -1,6 +1,5 @@
 """The supervisor's rules, on small real processes."""
 
-import json
 import shutil
 import sys
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from prism_cli.local.disk import DiskGuard, local_limits
 from prism_cli.local.process import Process
 from prism_cli.local.supervisor import Supervisor
 from prism_core.errors import FatalError
-from prism_core.settings import STACK_FILE, Settings
+from prism_core.settings import Settings
 from tests.support.waiting import wait_for
 
 STUCK = """
@@ -69,11 +68,6 @@ def test_a_fatal_error_is_reported_once_and_not_restarted(caplog):
 def test_a_fatal_error_of_ingest_at_start_ends_the_supervisor():
     with pytest.raises(FatalError, match="ingest cannot run"):
         supervise(Script("ingest", ["exit(78)"], {}, feeds=True), lambda: False)
-
-
-def test_a_stack_file_that_nobody_holds_is_ignored(tmp_path):
-    (tmp_path / STACK_FILE).write_text(json.dumps({"DATABASE_URL": "postgresql://gone/db"}))
-    assert Settings(prism_home=tmp_path).with_local_stack().database_url is None
 
 
 def test_ingest_is_held_while_the_disk_is_nearly_full(tmp_path, monkeypatch, caplog):

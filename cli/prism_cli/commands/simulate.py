@@ -3,6 +3,7 @@
 import signal
 import time
 from contextlib import ExitStack, suppress
+from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -37,6 +38,9 @@ def simulate(
             min=0, help="The Unix time at which the chain began, so that it outlives a restart."
         ),
     ] = None,
+    age_file: Annotated[
+        Path | None, Option(help="Keep the chain's age here, so that it pauses between runs.")
+    ] = None,
     tip_slot: Annotated[
         int | None, Option(min=0, max=MAX_HEIGHT, help="Start with the tip at this slot.")
     ] = None,
@@ -63,6 +67,7 @@ def simulate(
 ) -> None:
     """Run a simulated Solana node: JSON-RPC, blockSubscribe and Yellowstone gRPC."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    from prism_cli.simulator.age import resumed_epoch, save_age
     from prism_cli.simulator.chain import FIRST_SLOT, Chain, RecordedChain, SeededChain
     from prism_cli.simulator.evm.chain import EvmChain
     from prism_cli.simulator.evm.node import SimulatedEvmNode
@@ -72,6 +77,10 @@ def simulate(
 
     if more_blocks and not blocks:
         raise PrismError(f"unexpected argument {more_blocks[0]}; saved blocks follow --blocks")
+    if age_file and epoch is not None:
+        raise PrismError("--age-file sets the epoch, so leave --epoch out")
+    if age_file:
+        epoch = resumed_epoch(age_file)
     slot_seconds, now = slot_ms / 1000, time.time()
     epoch = now if epoch is None else epoch
     if not epoch <= now + 60:
@@ -121,7 +130,9 @@ def simulate(
                 evm_port,
             )
             typer.echo(f"EVM_RPC_ENDPOINT={others.enter_context(evm).url}")
-        while True:
-            time.sleep(disconnect_every or 3600)
-            if disconnect_every:
+        for second in count(1):
+            time.sleep(1)
+            if age_file:
+                save_age(age_file, epoch)
+            if disconnect_every and second % disconnect_every == 0:
                 node.disconnect()

@@ -4,7 +4,8 @@ import typer
 
 from prism_core.errors import PrismError
 from prism_core.logs import configure_logging
-from prism_core.settings import DEMO_FOLDER, load_settings, running_stack
+from prism_core.settings import load_settings
+from prism_core.settings.stack_file import DEMO_FOLDER, running_stack
 
 app = typer.Typer()
 PANEL = "On this machine"

@@ -3,14 +3,13 @@
 import logging
 import os
 import re
-import time
-from pathlib import Path
 
 from prism_cli.local import up
 from prism_cli.local.child import Child
 from prism_cli.local.ports import LOOPBACK, free_port
 from prism_core.logs import configure_logging
-from prism_core.settings import DEMO_FOLDER, load_settings
+from prism_core.settings import load_settings
+from prism_core.settings.stack_file import DEMO_FOLDER
 
 # Whatever names a real server, node, account or height.
 _REAL = re.compile(
@@ -25,39 +24,6 @@ _NOTE = (
 )
 
 log = logging.getLogger(__name__)
-
-
-class _Simulator(Child):
-    """Its chain stands still while it is down, so that a long pause leaves nothing to repair."""
-
-    def __init__(self, home: Path, port: int, grpc_port: int, evm_port: int) -> None:
-        self._flags = (
-            f"simulate --port {port} --grpc-port {grpc_port} --evm-port {evm_port}".split()
-        )
-        super().__init__("simulator", self._flags, {})
-        self._age_file, self._epoch = home / "chain-age", 0
-
-    def start(self) -> None:
-        age = int(self._age_file.read_text() or 0) if self._age_file.exists() else 0
-        self._epoch = int(time.time()) - age
-        self.arguments = [*self._flags, "--epoch", str(self._epoch)]
-        super().start()
-
-    def probe(self, path: str) -> None:
-        """It has no probes; the supervisor's round is when the chain's age is saved."""
-        self._save_age()
-
-    def stop(self) -> None:
-        was_running = self.running
-        super().stop()
-        if was_running:
-            self._save_age()
-
-    def _save_age(self) -> None:
-        # Rounded well up: after a crash the tip must not lie behind blocks that were served.
-        draft = self._age_file.with_suffix(".new")
-        draft.write_text(str(int(time.time()) - self._epoch + 2))
-        draft.replace(self._age_file)
 
 
 def run() -> None:
@@ -79,4 +45,6 @@ def run() -> None:
     settings = load_settings()
     configure_logging(settings, "up")
     log.info("this demo indexes a SIMULATED chain, in %s", home)
-    up.run(settings, [_Simulator(home, port, grpc_port, evm_port)], _NOTE)
+    ports = f"--port {port} --grpc-port {grpc_port} --evm-port {evm_port}".split()
+    simulator = Child("simulator", ["simulate", *ports, "--age-file", str(home / "chain-age")], {})
+    up.run(settings, [simulator], _NOTE)

@@ -1,7 +1,5 @@
 """`prism up`: starts the servers and the services, watches them, and stops them in order."""
 
-import fcntl
-import json
 import logging
 import os
 import signal
@@ -23,14 +21,17 @@ from prism_cli.local.merged_metrics import MergedMetrics
 from prism_cli.local.ports import local_url, public_port
 from prism_cli.local.postgres import LocalPostgres
 from prism_cli.local.supervisor import Supervisor
-from prism_core import admin, topics
+from prism_core import topics
 from prism_core.benchlog import start_bench_log
 from prism_core.errors import PrismError
 from prism_core.health import Health
+from prism_core.kafka.lag import lag
 from prism_core.logs import configure_logging
 from prism_core.migrate import migrate
 from prism_core.probes import serve_probes
-from prism_core.settings import STACK_FILE, Settings
+from prism_core.settings import Settings
+from prism_core.settings.kafka_security import KafkaSecurity
+from prism_core.settings.stack_file import published
 
 CATCH_UP_SECONDS = 10
 # `prism verify` in another shell must ask the same node, and decode by the same rules.
@@ -63,9 +64,7 @@ def run(settings: Settings, sources: Sequence[Child] = (), note: str = "") -> No
         }
         settings, servers = _start_servers(settings.model_copy(update=ports | limits), cleanup)
         configure_logging(settings, "up")  # now with the local password among the secrets
-        migrate(settings)
-        if own_kafka:
-            admin.set_retention(settings)
+        migrate(settings, retention=own_kafka)
         stack = {
             "DATABASE_URL": settings.database,
             "KAFKA_BOOTSTRAP_SERVERS": settings.brokers,
@@ -73,7 +72,9 @@ def run(settings: Settings, sources: Sequence[Child] = (), note: str = "") -> No
             "PARTITION_SLOTS": str(settings.partition_slots),
         }
         shared = {name: value for name, value in os.environ.items() if name.upper() in _SHARED}
-        cleanup.enter_context(_published(settings.prism_home / STACK_FILE, shared | stack))
+        security = settings.model_dump(include=set(KafkaSecurity.model_fields), exclude_unset=True)
+        shared |= {name.upper(): str(value) for name, value in security.items()}
+        cleanup.enter_context(published(settings.prism_home, shared | stack))
 
         # Never in the file: a writer of another database could pick the limits up from there.
         services = _services(settings, stack | {n.upper(): str(v) for n, v in limits.items()})
@@ -157,7 +158,7 @@ def _catch_up(settings: Settings) -> None:
     raw = [topic for topic in topics.TOPICS if topic.kind == "raw"]
     with suppress(KafkaException, PrismError):
         for topic in (*raw, *(topic for topic in topics.TOPICS if topic.table)):
-            while time.monotonic() < deadline and admin.lag(settings, topic):
+            while time.monotonic() < deadline and lag(settings, topic):
                 time.sleep(0.2)
 
 
@@ -186,18 +187,3 @@ def _own(home: Path) -> Iterator[None]:
         except OSError as error:
             raise PrismError(f"PRISM_HOME: cannot use {home}: {error.strerror}") from None
         yield
-
-
-@contextmanager
-def _published(path: Path, stack: Mapping[str, str]) -> Iterator[None]:
-    draft = path.with_suffix(".new")
-    draft.touch(mode=0o600)
-    with draft.open("w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)  # readers take an unlocked file for a stale one
-        json.dump(stack, file)
-        file.flush()
-        draft.replace(path)
-        try:
-            yield
-        finally:
-            path.unlink(missing_ok=True)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from prism_core import topics
 from prism_core.chain import SOLANA
 from prism_core.errors import PrismError
-from prism_core.kafka import Publisher, require_topics
+from prism_core.kafka.clients import Publisher, require_topics
 from prism_core.raw import pack
 from prism_core.settings import Settings
 from prism_ingest.block import Block, send_block

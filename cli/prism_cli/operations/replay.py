@@ -9,7 +9,7 @@ from confluent_kafka import Message
 from prism_cli.operations.blocks import open_publisher, store_records
 from prism_cli.operations.progress import progress
 from prism_core import topics
-from prism_core.kafka import held_offsets, reader, require_topics, scan
+from prism_core.kafka.clients import held_offsets, reader, require_topics, scan
 from prism_core.migrate import upgrade_tables
 from prism_core.settings import Settings
 from prism_core.topics import Topic

@@ -1,20 +1,20 @@
 """`prism status` and `prism accept-gap`."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
 from confluent_kafka import KafkaException
-from confluent_kafka.admin import AdminClient
 from psycopg.rows import dict_row
 
 from prism_cli.operations.blocks import open_publisher
-from prism_core.admin import lags
 from prism_core.chain import SOLANA, chain_name
 from prism_core.clock import now_us
 from prism_core.errors import PrismError
 from prism_core.journal import write_entry
-from prism_core.kafka import client_config
-from prism_core.logs import inert
+from prism_core.kafka.clients import Cluster, Unreachable
+from prism_core.kafka.lag import lags
+from prism_core.logs import describe, inert
 from prism_core.pb.pipeline_pb2 import Acceptance, Gap, JournalEntry
 from prism_core.settings import Settings
 from prism_core.status import STATUS_SQL, read_status
@@ -26,6 +26,8 @@ _FIGURES = (
     *("dead_letters", "proof"),
 )
 
+log = logging.getLogger(__name__)
+
 
 def read_report(settings: Settings) -> tuple[dict[str, Any], bool]:
     """What /api/status serves, with `lag`; and whether nothing needs attention."""
@@ -33,9 +35,12 @@ def read_report(settings: Settings) -> tuple[dict[str, Any], bool]:
         rows = connection.cursor(row_factory=dict_row).execute(STATUS_SQL).fetchall()
     report = read_status(rows).model_dump(mode="json", by_alias=True)
     try:
-        behind = lags(AdminClient(client_config(settings)), settings, TOPICS)
+        cluster = Cluster(settings)
+        cluster.topics()  # says why, if it cannot connect
+        behind = lags(cluster.admin, settings, TOPICS)
         report["lag"] = {topic.label: messages for topic, messages in behind.items()}
-    except KafkaException:
+    except (KafkaException, Unreachable) as error:
+        log.warning("%s", describe(error))
         report["lag"] = None
     troubled = any(row["gaps"] or row["dead_letters"] for row in rows)
     return report, not troubled and report["lag"] is not None

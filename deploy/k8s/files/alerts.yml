@@ -4,8 +4,8 @@
 groups:
   - name: prism
     rules:
-      # The first half remembers a chain for an hour, since a dead ingest exports nothing.
-      # The second is an ingest that has never reached its node, and so knows no chain yet.
+      # The first part remembers a chain for an hour, since a dead ingest exports nothing.
+      # The others are an ingest that has never reached any node, or one of its two.
       - alert: PrismSourceStalled
         expr: |
           (
@@ -16,6 +16,9 @@ groups:
             python_info{job=~".*prism.*", service=~".*ingest"}
             and python_info offset 5m
             unless on (namespace, instance, service) indexer_head_slot
+          )
+          or group by (namespace) (
+            indexer_unidentified_nodes > 0 and indexer_unidentified_nodes offset 5m > 0
           )
         for: 2m
         labels:

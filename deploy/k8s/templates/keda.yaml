@@ -1,7 +1,7 @@
 {{- $settings := .Values.settings }}
 {{- $prefix := $settings.TOPIC_PREFIX | default "prism" | trim }}
 {{- $protocol := $settings.KAFKA_SECURITY_PROTOCOL | default "PLAINTEXT" | trim | upper }}
-{{- $mechanism := $settings.KAFKA_SASL_MECHANISM | default "PLAIN" | trim | upper | replace "_" "-" }}
+{{- $mechanism := $settings.KAFKA_SASL_MECHANISM | default "" | trim | upper | replace "_" "-" }}
 {{- $sasl := get (dict "PLAIN" "plaintext" "SCRAM-SHA-256" "scram_sha256" "SCRAM-SHA-512" "scram_sha512") $mechanism }}
 
 {{- $parameters := dict

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from prism_core.chain import chain_name
 from prism_core.errors import PrismError
 from prism_core.journal import read_journal
-from prism_core.kafka import Publisher, require_topics
+from prism_core.kafka.clients import Publisher, require_topics
 from prism_core.pb import pipeline_pb2 as pb
 from prism_core.settings import Settings
 from prism_ingest.block import Unavailable

@@ -10,7 +10,7 @@ from prism_core import metrics
 from prism_core.chain import chain_name
 from prism_core.clock import now_us
 from prism_core.journal import write_entry
-from prism_core.kafka import Publisher
+from prism_core.kafka.clients import Publisher
 from prism_core.pb.pipeline_pb2 import JournalEntry, Position, RawBlock, Withdrawal
 from prism_ingest.block import Block, send_block
 from prism_ingest.ledger import Ledger
@@ -104,5 +104,6 @@ class Feed:
         metrics.SLOTS.labels(chain).inc(len(fresh))
         metrics.TX_RECEIVED.labels(chain).inc(sum(len(block.transactions) for block in fresh))
         metrics.WITHDRAWN.labels(chain).inc(withdrawn)
+        metrics.RECONNECTS.labels(chain)  # a series that begins at 1 shows no increase
         metrics.HEAD.labels(chain).set(self.ledger.head)
         metrics.TIP.labels(chain).set(self.ledger.tip or 0)

@@ -10,10 +10,11 @@ from typing import Any
 import uvloop
 from confluent_kafka import KafkaException
 
+from prism_core import metrics
 from prism_core.benchlog import start_bench_log
 from prism_core.errors import FatalError
 from prism_core.journal import position_key, read_journal
-from prism_core.kafka import Publisher
+from prism_core.kafka.clients import Publisher
 from prism_core.logs import describe
 from prism_core.pb.pipeline_pb2 import JournalEntry, Position
 from prism_core.service import Service, start_service
@@ -58,7 +59,9 @@ async def _ingest_all(service: Service, sources: list[Source], journal: Journal)
 
     async def one(source: Source) -> None:
         try:
-            if (chain_id := await _identify(service, source)) is not None:
+            with metrics.UNIDENTIFIED.track_inprogress():
+                chain_id = await _identify(service, source)
+            if chain_id is not None:
                 await _ingest(service, source, chain_id, journal)
         except FatalError as error:
             running.remove(source)

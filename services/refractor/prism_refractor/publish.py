@@ -11,7 +11,7 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 from prism_core import metrics, topics
 from prism_core.errors import FatalError, PrismError
 from prism_core.journal import report_loss
-from prism_core.kafka import TIMEOUT, Publisher, consumer_config, group_id
+from prism_core.kafka.clients import TIMEOUT, Publisher, consumer_config, group_id
 from prism_core.pb.pipeline_pb2 import DeadLetter, RawChunk
 from prism_core.service import KAFKA, Service
 from prism_refractor.blocks import Refractor, rules_from

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 
 from confluent_kafka import Message
 
-from prism_core.kafka import held_offsets, reader, scan
+from prism_core.kafka.clients import held_offsets, reader, scan
 from prism_core.pb.pipeline_pb2 import RawChunk
 from prism_core.settings import Settings
 from prism_refractor.chunks import Origin, read_chunk

@@ -13,7 +13,7 @@ from prism_core import metrics, topics
 from prism_core.chain import chain_name
 from prism_core.clock import now_us
 from prism_core.errors import PrismError
-from prism_core.kafka import Publisher
+from prism_core.kafka.clients import Publisher
 from prism_core.logs import describe
 from prism_core.pb.pipeline_pb2 import DeadLetter
 from prism_core.service import Service

@@ -12,11 +12,11 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from prism_core import metrics, topics
-from prism_core.admin import lags
 from prism_core.benchlog import start_bench_log
 from prism_core.chain import chain_name
 from prism_core.errors import FatalError
-from prism_core.kafka import client_config
+from prism_core.kafka.clients import client_config
+from prism_core.kafka.lag import lags
 from prism_core.service import Service, start_service
 from prism_core.settings import Settings
 from prism_core.topics import Topic

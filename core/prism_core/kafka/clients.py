@@ -9,9 +9,9 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 from confluent_kafka.admin import AdminClient, TopicMetadata  # type: ignore[attr-defined]
 
 from prism_core.errors import PrismError
-from prism_core.kafka_failures import Failure, Failures
-from prism_core.kafka_security import librdkafka_security
+from prism_core.kafka.failures import Failure, Failures
 from prism_core.settings import Settings
+from prism_core.settings.kafka_security import librdkafka_security
 from prism_core.topics import TOPICS, Topic
 
 TIMEOUT = 10.0

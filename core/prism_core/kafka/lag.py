@@ -7,12 +7,10 @@ from typing import Any
 from confluent_kafka import Consumer
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
-from prism_core.kafka import TIMEOUT, client_config, consumer_config, group_id
+from prism_core.kafka.clients import TIMEOUT, client_config, consumer_config, group_id
+from prism_core.kafka.topic_setup import partitions_of
 from prism_core.settings import Settings
-from prism_core.topic_setup import create_topics, partitions_of, set_retention
 from prism_core.topics import Topic
-
-__all__ = ["create_topics", "lag", "lags", "set_retention"]
 
 _EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 

@@ -29,6 +29,9 @@ def _database_url(value: str) -> str:
     url, found = re.subn(r"^postgres(ql)?(\+\w+)?://", "postgresql://", value, flags=re.IGNORECASE)
     if not found:
         raise ValueError("must be a URL that starts with postgresql:// or postgres://")
+    # libpq would take part of such a password for the host, and then quote it in its error.
+    if re.match(r"postgresql://([^/@]*@[^/?]*@|[^/@]*:[^/@]*/[^?]*@)", url):
+        raise ValueError("write @ in the password as %40, and / as %2F")
     return url
 
 

@@ -16,9 +16,9 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 from confluent_kafka.cimpl import NewTopic
 
-from prism_core import topic_rules as rules
 from prism_core.errors import PrismError
-from prism_core.kafka import TIMEOUT, Cluster
+from prism_core.kafka import topic_rules as rules
+from prism_core.kafka.clients import TIMEOUT, Cluster
 from prism_core.settings import Settings
 from prism_core.topics import JOURNAL, TOPICS, Topic
 

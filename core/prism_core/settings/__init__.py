@@ -1,21 +1,19 @@
 """Every setting, read from the environment and checked before a command starts."""
 
-import fcntl
-import json
 import re
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from platformdirs import user_data_path
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 from pydantic_settings import SettingsConfigDict
 
-from prism_core.api_access import ApiAccess
 from prism_core.chain import MAX_HEIGHT
 from prism_core.errors import PrismError
-from prism_core.kafka_security import KafkaSecurity
-from prism_core.setting_types import (
+from prism_core.settings.api_access import ApiAccess
+from prism_core.settings.kafka_security import KafkaSecurity
+from prism_core.settings.kinds import (
     Addresses,
     Amount,
     Brokers,
@@ -29,12 +27,7 @@ from prism_core.setting_types import (
     Seconds,
     url_of,
 )
-
-STACK_FILE = "stack.json"
-"""In PRISM_HOME while `prism up` runs: the variables for its servers, nodes and rules."""
-
-DEMO_FOLDER = "demo"
-"""The home of `prism demo`, inside PRISM_HOME."""
+from prism_core.settings.stack_file import DEMO_FOLDER, running_stack
 
 _EMPTY_MEANS_OFF = {"bench_log"}
 
@@ -130,38 +123,33 @@ class Settings(KafkaSecurity, ApiAccess):
             )
         return value
 
-    def with_local_stack(self) -> Self:
-        """Fills in what a running `prism up` or demo uses, where the user sets nothing."""
-        stack = running_stack(self.prism_home)
-        if not (stack or self.database_url or self.kafka_bootstrap_servers):
-            stack = running_stack(self.prism_home / DEMO_FOLDER)  # never mixed with real servers
-        found: dict[str, Any] = {name.lower(): value for name, value in stack.items()}
-        if "rpc_ws_endpoint" in self.model_fields_set:  # which implies an HTTP endpoint of its own
-            found = {
-                n: v for n, v in found.items() if n not in ("rpc_http_endpoint", "stream_mode")
-            }
-        return type(self)(**{name: found[name] for name in found.keys() - self.model_fields_set})
 
-
-def running_stack(home: Path) -> dict[str, str]:
-    """What STACK_FILE holds, or nothing: `prism up` locks it for as long as it lives."""
-    try:
-        with (home / STACK_FILE).open() as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return dict(json.load(file))
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        pass
-    return {}
-
-
-def load_settings() -> Settings:
+def load_settings(**given: Any) -> Settings:
     """The environment's settings, or a PrismError that names the first bad one."""
     try:
-        return Settings()
+        return Settings(**given)
     except ValidationError as invalid:
         error = invalid.errors()[0]
         message = error["msg"].removeprefix("Value error, ")
         where = f"{str(error['loc'][0]).upper()}: " if error["loc"] else ""
         raise PrismError(where + message) from None
+
+
+def find_settings(only: str = "") -> Settings:
+    """Those, with what a running `prism up` or demo uses where the user sets nothing.
+
+    A setting whose name does not start with the pattern `only` is not read at all.
+    """
+    unread = {name: "" for name in Settings.model_fields if not re.match(only, name)}
+    own = load_settings(**unread)
+    stack = running_stack(own.prism_home)
+    if not (stack or own.database_url or own.kafka_bootstrap_servers):
+        stack = running_stack(own.prism_home / DEMO_FOLDER)  # never mixed with real servers
+    found = {name.lower(): value for name, value in stack.items()}
+    chosen, security = set(own.model_fields_set), KafkaSecurity.model_fields.keys()
+    if "rpc_ws_endpoint" in chosen:  # which implies an HTTP endpoint of its own
+        chosen |= {"rpc_http_endpoint", "stream_mode"}
+    same_brokers = own.kafka_bootstrap_servers in (None, stack.get("KAFKA_BOOTSTRAP_SERVERS"))
+    if chosen & security or not same_brokers:
+        chosen |= security  # the stack's credentials go to no other broker
+    return load_settings(**{name: found[name] for name in found.keys() - chosen} | unread)

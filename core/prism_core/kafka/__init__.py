@@ -1,0 +1,1 @@
+"""Talking to Kafka: clients, the topics' set-up, and lag."""
