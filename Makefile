@@ -4,10 +4,10 @@ INSTALLED := .venv/.installed
 
 .DEFAULT_GOAL := help
 .PHONY: help install demo run test chaos bench lint format protos schemas lock setup-hooks clean
-.PHONY: contract release-schemas
+.PHONY: contract release-schemas integration-test deploy-check build
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 install: $(INSTALLED) ## Build .venv from the lock file
 
@@ -25,8 +25,17 @@ demo: install ## Run the whole system on a simulated chain
 run: install ## Run the whole system on the configured endpoint
 	@exec $(BIN)/prism up
 
-test: install ## Run every test, on a real Kafka and a real PostgreSQL
+test: install ## Run the unit and integration tests, on a real Kafka and a real PostgreSQL
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+integration-test: install ## Run only the tests that need those servers
+	$(BIN)/pytest -n 2 --dist loadfile tests/integration $(ARGS)
+
+deploy-check: install ## Check the chart, Compose, alerts, dashboard and wheel, without Docker
+	$(BIN)/pytest -n 2 --dist loadfile tests/deploy $(ARGS)
+
+build: install ## Build the wheel into dist/
+	$(BIN)/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
 
 chaos: install ## Inject faults and check every row; takes SEED=, FAULTS= and TRANSACTIONS=
 	@$(BIN)/python -m tests.chaos $(SEED:%=--seed=%) $(FAULTS:%=--faults=%) \
@@ -58,8 +67,8 @@ contract: install ## Fail on a change that breaks clients of the last release
 release-schemas: schemas ## Make the present protos and schemas the ones that `contract` holds to
 	$(BIN)/python -m tests.contract release
 
-lock: ## Resolve requirements.lock again (needs uv)
-	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+lock: install ## Resolve requirements.lock again
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		pyproject.toml -o requirements.lock
 
 setup-hooks: ## Run `make lint` before each commit
@@ -68,3 +77,5 @@ setup-hooks: ## Run `make lint` before each commit
 clean: ## Remove .venv, caches and build output; indexed data stays
 	rm -rf .venv .tools build dist *.egg-info .hypothesis .*_cache
 	find . -name __pycache__ -type d -prune -exec rm -rf {} +
+
+include deploy/compose.mk
