@@ -1,9 +1,7 @@
 """One recorded mainnet block, repeated with fresh slots, signatures and fee payers."""
 
-import os
 from base64 import b64encode
 from dataclasses import dataclass
-from pathlib import Path
 from random import Random
 
 import msgspec
@@ -12,10 +10,10 @@ from prism_cli.simulator.block import SimBlock
 from prism_cli.simulator.build import make_block
 from prism_cli.simulator.recorded import load_block
 from prism_cli.simulator.solana.wire import to_wire
+from tests.support.recorded import DATA
 
 SLOT_SECONDS = 0.4
 FIRST_SLOT = 361_800_000
-DATA = Path(os.environ.get("PRISM_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
 RECORDING = DATA / "solana/blocks/361774429.base64.json.gz"
 TRANSACTIONS = 755
 _PAYERS = 100_000

@@ -1,11 +1,11 @@
 import os
 import signal
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from prism_core.settings import Settings
+from tests.support.recorded import DATA
 from tests.support.servers import find_servers
 from tests.support.stack import Stack
 
@@ -45,8 +45,7 @@ def shared_stack(servers, tmp_path_factory):
 @pytest.fixture(scope="session")
 def recorded():
     """The folder of recorded chain data."""
-    folder = Path(os.environ.get("PRISM_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
-    if not folder.is_dir():
+    if not DATA.is_dir():
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"no recorded chain data in {folder}; set PRISM_TEST_DATA")
-    return folder.resolve()
+        give_up(f"no recorded chain data in {DATA}; set PRISM_TEST_DATA")
+    return DATA.resolve()

@@ -16,7 +16,7 @@ tests:
         exp_alerts:
           - exp_labels: {chain: solana, severity: critical}
             exp_annotations: &solana-stalled
-              summary: Ingest has published no new block of solana for over 5 minutes
+              summary: Ingest has published no new block of solana for 7 minutes
               runbook: docs/runbook.md#prismsourcestalled
       - {eval_time: 40m, alertname: PrismWatermarkStuck}
       - {eval_time: 44m, alertname: PrismSourceStalled}
@@ -73,7 +73,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: Ingest has published no new block of its chain for over 5 minutes
+              summary: Ingest has published no new block of its chain for 7 minutes
               runbook: docs/runbook.md#prismsourcestalled
 
   - name: an ingest that follows Solana and never reaches its EVM node is stalled too
@@ -88,7 +88,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: Ingest has published no new block of its chain for over 5 minutes
+              summary: Ingest has published no new block of its chain for 7 minutes
               runbook: docs/runbook.md#prismsourcestalled
       - {eval_time: 11m, alertname: PrismSourceStalled}
 

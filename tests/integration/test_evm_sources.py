@@ -1,6 +1,5 @@
 """Recorded blocks and a misbehaving node, through the pipeline to the API."""
 
-import gzip
 import json
 from collections import defaultdict
 from decimal import Decimal
@@ -11,6 +10,7 @@ from prism_cli.simulator.chain import SeededChain
 from prism_cli.simulator.evm.chain import TRANSFER_TOPIC, EvmChain
 from prism_cli.simulator.evm.node import CHAIN_ID, SimulatedEvmNode
 from prism_cli.simulator.node import SimulatedNode
+from tests.support.recorded import load
 from tests.support.tables import status, wait_complete
 from tests.support.waiting import wait_for, wait_until_equal
 
@@ -26,10 +26,6 @@ def stack(shared_stack):
 @pytest.fixture(scope="module")
 def api(stack):
     return stack.start("api").wait_ready().http
-
-
-def load(path):
-    return json.loads(gzip.decompress(path.read_bytes()))
 
 
 def test_the_recorded_blocks_give_the_expected_rows(stack, recorded):

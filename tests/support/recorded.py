@@ -2,13 +2,20 @@
 
 import gzip
 import json
+import os
+from pathlib import Path
 
 from prism_cli.simulator.recorded import load_block, load_blocks
 from prism_cli.simulator.solana.errors import from_bincode
 from prism_cli.simulator.solana.traffic import TABLES
 from tests.support.waiting import wait_until_equal
 
+DATA = Path(os.environ.get("PRISM_TEST_DATA", Path(__file__).parents[3] / "shared/data"))
 _ORDINAL = {"memos": ", ordinal", "asset_transfers": ", ordinal"}
+
+
+def load(path):
+    return json.loads(gzip.decompress(path.read_bytes()))
 
 
 def recorded_block(recorded, slot):
@@ -23,7 +30,7 @@ def recorded_run(recorded):
 def expected_rows(recorded, slot):
     """One block's rows by table, in chain order, with each error in the RPC's JSON form."""
     path = recorded / f"expected/solana/{slot}.json.gz"
-    rows = json.loads(gzip.decompress(path.read_bytes()))
+    rows = load(path)
     for row in rows["failed_transactions"]:
         if isinstance(row["error"], dict) and "hex" in row["error"]:
             row["error"] = from_bincode(bytes.fromhex(row["error"]["hex"]))

@@ -14,6 +14,7 @@ from prism_core import raw
 from prism_core.chain import UNKNOWN_MINT
 from prism_core.pb import geyser_pb2 as geyser
 from prism_refractor.solana.errors import from_bincode
+from tests.support.recorded import load
 from tests.support.refracting import as_row, chunks, header, in_every_format, refract, saved
 
 TABLES = {
@@ -24,10 +25,6 @@ TABLES = {
     "accounts": "account",
     "asset_transfers": "asset-transfer",
 }
-
-
-def load(path):
-    return json.loads(gzip.decompress(path.read_bytes()))
 
 
 def expected_rows(recorded, slot):

@@ -14,7 +14,7 @@ from prism_core.settings.stack_file import DEMO_FOLDER
 # Whatever names a real server, node, account or height.
 _REAL = re.compile(
     r"DATABASE_(READ_)?URL|KAFKA_(BOOTSTRAP|SECURITY|SASL|SSL|REPLICATION)_\w+"
-    r"|(RPC_\w+|GRPC)_ENDPOINT|EVM_\w+|X_TOKEN|START_SLOT|WATCH_ADDRESSES",
+    r"|\w*RPC_\w*ENDPOINT|X_TOKEN|START_SLOT|EVM_START_BLOCK|WATCH_ADDRESSES",
     re.IGNORECASE,
 )
 _NOTE = (

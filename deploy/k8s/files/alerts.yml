@@ -24,7 +24,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: Ingest has published no new block of {{ or $labels.chain "its chain" }} for over 5 minutes
+          summary: Ingest has published no new block of {{ or $labels.chain "its chain" }} for 7 minutes
           runbook: docs/runbook.md#prismsourcestalled
 
       # A refractor reports its own partitions, and a writer the whole topic.

@@ -10,6 +10,7 @@ from prism_ingest.block import Block
 from prism_ingest.gaps import Gap, Gaps
 
 MISSED = "not received from the stream; being fetched"
+_CATCH_UP = 150
 # These keep a saved position within one Kafka message.
 _MAX_LINKS = 4096
 _MAX_SAVED_GAPS = 500
@@ -37,6 +38,10 @@ class Ledger:
 
     def wants(self, height: int) -> bool:
         return height > self.head or height in self.gaps
+
+    def is_near(self, tip: int) -> bool:
+        """When it is not, a source goes to the tip and leaves the rest to repair."""
+        return self.start is not None and tip - self.head <= _CATCH_UP
 
     def add(self, block: Block) -> bool:
         """Takes a block in, and says whether to publish it."""

@@ -20,7 +20,6 @@ from prism_ingest.repair import over_rpc
 from prism_ingest.rpc import Reply, SourceError, parse, request
 from prism_ingest.sockets import open_socket
 
-_CATCH_UP = 150  # further behind than this, go to the tip and leave the rest to repair
 _POLL_SECONDS = 0.5
 _LOOK_SECONDS = 2  # beside newHeads, since a node can rewind without announcing it
 
@@ -89,7 +88,7 @@ class EvmSource:
         return time.monotonic() - self._behind_since > self._settings.stall_seconds
 
     async def _new_blocks(self, ledger: Ledger, tip: Header) -> AsyncGenerator[Fetched, None]:
-        if ledger.start is not None and tip.height - ledger.head <= _CATCH_UP:
+        if ledger.is_near(tip.height):
             heights = range(ledger.head + 1, tip.height)
             fetching = fetch_blocks(self.node, heights, self._settings.rpc_concurrency)
             async with aclosing(fetching) as results:

@@ -8,7 +8,6 @@ from prism_ingest.ledger import Ledger
 from prism_ingest.node import Node, fetch_blocks
 from prism_ingest.reconnect import Stream
 
-_CATCH_UP = 150  # further behind than this, start at the tip and leave the rest to repair
 _ROUNDS = 8  # of requests between looks at the tip, so that falling behind shows soon
 _PAUSE_SECONDS = 0.3  # 33 getSlot calls in 10 s; the public endpoint allows 40
 
@@ -16,8 +15,7 @@ _PAUSE_SECONDS = 0.3  # 33 getSlot calls in 10 s; the public endpoint allows 40
 async def poll(node: Node, ledger: Ledger, concurrency: int) -> Stream:
     tip = await node.tip()
     yield None
-    near = ledger.start is not None and (tip - ledger.head <= _CATCH_UP)
-    done = ledger.head if near else tip - 1
+    done = ledger.head if ledger.is_near(tip) else tip - 1
     while True:
         ledger.saw_tip(tip)
         slots = range(done + 1, min(tip, done + _ROUNDS * concurrency) + 1)
