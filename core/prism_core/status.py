@@ -13,6 +13,10 @@ SELECT chain_id, tip AS tip_slot, indexed AS indexed_slot, complete_from, comple
     (SELECT coalesce(jsonb_agg(a), '[]') FROM (
         SELECT first AS "from", last AS "to", reason, accepted_at FROM accepted_gaps
         WHERE chain_id = c.chain_id ORDER BY first DESC LIMIT 100) a) AS accepted_gaps,
+    (SELECT coalesce(jsonb_agg(e), '[]') FROM (
+        SELECT g->0 AS "from", least((g->>1)::int8, retained_from - 1) AS "to", g->2 AS reason
+        FROM jsonb_array_elements(source_gaps) g WHERE (g->>0)::int8 < retained_from
+        LIMIT 100) e) AS expired_gaps,
     (SELECT coalesce(jsonb_agg(w), '[]') FROM (
         SELECT height AS slot, hash, withdrawn_at FROM withdrawn_blocks
         WHERE chain_id = c.chain_id ORDER BY height DESC LIMIT 20) w) AS withdrawn,
@@ -60,6 +64,9 @@ class ChainStatus(BaseModel):
     dead_letters: int = Field(description="Those that are not resolved yet")
     proof: str = Field(description="What shows that the source gave each block whole")
     accepted_gaps: list[AcceptedGap] = Field(description="The highest 100")
+    expired_gaps: list[Gap] = Field(
+        description="The lowest 100 that retention has passed, and that ingest still asks for"
+    )
     withdrawn: list[WithdrawnBlock] = Field(description="The highest 20 that the chain left out")
 
 

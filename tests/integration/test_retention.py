@@ -1,14 +1,22 @@
 """Dropping partitions, with the totals and the watermark staying true."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import msgspec
 import psycopg
 import pytest
 
 from prism_cli.operations.blocks import decode_block, store_records
+from prism_cli.operations.status import accept, read_report, report_lines
 from prism_cli.simulator.build import make_block, transaction
 from prism_cli.simulator.evm.chain import EvmChain
+from prism_core import topics
+from prism_core.journal import read_journal
+from prism_core.pb.pipeline_pb2 import Gap, JournalEntry, Position
 from prism_ingest.evm.json_block import read_saved_block
+from prism_writer import drop
 from prism_writer.database import connect
+from prism_writer.journal_rows import write_journal
 from prism_writer.retention import PAUSE_RETENTION, retain
 from prism_writer.store import Store
 from tests.support.storing import begin, busy_block, records_of, through
@@ -159,12 +167,77 @@ def test_a_long_query_or_a_rebuild_puts_it_off_with_nothing_changed(stack, store
     assert lows(stack) == [110]
 
 
-def test_each_chain_loses_only_its_own_partitions(stack, store):
-    chain = EvmChain(1, 10, 1000, 2)
+def test_a_backfill_into_a_range_that_is_being_dropped_waits_and_lets_it_go(
+    stack, store, monkeypatch
+):
+    begin(store, 100, 119)
+    fill(stack, store, range(101, 120))
+    shut_out = drop._shut_out
+    waits = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND pid = %s"
+    with connect(stack.settings) as other, ThreadPoolExecutor() as pool:
+        backfill = []
+
+        def after_the_count(*args):
+            late = records_of(stack, busy_block(100))
+            backfill.append(pool.submit(store_records, Store(other, 10), late))
+            wait_until_equal(lambda: stack.value(waits, other.info.backend_pid), 1)
+            shut_out(*args)
+
+        monkeypatch.setattr(drop, "_shut_out", after_the_count)
+        assert apply(stack, store, retention_slots=10) is None
+        backfill[0].result()
+    assert stack.query("SELECT DISTINCT slot FROM memos WHERE slot < 110") == [{"slot": 100}]
+    assert_totals_exact(stack)
+
+
+def test_a_gap_that_expired_is_still_listed_and_can_be_accepted(stack, store):
+    owed = [Gap(first=105, last=112, reason="cleaned up")]
+    position = Position(start=100, head=119, saved_at_us=1, gaps=owed)
+    write_journal(store, [JournalEntry(position=position)])
+    fill(stack, store, [*range(100, 105), *range(113, 120)])
+    apply(stack, store, retention_slots=10)
+
+    report, _ = read_report(stack.settings)
+    assert gaps(stack) == [(110, 112)]
+    assert report["expired_gaps"] == [{"from": 105, "to": 109, "reason": "cleaned up"}]
+    assert "expired gap       105 to 109: cleaned up" in report_lines(report)
+    accept(stack.settings, 0, 105, 112, "no node has it")
+    assert "solana/accepted/105-112" in read_journal(stack.settings)
+
+
+def evm_records(stack, number):
+    saved = EvmChain(1, 10, 1000, 2).mined(number, False)._asdict()
+    return decode_block(stack.settings, read_saved_block(msgspec.json.encode(saved), 7))
+
+
+def test_a_reorg_leaves_senders_the_beginnings_whose_blocks_have_expired(stack, store):
+    # All four send in block 119 too.
+    sent = {"expired": [100], "busy": [101, 111], "recent": [112], "new": []}
     for number in range(100, 120):
-        saved = dict(zip(("block", "receipts"), chain.mined(number, False), strict=True))
-        raw = read_saved_block(msgspec.json.encode(saved), 7)
-        store_records(store, decode_block(stack.settings, raw))
+        records = evm_records(stack, number)
+        names = [name for name, numbers in sent.items() if number in (*numbers, 119)]
+        sends = [r for topic, r in records if topic in (topics.EVM_SUCCESS, topics.EVM_FAILED)]
+        renamed = {r.from_address: name for r, name in zip(sends, names, strict=False)}
+        for record in sends:
+            record.from_address = renamed.get(record.from_address, record.from_address)
+        for account in (r for topic, r in records if topic is topics.EVM_ACCOUNT):
+            account.address = renamed.get(account.address, account.address)
+        through(stack, store, records)
+    apply(stack, store, retention_days=1e-12)
+    assert lows(stack, 7) == [110]
+
+    store.revise(7, {119: 1})
+    sql = """SELECT address, first_block, block_number, transaction_count IS NOT NULL AS counted
+        FROM evm_accounts WHERE address = ANY(%s) ORDER BY 2"""
+    assert [tuple(row.values()) for row in stack.query(sql, list(sent))] == [
+        ("expired", 100, 100, False),
+        ("busy", 101, 111, True),
+        ("recent", 112, 112, True),
+    ]
+
+
+def test_each_chain_loses_only_its_own_partitions(stack, store):
+    store_records(store, [r for number in range(100, 120) for r in evm_records(stack, number)])
     fill(stack, store, range(100, 120))
     stack.query("UPDATE evm_blocks SET created_at = now() - interval '25 h'")
     apply(stack, store, retention_days=1)

@@ -7,9 +7,16 @@ import pytest
 from prism_cli.operations.blocks import store_records
 from prism_cli.simulator.build import SOL, make_block, memo, transaction
 from prism_cli.simulator.chain import SeededChain
+from prism_cli.simulator.solana.addresses import address
+from prism_core import topics
+from prism_core.clock import now_us
+from prism_core.pb.pipeline_pb2 import Acceptance, Gap, JournalEntry, Loss
+from prism_writer import checks
 from prism_writer.database import connect
 from prism_writer.families import SOLANA_TABLES
+from prism_writer.journal_rows import write_journal
 from prism_writer.store import Store
+from prism_writer.watermark import advance
 from tests.support.storing import PAYER, begin, busy_block, records_of, through, withdrawal
 from tests.support.tables import PROJECTIONS, snapshot, status
 
@@ -114,3 +121,38 @@ def test_a_withdrawal_takes_rows_and_watermark_back_together_and_restores_balanc
     assert status(stack)["complete_through"] == 10
     store_records(store, late)
     assert snapshot(stack) == before
+
+
+@pytest.mark.parametrize("parent", [5, 11])
+def test_a_block_imported_under_a_wrong_slot_does_not_carry_the_watermark_off(stack, store, parent):
+    begin(store, 10, 12)
+    blocks = [*map(busy_block, (10, 11, 12)), busy_block(120, parent_slot=parent)]
+    assert through(stack, store, [r for block in blocks for r in records_of(stack, block)]) == 12
+
+
+def test_blocks_whose_account_records_were_lost_settle_a_few_each_round(stack, store, monkeypatch):
+    monkeypatch.setattr(checks, "_WAITING_AT_ONCE", 3)
+    begin(store, 10, 20)
+    blocks = [make_block(n, [transaction(payer=address(f"payer {n}"))]) for n in range(10, 21)]
+    *old, new = (records_of(stack, block) for block in blocks)
+    assert through(stack, store, [r for b in old for r in b if r[0] is not topics.ACCOUNT]) is None
+
+    loss = Loss(topic=topics.ACCOUNT.name("any"), last_offset=9, created_at_us=now_us())
+    write_journal(store, [JournalEntry(loss=loss)])
+    assert through(stack, store, new) is None
+    assert stack.count("accounts") == 4
+    while advance(store, every_chain=False):
+        pass
+    assert (status(stack)["complete_through"], stack.count("accounts")) == (20, 11)
+
+
+def test_after_a_long_accepted_gap_the_range_starts_past_its_last_broken_block(stack, store):
+    begin(store, 10, 1000)
+    stack.query(
+        """INSERT INTO block_checks
+            (chain_id, height, parent, dead_letters, whole, linked, hash, parent_hash, problem)
+        SELECT 0, n, n - 1, 0, n BETWEEN 801 AND 950, true, '', '', 'memos'
+        FROM generate_series(10, 1000) n"""
+    )
+    write_journal(store, [JournalEntry(acceptance=Acceptance(gap=Gap(first=10, last=900)))])
+    assert (through(stack, store), status(stack)["complete_from"]) == (950, 801)

@@ -8,9 +8,14 @@ import pytest
 
 from prism_cli.simulator.chain import SeededChain
 from prism_cli.simulator.node import SimulatedNode
+from prism_core.pb.pipeline_pb2 import Position
 from prism_core.settings import Settings
+from prism_ingest.feed import Feed
+from prism_ingest.gaps import Gap
+from prism_ingest.ledger import Ledger
 from prism_ingest.reconnect import Backoff
-from prism_ingest.rpc import retry_after
+from prism_ingest.repair import Repair
+from prism_ingest.rpc import SourceError, retry_after
 from prism_ingest.solana.node import SolanaNode
 
 
@@ -56,3 +61,23 @@ def test_after_a_429_nothing_is_asked_until_retry_after_has_passed(form, caplog)
         assert time.time() > allowed - 0.05
         assert len(node.requests) == 2
     assert caplog.text.count("limits our rate (429)") == 1
+
+
+def test_gaps_that_keep_failing_wait_their_turn_while_a_new_one_goes_at_once():
+    asked, ledger = [], Ledger(Position())
+    for first, overdue_since in ((0, 2), (100, 1), (200, 3)):
+        ledger.gaps.add(Gap(first, first + 99, "cleaned up", attempts=9, retry_at=overdue_since))
+
+    def fetch(first, _last):
+        asked.append(first)
+        raise SourceError("cleaned up")
+
+    async def turns():
+        slow = Settings().model_copy(update={"reconnect_seconds": 4000})
+        repair = Repair(slow, Feed(ledger, None, "", None), fetch)
+        tried = [await repair.next_window(), await repair.next_window()]
+        ledger.gaps.add(Gap(300, 300, "missed"))
+        return [*tried, await repair.next_window()]
+
+    assert asyncio.run(turns()) == [True, False, True]
+    assert asked == [100, 300]

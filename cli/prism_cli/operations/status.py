@@ -67,8 +67,9 @@ def _chain_lines(chain: dict[str, Any]) -> Iterator[str]:
         yield f"{name:18}{'none yet' if chain[name] is None else chain[name]}"
     if not chain["gaps"]:
         yield f"{'gaps':18}none"
-    for title, gaps in (("gap", chain["gaps"]), ("accepted gap", chain["accepted_gaps"])):
-        for gap in gaps:
+    for name in ("gaps", "accepted_gaps", "expired_gaps"):
+        title = name.replace("_", " ").removesuffix("s")
+        for gap in chain[name]:
             yield f"{title:18}{gap['from']} to {gap['to']}: {gap['reason']}"
     for block in chain["withdrawn"]:
         yield f"{'withdrawn':18}{block['slot']} {block['hash']}".rstrip()
@@ -93,8 +94,9 @@ def chain_of_gap(gaps: dict[int, Any], chain_id: int | None, first: int, last: i
 def accept(settings: Settings, chain_id: int | None, first: int, last: int, reason: str) -> None:
     """Only within listed gaps, so that a slip cannot excuse one that has yet to open."""
     with connect(settings) as connection:
-        rows = connection.execute("SELECT chain_id, gaps FROM chains").fetchall()
-    chain_id = chain_of_gap(dict(rows), chain_id, first, last)
+        rows = connection.cursor(row_factory=dict_row).execute(STATUS_SQL).fetchall()
+    listed = {row["chain_id"]: row["gaps"] + row["expired_gaps"] for row in rows}
+    chain_id = chain_of_gap(listed, chain_id, first, last)
     gap = Gap(first=first, last=last, reason=reason)
     entry = JournalEntry(acceptance=Acceptance(chain_id=chain_id, gap=gap, created_at_us=now_us()))
     write_entry(open_publisher(settings), f"{chain_name(chain_id)}/accepted/{first}-{last}", entry)

@@ -1,6 +1,6 @@
 """The heights that ingest still owes, as ranges with a reason each."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -22,44 +22,45 @@ class Gaps:
         return iter(self._gaps)
 
     def __contains__(self, height: int) -> bool:
-        after = bisect_right(self._gaps, height, key=lambda gap: gap.first)
-        return after > 0 and height <= self._gaps[after - 1].last
+        return bool(self._gaps[self._touching(height, height)])
 
     def __len__(self) -> int:
         """In heights."""
         return sum(gap.last - gap.first + 1 for gap in self._gaps)
 
+    def _touching(self, first: int, last: int) -> slice:
+        """By bisection, since a week that the node lacks is 15,000 failed windows."""
+        if first > last:
+            return slice(0, 0)
+        return slice(
+            bisect_left(self._gaps, first, key=lambda gap: gap.last),
+            bisect_right(self._gaps, last, key=lambda gap: gap.first),
+        )
+
     def add(self, gap: Gap) -> None:
         if gap.first <= gap.last:
             self.remove(gap.first, gap.last)
-            self._gaps = sorted([*self._gaps, gap], key=lambda gap: gap.first)
+            insort(self._gaps, gap, key=lambda gap: gap.first)
 
     def remove(self, first: int, last: int) -> None:
-        parts = (
-            part
-            for gap in self._gaps
-            for part in (
-                replace(gap, last=min(gap.last, first - 1)),
-                replace(gap, first=max(gap.first, last + 1)),
-            )
-        )
-        if self.within(first, last):
-            self._gaps = [part for part in parts if part.first <= part.last]
+        place = self._touching(first, last)
+        if cut := self._gaps[place]:
+            ends = replace(cut[0], last=first - 1), replace(cut[-1], first=last + 1)
+            self._gaps[place] = [end for end in ends if end.first <= end.last]
 
     def within(self, first: int, last: int) -> list[Gap]:
         """The gaps, cut to this range."""
         return [
             replace(gap, first=max(gap.first, first), last=min(gap.last, last))
-            for gap in self._gaps
-            if max(gap.first, first) <= min(gap.last, last)
+            for gap in self._gaps[self._touching(first, last)]
         ]
 
     def merged(self) -> list[Gap]:
         """Neighbours with one reason as one gap, for people to read."""
-        merged: list[Gap] = []
+        runs: list[list[Gap]] = []
         for gap in self._gaps:
-            if merged and merged[-1].last + 1 == gap.first and merged[-1].reason == gap.reason:
-                merged[-1] = replace(merged[-1], last=gap.last)
+            if runs and runs[-1][-1].last + 1 == gap.first and runs[-1][-1].reason == gap.reason:
+                runs[-1].append(gap)
             else:
-                merged.append(gap)
-        return merged
+                runs.append([gap])
+        return [replace(run[0], last=run[-1].last) if run[1:] else run[0] for run in runs]

@@ -21,6 +21,7 @@ Fetch = Callable[[int, int], AsyncGenerator[Fetched, None]]
 """The blocks from a first to a last height."""
 
 _WINDOW = 100
+_HOPELESS = 7  # attempts, by which the delay has stopped growing
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class Repair:
         self._settings = settings
         self._feed = feed
         self._fetch = fetch
-        self._journal_due = 0.0
+        self._journal_due = self._hopeless_due = 0.0
 
     async def run(self) -> None:
         while True:
@@ -52,16 +53,14 @@ class Repair:
                 await asyncio.sleep(0.1)
 
     async def next_window(self) -> bool:
-        """Tries the newest gap that is due, so that a long one cannot starve the rest."""
+        """Returns whether a gap was due."""
         gaps = self._feed.ledger.gaps
-        due = [gap for gap in gaps if gap.retry_at <= time.monotonic()]
-        if not due:
+        if not (gap := self._choose()):
             return False
-        gap = due[-1]
         last = min(gap.last, gap.first + _WINDOW - 1)
         reasons = await self._try(gap.first, last)
         await self._feed.drain()
-        delay = self._settings.reconnect_seconds * min(2 ** min(gap.attempts, 7), 75)
+        delay = self._settings.reconnect_seconds * min(2 ** min(gap.attempts, _HOPELESS), 75)
         for left in gaps.within(gap.first, last):
             reason = reasons[left.last]
             if not gap.attempts and left.last + 1 not in gaps:
@@ -71,6 +70,20 @@ class Repair:
             retry = Gap(left.first, left.last, reason, gap.attempts + 1, time.monotonic() + delay)
             gaps.add(retry)
         return True
+
+    def _choose(self) -> Gap | None:
+        """The newest gap that is due, so that a long one cannot starve the rest.
+
+        Those that keep failing take turns, at a pace that spares the node however many they are.
+        """
+        now = time.monotonic()
+        due = [gap for gap in self._feed.ledger.gaps if gap.retry_at <= now]
+        if hopeful := [gap for gap in due if gap.attempts < _HOPELESS]:
+            return hopeful[-1]
+        if not due or now < self._hopeless_due:
+            return None
+        self._hopeless_due = now + self._settings.reconnect_seconds / 4
+        return min(due, key=lambda gap: gap.retry_at)
 
     async def _try(self, first: int, last: int) -> dict[int, str]:
         """Why each height that is still missing could not be had."""

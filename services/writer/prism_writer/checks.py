@@ -11,6 +11,7 @@ from prism_writer.families import Family, family_of
 from prism_writer.store import Store
 
 _CHANGES_AT_ONCE = 2000
+_WAITING_AT_ONCE = 100
 
 _TAKE_CHANGES = f"""
 WITH taken AS (
@@ -49,19 +50,26 @@ def check_changes(store: Store) -> set[int]:
         else:
             heights[chain_id].add(height)
     for chain_id, through in accounts_through.items():
-        # A balance also settles every earlier block in which that account paid.
-        heights[chain_id].update(
-            column(
-                store.connection,
-                """SELECT height FROM block_checks WHERE chain_id = %s AND NOT (whole AND linked)
-                AND problem = %s AND height <= %s""",
-                [chain_id, family_of(chain_id).accounts.table, through],
-            )
-        )
+        heights[chain_id].update(_awaiting_accounts(store, chain_id, through))
     for chain_id, changed in heights.items():
         if changed:
             check_blocks(store, chain_id, sorted(changed))
     return set(heights)
+
+
+def _awaiting_accounts(store: Store, chain_id: int, through: int) -> list[int]:
+    """A balance also settles every earlier block in which that account paid."""
+    table = family_of(chain_id).accounts.table
+    waiting = column(
+        store.connection,
+        f"""SELECT height FROM block_checks WHERE chain_id = %s AND NOT (whole AND linked)
+        AND problem = %s AND height <= %s ORDER BY height DESC LIMIT {_WAITING_AT_ONCE}""",
+        [chain_id, table, through],
+    )
+    if len(waiting) == _WAITING_AT_ONCE:  # the next round goes on from here
+        sql = "INSERT INTO changes VALUES (%s, %s, %s, 0)"
+        store.connection.execute(sql, [chain_id, waiting[-1] - 1, table])
+    return waiting
 
 
 def miscounted_sql(family: Family, chain_id: int, among: Collection[Topic[Any]]) -> str:
@@ -129,6 +137,15 @@ def _accounts_behind(store: Store, chain_id: int, heights: list[int]) -> set[int
         # have come later, after their account records were already spent.
         store.derive_accounts(chain_id, at, {"heights": heights})
         return set()
+    if lost := column(
+        store.connection,
+        f"""SELECT {family.height} FROM {family.manifest.table} m
+        WHERE {family.on(chain_id, "m")} AND {family.height} = ANY(%s) AND created_at < (
+            SELECT max(noticed_at) FROM lost_offsets WHERE topic LIKE %s)""",
+        [heights, family.accounts.name("%")],
+    ):
+        # Kafka's retention may have taken their account records, which the transactions imply.
+        store.derive_accounts(chain_id, at, {"heights": lost})
     payers = " UNION ALL ".join(
         f"""SELECT FROM {table} t
         WHERE {family.on(chain_id, "t")} AND t.{family.height} = h AND (

@@ -16,6 +16,10 @@ COLUMNS_ONLY = "INCLUDING DEFAULTS INCLUDING GENERATED"
 SHARE_ROWS = "SELECT pg_advisory_xact_lock_shared(hashtext('prism.rows'))"
 OWN_ROWS = "SELECT pg_advisory_xact_lock(hashtext('prism.rows'))"
 
+# Retention holds this while it counts a range's rows, and asks for OWN_ROWS next. So a batch for
+# that range must wait for it without holding SHARE_ROWS.
+SPAN_KEY = "hashtext('prism.span.' || {chain_id:d} || '.' || {low})"
+
 
 def connect(settings: Settings) -> Connection:
     connection = psycopg.connect(

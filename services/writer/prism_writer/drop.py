@@ -7,7 +7,7 @@ from psycopg.errors import QueryCanceled
 
 from prism_core.topics import Topic
 from prism_writer.checks import check_blocks
-from prism_writer.database import OWN_ROWS, Connection, scalar
+from prism_writer.database import OWN_ROWS, SPAN_KEY, Connection, scalar
 from prism_writer.families import family_of
 from prism_writer.partitions import partition_name
 from prism_writer.store import Store
@@ -41,7 +41,11 @@ def drop_span(store: Store, span: Span) -> int:
     partitions = ", ".join(map(span.partition, topics))
     with connection.transaction():
         # Counting a day's rows takes long, so it holds up only those who write to this range.
-        connection.execute(f"SET LOCAL lock_timeout = '5s'; LOCK {partitions} IN SHARE MODE")
+        connection.execute(
+            f"""SET LOCAL lock_timeout = '5s';
+            SELECT pg_advisory_xact_lock({SPAN_KEY.format(chain_id=span.chain_id, low=span.low)});
+            LOCK {partitions} IN SHARE MODE"""
+        )
         counts = {
             t.table: scalar(connection, f"SELECT count(*) FROM {span.partition(t)}") for t in topics
         }

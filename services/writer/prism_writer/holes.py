@@ -1,10 +1,10 @@
 """Finds where a chain's tables are incomplete, and words each reason."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from prism_writer.database import Connection
+from prism_writer.database import Connection, scalar
 
 _UNSETTLED = """
 SELECT height, parent, linked, whole, problem, dead_letters, seen_at < now() - interval '10 s',
@@ -12,6 +12,10 @@ SELECT height, parent, linked, whole, problem, dead_letters, seen_at < now() - i
     EXISTS (SELECT FROM lost_offsets WHERE noticed_at > c.seen_at - interval '1 min')
 FROM block_checks c
 WHERE chain_id = %s AND NOT (whole AND linked) AND height >= %s ORDER BY height LIMIT 200
+"""
+_LAST_UNSETTLED = """
+SELECT coalesce(max(height), 0) FROM block_checks
+WHERE chain_id = %s AND NOT (whole AND linked) AND height <= %s
 """
 _TOP = """
 SELECT max(height), EXISTS (SELECT FROM lost_offsets WHERE noticed_at > coalesce(
@@ -33,9 +37,12 @@ class Hole:
 
 
 def find_holes(
-    connection: Connection, chain_id: int, start: int, head: int | None
+    connection: Connection, chain_id: int, start: int, head: int | None, accepted: Sequence[Any]
 ) -> Iterator[Hole]:
-    """From `start` up. `head` is the highest height that ingest has published."""
+    """From `start` up. `head` is the highest height that ingest has published.
+
+    Of the holes in an `accepted` range, which can be a day's blocks, only the last is sure to come.
+    """
     rows: list[Any]
     height = start - 1
     while rows := connection.execute(_UNSETTLED, [chain_id, height + 1]).fetchall():
@@ -54,6 +61,8 @@ def find_holes(
             elif not whole:
                 reason = f"{problem} does not yet have the rows that the manifest states"
                 yield Hole(height, height, LOST if lost else reason if overdue else None)
+        if ends := [last for first, last in accepted if first <= height < last]:
+            height = max(height, scalar(connection, _LAST_UNSETTLED, [chain_id, max(ends)]) - 1)
     if head is not None:
         ((top, lost),) = connection.execute(_TOP, {"chain": chain_id, "head": head}).fetchall()
         first = start if top is None else max(top + 1, start)

@@ -4,16 +4,41 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from prism_core.chain import SOLANA
 from prism_core.topics import Topic
-from prism_writer.database import OWN_ROWS, SHARE_ROWS, Connection, column
+from prism_writer.database import OWN_ROWS, SHARE_ROWS, SPAN_KEY, Connection, column
 from prism_writer.families import FAMILIES, Family, family_of
 from prism_writer.load import Loader, Repeated
 from prism_writer.merge import merge_sql
 from prism_writer.partitions import add_partitions
 from prism_writer.rows import Layout
+
+# A sender whose first block has expired goes back to that beginning: no other row tells it.
+_DROP_EVM_ACCOUNTS = """
+WITH rewound AS (
+    UPDATE evm_accounts t
+    SET block_number = first_block, last_seen = first_seen, transaction_count = NULL
+    WHERE {where}
+    AND first_block < (SELECT retained_from FROM chains WHERE chain_id = t.chain_id)
+    AND NOT EXISTS (
+        SELECT FROM partitions
+        WHERE chain_id = t.chain_id AND first_block >= low AND first_block < high)
+    RETURNING address
+), deleted AS (
+    DELETE FROM evm_accounts t WHERE {where} AND address NOT IN (TABLE rewound) RETURNING address
+)
+TABLE rewound UNION ALL TABLE deleted
+"""
+
+
+class _Survey(NamedTuple):
+    revisions: dict[int, int]
+    partitions: dict[int, int]
+    """Both by height."""
+    expiring: set[int]
+    """The partitions that retention is dropping."""
 
 
 class Store:
@@ -53,34 +78,43 @@ class Store:
         partitioned = self._span and topic is not family.accounts
         while True:
             with suppress(Repeated), self.connection.transaction():
-                current, homes = self._survey(chain_id, heights)
+                current, homes, expiring = self._survey(chain_id, heights)
                 newer = {h: r for h, r in sorted(places) if r > current.get(h, 0)}
                 homeless = partitioned and heights - homes.keys()
-                if not newer and not homeless:
+                awaited = expiring if partitioned or newer else set()
+                if not (newer or homeless or awaited):
                     if topic is family.manifest:
                         records = self._without_withdrawn(family, chain_id, records)
                     if void := {(h, r) for h, r in places if r < current.get(h, 0)}:
                         records = [record for record in records if place(record) not in void]
                     return self.loader(topic).load(chain_id, records, set(homes.values()))
+            for low in awaited:
+                key = SPAN_KEY.format(chain_id=chain_id, low=low)
+                self.connection.execute(f"SELECT pg_advisory_xact_lock_shared({key})")
             if homeless and self._span:
                 add_partitions(self.connection, chain_id, homeless, self._span)
             self.revise(chain_id, newer)
 
-    def _survey(self, chain_id: int, heights: Set[int]) -> tuple[dict[int, int], dict[int, int]]:
-        """Shares the lock, and reads each height's revision and partition, in one round trip."""
+    def _survey(self, chain_id: int, heights: Set[int]) -> _Survey:
+        """Shares the locks and reads what a batch depends on, in one round trip."""
         if not self._span:
-            return self.revisions(chain_id, heights), {}
+            return _Survey(self.revisions(chain_id, heights), {}, set())
+        key = SPAN_KEY.format(chain_id=chain_id, low="low")
         cursor = self.connection.execute(
             f"""{SHARE_ROWS};
-            SELECT h, revision, low FROM unnest('{{{",".join(map(str, heights))}}}'::int8[]) h
+            SELECT h, revision, low, NOT pg_try_advisory_xact_lock_shared({key})
+            FROM unnest('{{{",".join(map(str, heights))}}}'::int8[]) h
             LEFT JOIN revisions r ON r.chain_id = {chain_id:d} AND r.height = h
                 AND r.height BETWEEN {min(heights):d} AND {max(heights):d}
             LEFT JOIN partitions p ON p.chain_id = {chain_id:d} AND h >= low AND h < high"""
         )
         cursor.nextset()
         rows = cursor.fetchall()
-        homes = {height: low for height, _, low in rows if low is not None}
-        return {height: revision or 0 for height, revision, _ in rows}, homes
+        return _Survey(
+            {height: revision or 0 for height, revision, *_ in rows},
+            {height: low for height, _, low, _ in rows if low is not None},
+            {low for *_, low, taken in rows if taken},
+        )
 
     def _without_withdrawn(
         self, family: Family, chain_id: int, manifests: Sequence[Any]
@@ -147,6 +181,8 @@ class Store:
         """Deletes the accounts `t`, and works them out again from the transactions that remain."""
         family = family_of(chain_id)
         sql = f"DELETE FROM {family.accounts.table} t WHERE {where} RETURNING {family.account}"
+        if self._span and chain_id != SOLANA:
+            sql = _DROP_EVM_ACCOUNTS.format(where=where)
         if addresses := column(self.connection, sql, params):
             # Only each account's first and last: a busy one has millions, and writers wait on this.
             ends = (

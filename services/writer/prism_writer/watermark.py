@@ -53,7 +53,11 @@ def update_range(connection: Connection, chain_id: int) -> None:
         start = height("max", "NOT (whole AND linked) AND NOT linked") or 0
     start, holes = _open_holes(connection, chain_id, max(start, retained_from), head)
     limit = f"AND height < {min(hole.first for hole in holes)}" if holes else ""
-    through = height("max", f"height >= {start} {limit}")
+    # Past ingest's head, a block that passes over stored ones was imported under a wrong slot.
+    plausible = f"""(height <= {-1 if head is None else head} OR NOT EXISTS (
+        SELECT FROM block_checks p WHERE p.chain_id = {chain_id}
+            AND p.height > block_checks.parent AND p.height < block_checks.height))"""
+    through = height("max", f"height >= {start} {limit} AND {plausible}")
     begin = None
     if through is not None:
         # A backfill that reaches up to the start extends the range downwards.
@@ -82,7 +86,7 @@ def _open_holes(
     sql = "SELECT first, last FROM accepted_gaps WHERE chain_id = %s ORDER BY first"
     accepted = connection.execute(sql, [chain_id]).fetchall()
     holes: list[Hole] = []
-    for hole in find_holes(connection, chain_id, start, head):
+    for hole in find_holes(connection, chain_id, start, head, accepted):
         uncovered = hole.first
         for first, last in accepted:
             uncovered = last + 1 if first <= uncovered <= last else uncovered
