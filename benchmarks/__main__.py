@@ -10,6 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
+import psutil
 from rich.console import Console
 from rich.table import Table
 
@@ -59,10 +60,15 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the services end too
 
     runs, began = defaultdict(list), time.monotonic()
+    before = psutil.cpu_times()
     with Rig() as rig:
         for name in options.only or PARTS:
             print(f"{time.monotonic() - began:4.0f} s  {name}", file=sys.stderr)
             PARTS[name].measure(rig, lambda key, value: runs[key].append(round(value, 3)))
+    if sys.platform == "linux":  # time that a virtual machine's host gave to others
+        after = psutil.cpu_times()
+        stolen = (after.steal - before.steal) / (sum(after) - sum(before))
+        runs["stolen_cpu_share"].append(round(stolen, 3))
     show(runs)
     print(f"in {time.monotonic() - began:.0f} s")
     if options.out:

@@ -81,9 +81,9 @@ class Database:
         await connection.execute(_SESSION.format(timeout=self._timeout_ms))
         return connection
 
-    async def rows(self, statement: Executable) -> list[Row]:
+    async def rows(self, statement: Executable, **values: object) -> list[Row]:
         try:
-            return await self._persevere(statement)
+            return await self._persevere(statement, values)
         except exc.TimeoutError as error:
             raise QueryFailed("every database connection is busy; try again") from error
         except exc.DBAPIError as error:
@@ -102,19 +102,19 @@ class Database:
                 raise QueryFailed("the database is unavailable") from error
             raise
 
-    async def _persevere(self, statement: Executable) -> list[Row]:
+    async def _persevere(self, statement: Executable, values: Row) -> list[Row]:
         for _ in range(_ATTEMPTS - 1):
             try:
-                return await self._execute(statement)
+                return await self._execute(statement, values)
             except exc.DBAPIError as error:
                 # After a lost connection, the pool has dropped every one from before the restart.
                 if not (error.connection_invalidated or isinstance(error.orig, _CONFLICT)):
                     raise
-        return await self._execute(statement)
+        return await self._execute(statement, values)
 
-    async def _execute(self, statement: Executable) -> list[Row]:
+    async def _execute(self, statement: Executable, values: Row) -> list[Row]:
         async with self._engine.connect() as connection:
-            result = await connection.execute(statement)
+            result = await connection.execute(statement, values)
             names = list(result.keys())
             return [dict(zip(names, row, strict=True)) for row in result.all()]
 

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Path, Query
-from sqlalchemy import Select, Table, Text, cast, literal, null, select, union_all
+from sqlalchemy import Select, Table, Text, bindparam, cast, literal, null, select, union_all
 
 from prism_api.conditions import finalized, matching
 from prism_api.database import Db, Row
@@ -40,6 +40,19 @@ def _either(**values: object) -> Select[Any]:
     return select(union_all(*branches).subquery())
 
 
+# Built once: that takes longer than running them.
+_BY_SIGNATURE = _either(signature=bindparam("signature"))
+_CARRIED = {
+    name: rows.where(
+        *matching(table, slot=bindparam("slot"), tx_index=bindparam("tx_index"))
+    ).order_by("ordinal")
+    for name, rows, table in (
+        ("memos", MEMO_ROWS, memos),
+        ("transfers", transfer_rows(), asset_transfers),
+    )
+}
+
+
 @router.get("/api/transactions", response_model=TransactionPage)
 async def list_transactions(
     db: Db,
@@ -71,17 +84,13 @@ async def get_transaction(
 ) -> Row:
     """One transaction, successful or failed, with its memos and transfers."""
     # Sorted here: ORDER BY slot LIMIT 1 invites a walk down the primary key.
-    found = await db.rows(_either(signature=signature))
+    found = await db.rows(_BY_SIGNATURE, signature=signature)
     if not found:
         raise HTTPException(404, "transaction not found")
     # Until a block that the chain left out is withdrawn, a signature can be in two slots.
     row = max(found, key=lambda copy: copy["slot"])
     place = {name: row[name] for name in ("slot", "tx_index")}
-    carried = {"memos": (MEMO_ROWS, memos), "transfers": (transfer_rows(), asset_transfers)}
-    return row | {
-        name: await db.rows(rows.where(*matching(table, **place)).order_by("ordinal"))
-        for name, (rows, table) in carried.items()
-    }
+    return row | {name: await db.rows(rows, **place) for name, rows in _CARRIED.items()}
 
 
 @router.get("/api/slots/{slot}", response_model=list[Transaction])
