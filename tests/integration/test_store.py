@@ -123,9 +123,9 @@ def test_a_withdrawal_takes_rows_and_watermark_back_together_and_restores_balanc
     assert snapshot(stack) == before
 
 
-@pytest.mark.parametrize("parent", [5, 11])
-def test_a_block_imported_under_a_wrong_slot_does_not_carry_the_watermark_off(stack, store, parent):
-    begin(store, 10, 12)
+@pytest.mark.parametrize(("parent", "head"), [(5, 12), (11, 12), (11, 201)])
+def test_a_block_under_a_wrong_slot_does_not_carry_the_watermark_off(stack, store, parent, head):
+    begin(store, 10, head)
     blocks = [*map(busy_block, (10, 11, 12)), busy_block(120, parent_slot=parent)]
     assert through(stack, store, [r for block in blocks for r in records_of(stack, block)]) == 12
 
@@ -139,8 +139,8 @@ def test_blocks_whose_account_records_were_lost_settle_a_few_each_round(stack, s
 
     loss = Loss(topic=topics.ACCOUNT.name("any"), last_offset=9, created_at_us=now_us())
     write_journal(store, [JournalEntry(loss=loss)])
-    assert through(stack, store, new) is None
-    assert stack.count("accounts") == 4
+    assert through(stack, store, new) == 12
+    assert stack.count("accounts") == 3 + 3 + 1
     while advance(store, every_chain=False):
         pass
     assert (status(stack)["complete_through"], stack.count("accounts")) == (20, 11)

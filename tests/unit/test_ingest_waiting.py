@@ -65,7 +65,7 @@ def test_after_a_429_nothing_is_asked_until_retry_after_has_passed(form, caplog)
 
 def test_gaps_that_keep_failing_wait_their_turn_while_a_new_one_goes_at_once():
     asked, ledger = [], Ledger(Position())
-    for first, overdue_since in ((0, 2), (100, 1), (200, 3)):
+    for first, overdue_since in ((0, 1), (100, 2), (200, 3)):
         ledger.gaps.add(Gap(first, first + 99, "cleaned up", attempts=9, retry_at=overdue_since))
 
     def fetch(first, _last):
@@ -77,7 +77,9 @@ def test_gaps_that_keep_failing_wait_their_turn_while_a_new_one_goes_at_once():
         repair = Repair(slow, Feed(ledger, None, "", None), fetch)
         tried = [await repair.next_window(), await repair.next_window()]
         ledger.gaps.add(Gap(300, 300, "missed"))
+        tried.append(await repair.next_window())
+        repair._hopeless_due = 0  # the pause is over
         return [*tried, await repair.next_window()]
 
-    assert asyncio.run(turns()) == [True, False, True]
-    assert asked == [100, 300]
+    assert asyncio.run(turns()) == [True, False, True, True]
+    assert asked == [200, 300, 0]

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
+from itertools import cycle
 
 from confluent_kafka import KafkaException
 
@@ -44,6 +45,7 @@ class Repair:
         self._feed = feed
         self._fetch = fetch
         self._journal_due = self._hopeless_due = 0.0
+        self._newest = cycle((True, False))
 
     async def run(self) -> None:
         while True:
@@ -58,8 +60,13 @@ class Repair:
         if not (gap := self._choose()):
             return False
         last = min(gap.last, gap.first + _WINDOW - 1)
+        began = time.monotonic()
         reasons = await self._try(gap.first, last)
         await self._feed.drain()
+        if gap.attempts >= _HOPELESS and gaps.within(gap.first, last):
+            # However many there are, they spare the node and leave half the time to the others.
+            now = time.monotonic()
+            self._hopeless_due = now + max(self._settings.reconnect_seconds / 4, now - began)
         delay = self._settings.reconnect_seconds * min(2 ** min(gap.attempts, _HOPELESS), 75)
         for left in gaps.within(gap.first, last):
             reason = reasons[left.last]
@@ -74,16 +81,14 @@ class Repair:
     def _choose(self) -> Gap | None:
         """The newest gap that is due, so that a long one cannot starve the rest.
 
-        Those that keep failing take turns, at a pace that spares the node however many they are.
+        Those that keep failing get paced turns: now the newest, now the one that waited longest.
         """
         now = time.monotonic()
         due = [gap for gap in self._feed.ledger.gaps if gap.retry_at <= now]
-        if hopeful := [gap for gap in due if gap.attempts < _HOPELESS]:
-            return hopeful[-1]
-        if not due or now < self._hopeless_due:
-            return None
-        self._hopeless_due = now + self._settings.reconnect_seconds / 4
-        return min(due, key=lambda gap: gap.retry_at)
+        hopeless = [gap for gap in due if gap.attempts >= _HOPELESS]
+        if hopeless and now >= self._hopeless_due:
+            return hopeless[-1] if next(self._newest) else min(hopeless, key=lambda g: g.retry_at)
+        return next((gap for gap in reversed(due) if gap.attempts < _HOPELESS), None)
 
     async def _try(self, first: int, last: int) -> dict[int, str]:
         """Why each height that is still missing could not be had."""

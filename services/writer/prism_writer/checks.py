@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
-from prism_core.clock import now_us
 from prism_core.topics import Topic
 from prism_writer.database import column, scalar
 from prism_writer.families import Family, family_of
@@ -60,16 +59,20 @@ def check_changes(store: Store) -> set[int]:
 def _awaiting_accounts(store: Store, chain_id: int, through: int) -> list[int]:
     """A balance also settles every earlier block in which that account paid."""
     table = family_of(chain_id).accounts.table
-    waiting = column(
-        store.connection,
-        f"""SELECT height FROM block_checks WHERE chain_id = %s AND NOT (whole AND linked)
-        AND problem = %s AND height <= %s ORDER BY height DESC LIMIT {_WAITING_AT_ONCE}""",
-        [chain_id, table, through],
-    )
-    if len(waiting) == _WAITING_AT_ONCE:  # the next round goes on from here
-        sql = "INSERT INTO changes VALUES (%s, %s, %s, 0)"
-        store.connection.execute(sql, [chain_id, waiting[-1] - 1, table])
-    return waiting
+
+    def some(which: str) -> list[int]:
+        sql = f"""SELECT height FROM block_checks WHERE chain_id = %s AND NOT (whole AND linked)
+            AND problem = %s AND height <= %s {which} LIMIT {_WAITING_AT_ONCE}"""
+        return column(store.connection, sql, [chain_id, table, through])
+
+    newest = some("ORDER BY height DESC")
+    if len(newest) < _WAITING_AT_ONCE:
+        return newest
+    # The next round goes on from here, unless new balances send it back to the top.
+    sql = "INSERT INTO changes VALUES (%s, %s, %s, 0)"
+    store.connection.execute(sql, [chain_id, newest[-1] - 1, table])
+    done = f"SELECT coalesce(max(complete_through), -1) FROM chains WHERE chain_id = {chain_id}"
+    return newest + some(f"AND height > ({done}) ORDER BY height")
 
 
 def miscounted_sql(family: Family, chain_id: int, among: Collection[Topic[Any]]) -> str:
@@ -100,11 +103,14 @@ def check_blocks(store: Store, chain_id: int, heights: list[int]) -> None:
     ).fetchall()
     counted = [height for height, *_, problem, _ in manifests if problem is None]
     behind = _accounts_behind(store, chain_id, counted) if counted else set()
-    latest = scalar(
-        connection, "SELECT max(sequence) FROM block_checks WHERE chain_id = %s", [chain_id]
+    # From the server's clock, so that a block is numbered after all that clients have seen, also
+    # in a rebuilt database, or when the highest number went with a withdrawn block.
+    following = scalar(
+        connection,
+        """SELECT greatest(max(sequence) + 1, (extract(epoch FROM clock_timestamp()) * 1e6)::int8)
+        FROM block_checks WHERE chain_id = %s""",
+        [chain_id],
     )
-    # From the clock, so that a rebuilt database numbers blocks after all that clients have seen.
-    following = max((latest or 0) + 1, now_us())
     rows = []
     for number, (height, *link, dead_letters, problem, sequence) in enumerate(manifests):
         sequence = None if problem else sequence or following + number

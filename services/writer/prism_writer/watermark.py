@@ -53,10 +53,9 @@ def update_range(connection: Connection, chain_id: int) -> None:
         start = height("max", "NOT (whole AND linked) AND NOT linked") or 0
     start, holes = _open_holes(connection, chain_id, max(start, retained_from), head)
     limit = f"AND height < {min(hole.first for hole in holes)}" if holes else ""
-    # Past ingest's head, a block that passes over stored ones was imported under a wrong slot.
-    plausible = f"""(height <= {-1 if head is None else head} OR NOT EXISTS (
-        SELECT FROM block_checks p WHERE p.chain_id = {chain_id}
-            AND p.height > block_checks.parent AND p.height < block_checks.height))"""
+    # A block that passes over stored ones is a fork's, or was imported under a wrong slot.
+    plausible = f"""NOT EXISTS (SELECT FROM block_checks p WHERE p.chain_id = {chain_id}
+        AND p.height > block_checks.parent AND p.height < block_checks.height)"""
     through = height("max", f"height >= {start} {limit} AND {plausible}")
     begin = None
     if through is not None:
