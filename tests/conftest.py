@@ -5,9 +5,12 @@ import pytest
 from hypothesis import settings
 
 from prism_core.settings import Settings
+from prism_writer.database import connect
+from prism_writer.store import Store
 from tests.support.recorded import DATA
 from tests.support.servers import find_servers
 from tests.support.stack import Stack
+from tests.support.tools import give_up
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -46,6 +49,12 @@ def shared_stack(servers, tmp_path_factory):
 def recorded():
     """The folder of recorded chain data."""
     if not DATA.is_dir():
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         give_up(f"no recorded chain data in {DATA}; set PRISM_TEST_DATA")
     return DATA.resolve()
+
+
+@pytest.fixture
+def store(stack):
+    """The writer's own store on the stack's database, with partitions of ten slots."""
+    with connect(stack.settings) as connection:
+        yield Store(connection, 10)

@@ -1,6 +1,5 @@
 """The alert rules, their unit tests and their runbook."""
 
-import os
 import re
 import shlex
 import shutil
@@ -12,6 +11,7 @@ import typer.main
 import yaml
 
 from prism_cli.main import app
+from tests.support.tools import give_up
 
 ROOT = Path(__file__).parents[2]
 ALERTS = ROOT / "deploy/k8s/files/alerts.yml"
@@ -24,7 +24,6 @@ ENTRIES = dict(re.findall(r"^## (\w+)\n(.*?)(?=^## |\Z)", RUNBOOK, re.MULTILINE 
 def promtool(*arguments):
     """From the PATH, since conda-forge's Prometheus comes without it."""
     if not shutil.which("promtool"):
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         give_up("promtool is not on the PATH; install your system's prometheus package")
     result = subprocess.run(["promtool", *arguments], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -32,6 +32,11 @@ def run(*command, cwd):
     return result.stdout
 
 
+def files_in(paths):
+    listed = run("git", "ls-files", "-co", "--exclude-standard", "--", *paths, cwd=ROOT)
+    return [name for name in listed.splitlines() if (ROOT / name).exists()]
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("installed")
@@ -41,8 +46,7 @@ def folder(tmp_path_factory):
 def context():
     """The checkout's files that .dockerignore lets through, so the image's build is tried too."""
     allowed = re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
-    listed = run("git", "ls-files", "-co", "--exclude-standard", "--", *allowed, cwd=ROOT)
-    return [name for name in listed.splitlines() if (ROOT / name).exists()]
+    return files_in(allowed)
 
 
 @pytest.fixture(scope="module")
@@ -123,9 +127,7 @@ def as_grafana_sends(query):
 
 
 def test_the_wheel_holds_every_source_file(wheel):
-    listed = run("git", "ls-files", "-co", "--exclude-standard", "--", *SOURCES, cwd=ROOT)
-    sources = [name for name in listed.splitlines() if (ROOT / name).exists()]
-    expected = {re.sub(r"^(cli/|core/|services/\w+/)", "", name) for name in sources}
+    expected = {re.sub(r"^(cli/|core/|services/\w+/)", "", name) for name in files_in(SOURCES)}
     with zipfile.ZipFile(wheel) as archive:
         held = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert {re.sub(r"^prism_(migrations|protos)/", r"\1/", name) for name in held} == expected

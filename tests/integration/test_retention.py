@@ -24,13 +24,6 @@ from tests.support.tables import PROJECTIONS, gaps, publish, snapshot, status, w
 from tests.support.waiting import wait_until_equal
 
 
-@pytest.fixture
-def store(stack):
-    """Partitions of ten slots."""
-    with connect(stack.settings) as connection:
-        yield Store(connection, 10)
-
-
 def fill(stack, store, slots):
     return through(stack, store, [r for slot in slots for r in records_of(stack, busy_block(slot))])
 

@@ -20,13 +20,12 @@ from prism_core.kafka.lag import lag
 from prism_core.kafka.topic_setup import create_topics, set_retention
 from prism_core.pb.pipeline_pb2 import JournalEntry
 from prism_core.service import KafkaWatch, Service
-from prism_core.settings import Settings
 from prism_refractor.faust_app import credentials
 from tests.support.proxy import Proxy
 from tests.support.recorded import assert_truth_matches
 from tests.support.secured import KEY_PASSWORD, SecuredKafka
 from tests.support.servers import Servers
-from tests.support.stack import Stack
+from tests.support.stack import Stack, settings_of
 from tests.support.tables import wait_complete
 from tests.support.waiting import wait_for, wait_until_equal
 
@@ -47,10 +46,6 @@ def secured(kafka, servers, tmp_path_factory):
         kafka.allow("topic", f"{stack.name}.", "read", "write")
         kafka.allow("group", f"{stack.name}.", "read")
         yield stack
-
-
-def settings_of(env):
-    return Settings(**{name.lower(): value for name, value in env.items()})
 
 
 def connect_aiokafka(settings):

@@ -9,17 +9,16 @@ import pytest
 from sqlalchemy import text
 
 from prism_api.database import Database
-from prism_cli.operations.blocks import decode_block
 from prism_cli.simulator.chain import SeededChain
 from prism_core import migrate
 from prism_core.errors import PrismError
 from prism_core.health import Health
 from prism_core.kafka.clients import Publisher
 from prism_core.settings import Settings
-from prism_ingest.solana.json_block import read_block
 from tests.support.recorded import assert_truth_matches
 from tests.support.secured import PASSWORD, primary_and_replica
 from tests.support.stack import Stack
+from tests.support.storing import records_of
 from tests.support.tables import snapshot
 from tests.support.waiting import wait_for, wait_until_equal
 
@@ -64,7 +63,7 @@ def publish(stack, *blocks):
     """What a refractor would, without the cost of starting one."""
     publisher = Publisher(stack.settings)
     for block in blocks:
-        for topic, record in decode_block(stack.settings, read_block(block.to_json(), block.slot)):
+        for topic, record in records_of(stack, block):
             publisher.send(topic, str(getattr(record, topic.key)), record.SerializeToString())
     publisher.flush()
 

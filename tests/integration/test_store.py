@@ -12,19 +12,11 @@ from prism_core import topics
 from prism_core.clock import now_us
 from prism_core.pb.pipeline_pb2 import Acceptance, Gap, JournalEntry, Loss
 from prism_writer import checks
-from prism_writer.database import connect
 from prism_writer.families import SOLANA_TABLES
 from prism_writer.journal_rows import write_journal
-from prism_writer.store import Store
 from prism_writer.watermark import advance
 from tests.support.storing import PAYER, begin, busy_block, records_of, through, withdrawal
 from tests.support.tables import PROJECTIONS, snapshot, status
-
-
-@pytest.fixture
-def store(stack):
-    with connect(stack.settings) as connection:
-        yield Store(connection, 10)
 
 
 def test_any_order_and_any_repeats_give_the_same_tables_and_totals(stack, store):

@@ -1,6 +1,5 @@
 """The web page in headless Chromium, on a real stack."""
 
-import os
 import shutil
 from urllib.parse import quote
 
@@ -27,6 +26,7 @@ from tests.support import api_rows
 from tests.support.serving import serve
 from tests.support.stack import free_port
 from tests.support.tables import wait_complete
+from tests.support.tools import give_up
 from tests.support.waiting import wait_for
 
 QUIET = [
@@ -55,7 +55,6 @@ WALLET = "0x" + "ab" * 20
 @pytest.fixture
 def page():
     if not (chromium := shutil.which("chromium")):
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         give_up("chromium is not on PATH")
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:

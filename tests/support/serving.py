@@ -12,13 +12,13 @@ from prism_api.app import create_app
 from prism_api.database import Database
 from prism_api.server import Server
 from prism_core.health import Health
-from prism_core.settings import Settings
+from tests.support.stack import settings_of
 
 
 @contextmanager
 def serve(stack, **env):
     """Yields an HTTP client, which also has the server's `app` and `health`."""
-    settings = Settings(**{name.lower(): value for name, value in (stack.env | env).items()})
+    settings = settings_of(stack.env | env)
     health = Health(60)
     database = Database(settings, health)
     server = Server(app := create_app(database, health, settings))

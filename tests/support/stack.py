@@ -30,6 +30,10 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def settings_of(env):
+    return Settings(**{name.lower(): value for name, value in env.items()})
+
+
 class Process:
     """A running `prism` command. `url` is its API, or else its probes and metrics."""
 
@@ -113,7 +117,7 @@ class Stack:
 
     @property
     def settings(self):
-        return Settings(**{name.lower(): value for name, value in self.env.items()})
+        return settings_of(self.env)
 
     def new_database(self):
         """The URL of an empty database, which is dropped with the stack."""

@@ -24,14 +24,19 @@ def fetch(program):
     return conda(*TOOLS[program], FOLDER) / "bin" / program
 
 
-def require(program):
-    """For a test, which skips when the program cannot be had, but fails in CI."""
+def give_up(reason):
+    """Skips a test that lacks something, except in CI."""
     import pytest
 
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def require(program):
+    """For a test, which skips when the program cannot be had, but fails in CI."""
     try:
         return fetch(program)
     except PrismError as error:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
+        give_up(str(error))
 
 
 if __name__ == "__main__":
