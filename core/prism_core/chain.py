@@ -3,6 +3,8 @@
 SOLANA = 0
 """Solana's chain id wherever chains share a message or a table. No EVM chain has it."""
 
+SOL_DECIMALS = 9
+
 UNKNOWN_MINT = "unknown"
 """Stands for a token's mint that its transaction does not tell. Null means SOL."""
 

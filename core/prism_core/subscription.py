@@ -17,6 +17,7 @@ from prism_core.kafka.clients import (
     consumer_config,
     held_offsets,
     reader,
+    reader_group,
 )
 from prism_core.settings import Settings
 from prism_core.topics import M, Topic
@@ -70,7 +71,7 @@ class Subscription(Generic[M]):
         self._away = False
 
     def batches(self, size: int, follow: bool) -> Generator[list[M], None, None]:
-        group = self._group or f"{self._settings.topic_prefix}.reader"
+        group = self._group or reader_group(self._settings)
         config = consumer_config(self._settings, group) | {
             # The client commits in the background and at close, but only what _save has stored.
             "enable.auto.commit": self._group is not None,

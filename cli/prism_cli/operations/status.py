@@ -25,14 +25,19 @@ _FIGURES = (
     *("tip_slot", "indexed_slot", "complete_from", "complete_through", "finalized_slot"),
     *("dead_letters", "proof"),
 )
+_GAPS = {"gaps": "gap", "accepted_gaps": "accepted gap", "expired_gaps": "expired gap"}
 
 log = logging.getLogger(__name__)
 
 
+def _read_chains(settings: Settings) -> list[dict[str, Any]]:
+    with connect(settings) as connection:
+        return connection.cursor(row_factory=dict_row).execute(STATUS_SQL).fetchall()
+
+
 def read_report(settings: Settings) -> tuple[dict[str, Any], bool]:
     """What /api/status serves, with `lag`; and whether nothing needs attention."""
-    with connect(settings) as connection:
-        rows = connection.cursor(row_factory=dict_row).execute(STATUS_SQL).fetchall()
+    rows = _read_chains(settings)
     report = read_status(rows).model_dump(mode="json", by_alias=True)
     try:
         cluster = Cluster(settings)
@@ -67,8 +72,7 @@ def _chain_lines(chain: dict[str, Any]) -> Iterator[str]:
         yield f"{name:18}{'none yet' if chain[name] is None else chain[name]}"
     if not chain["gaps"]:
         yield f"{'gaps':18}none"
-    for name in ("gaps", "accepted_gaps", "expired_gaps"):
-        title = name.replace("_", " ").removesuffix("s")
+    for name, title in _GAPS.items():
         for gap in chain[name]:
             yield f"{title:18}{gap['from']} to {gap['to']}: {gap['reason']}"
     for block in chain["withdrawn"]:
@@ -93,8 +97,7 @@ def chain_of_gap(gaps: dict[int, Any], chain_id: int | None, first: int, last: i
 
 def accept(settings: Settings, chain_id: int | None, first: int, last: int, reason: str) -> None:
     """Only within listed gaps, so that a slip cannot excuse one that has yet to open."""
-    with connect(settings) as connection:
-        rows = connection.cursor(row_factory=dict_row).execute(STATUS_SQL).fetchall()
+    rows = _read_chains(settings)
     listed = {row["chain_id"]: row["gaps"] + row["expired_gaps"] for row in rows}
     chain_id = chain_of_gap(listed, chain_id, first, last)
     gap = Gap(first=first, last=last, reason=reason)

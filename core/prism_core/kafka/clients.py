@@ -65,6 +65,11 @@ def group_id(settings: Settings, topic: Topic[Any]) -> str:
     return f"{settings.topic_prefix}.writer.{topic.label}"
 
 
+def reader_group(settings: Settings) -> str:
+    """The client needs a group's name even when it joins none."""
+    return f"{settings.topic_prefix}.reader"
+
+
 class Publisher:
     """An idempotent producer whose flush proves that the broker has every record."""
 
@@ -120,7 +125,7 @@ class Publisher:
 
 def reader(settings: Settings) -> Consumer:
     """A consumer that is given its partitions and commits nothing."""
-    config = consumer_config(settings, f"{settings.topic_prefix}.reader")
+    config = consumer_config(settings, reader_group(settings))
     return Consumer(config | {"enable.partition.eof": True, "fetch.wait.max.ms": 50})
 
 

@@ -21,9 +21,9 @@ def _readable(path: Path) -> Path:
 
 
 _File = Annotated[Path, AfterValidator(_readable)]
+SecurityProtocol = Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]
 _Protocol = Annotated[
-    Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"],
-    BeforeValidator(lambda text: text.upper().replace("-", "_")),
+    SecurityProtocol, BeforeValidator(lambda text: text.upper().replace("-", "_"))
 ]
 _Mechanism = Annotated[
     Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"],

@@ -2,13 +2,14 @@
 
 import re
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 from solders.pubkey import Pubkey
 
 from prism_core.chain import MAX_HEIGHT
+from prism_core.settings.kafka_security import SecurityProtocol
 
 
 def url_of(*schemes: str) -> AfterValidator:
@@ -56,7 +57,7 @@ def _brokers(value: str, info: ValidationInfo) -> str:
     """A scheme is dropped, so it must not promise what the connection will lack."""
     protocol = info.data.get("kafka_security_protocol")
     for scheme in re.findall(r"(\w+)://", value.upper()):
-        named = scheme in ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
+        named = scheme in get_args(SecurityProtocol)
         secure = re.search("SSL|TLS|SASL|HTTPS|KAFKAS", scheme)
         if (named and scheme != protocol) or (secure and protocol == "PLAINTEXT"):
             raise ValueError(f"says {scheme}://, but KAFKA_SECURITY_PROTOCOL is {protocol}")

@@ -15,7 +15,6 @@ from prism_api.errors import BadInput
 from prism_core.chain import UNKNOWN_MINT
 
 SOL = "SOL"
-SOL_DECIMALS = 9
 MAX_MEMO_BYTES = 10_240  # the most data that an inner instruction can carry
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 TIME_FORMS = "ISO 8601 (UTC if it has no zone), Unix seconds, or an age such as 90s, 15m, 1h or 7d"

@@ -32,6 +32,8 @@ class Family:
     """When the accounts row `a` reflects the transaction `t`."""
     account_differs: str
     """When the accounts rows `t` and `s` state different things."""
+    account_rewind: str | None = None
+    """A SET list that takes an account back to its first block, if rows keep `first_block`."""
 
     @property
     def topics(self) -> list[Topic[Any]]:
@@ -66,6 +68,25 @@ class Family:
         """SQL for the accounts `t` that rest on a block among %(heights)s."""
         tied = " OR ".join(f"t.{column} = ANY(%(heights)s)" for column in self.account_heights)
         return f"{self.on(chain_id, 't')} AND ({tied})"
+
+    def remove_accounts(self, where: str, may_have_expired: bool) -> str:
+        """SQL that deletes the accounts `t`, and returns their addresses.
+
+        One whose first block has expired goes back to that beginning: no other row tells it.
+        """
+        table, account = self.accounts.table, self.account
+        delete = f"DELETE FROM {table} t WHERE {where}"
+        if not (may_have_expired and self.account_rewind):
+            return f"{delete} RETURNING {account}"
+        return f"""WITH rewound AS (
+            UPDATE {table} t SET {self.account_rewind} WHERE {where}
+            AND first_block < (SELECT retained_from FROM chains WHERE chain_id = t.chain_id)
+            AND NOT EXISTS (
+                SELECT FROM partitions
+                WHERE chain_id = t.chain_id AND first_block >= low AND first_block < high)
+            RETURNING {account}
+        ), deleted AS ({delete} AND {account} NOT IN (TABLE rewound) RETURNING {account})
+        TABLE rewound UNION ALL TABLE deleted"""
 
 
 SOLANA_TABLES = Family(
@@ -104,6 +125,7 @@ EVM_TABLES = Family(
         IS DISTINCT FROM (s.block_number, s.last_seen, s.transaction_count)
         OR t.first_block >= s.first_block
         AND (t.first_block, t.first_seen) <> (s.first_block, s.first_seen)""",
+    account_rewind="block_number = first_block, last_seen = first_seen, transaction_count = NULL",
 )
 FAMILIES = {family.name: family for family in (SOLANA_TABLES, EVM_TABLES)}
 

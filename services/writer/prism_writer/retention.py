@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 
 import psycopg
 from psycopg.errors import DeadlockDetected, LockNotAvailable, QueryCanceled
@@ -61,16 +62,23 @@ def keep_retention(service: Service) -> None:
 def retain(store: Store, settings: Settings) -> str | None:
     """One round. Returns what keeps the tables over a limit, if anything does."""
     connection, trouble = store.connection, None
+    # Measuring visits every file of every partition, so it is repeated only after a drop.
+    size = cache(lambda: scalar(connection, _BYTES, [_GROWING]))
+
+    def over_size() -> bool:
+        return bool(settings.retention_gb and size() > settings.retention_gb * 1e9)
+
     limited = settings.retention_days or settings.retention_slots or settings.retention_gb
     if limited and scalar(connection, "SELECT pg_try_advisory_lock(hashtext('prism.retention'))"):
         try:
-            for span, limit in _expired(connection, settings):
+            for span, limit in _expired(connection, settings, over_size):
                 rows = drop_span(store, span)
+                size.cache_clear()
                 log.info(
                     "%s: dropped %s %d to %d, %d rows",
                     *(limit, chain_name(span.chain_id), span.low, span.high - 1, rows),
                 )
-            if _over_size(connection, settings):
+            if over_size():
                 trouble = (
                     "the accounts and each chain's newest partition alone exceed RETENTION_GB; "
                     "raise it, or lower PARTITION_SLOTS"
@@ -78,12 +86,14 @@ def retain(store: Store, settings: Settings) -> str | None:
         except (QueryCanceled, LockNotAvailable, DeadlockDetected):
             trouble = "a long query or a backfill is using an expired partition; will try again"
         connection.execute("SELECT pg_advisory_unlock(hashtext('prism.retention'))")
-    metrics.DATABASE_BYTES.set(scalar(connection, _BYTES, [_GROWING]))
+    metrics.DATABASE_BYTES.set(size())
     return trouble
 
 
-def _expired(connection: Connection, settings: Settings) -> Iterator[tuple[Span, str]]:
-    """Each with the limit that it passed. Sizes are measured anew after each is dropped."""
+def _expired(
+    connection: Connection, settings: Settings, over_size: Callable[[], bool]
+) -> Iterator[tuple[Span, str]]:
+    """Each with the limit that it passed. The caller drops one before it takes the next."""
     kept = []
     for *bounds, far_behind in connection.execute(
         _BELOW_HEAD, [settings.retention_slots]
@@ -95,7 +105,7 @@ def _expired(connection: Connection, settings: Settings) -> Iterator[tuple[Span,
             yield span, "RETENTION_DAYS"
         else:
             kept.append(span)
-    while kept and _over_size(connection, settings):
+    while kept and over_size():
         yield kept.pop(0), "RETENTION_GB"
 
 
@@ -107,8 +117,3 @@ def _older(connection: Connection, span: Span, days: float) -> bool:
         FROM partitions, (SELECT now() - %s * interval '24 hours') c (cutoff)
         WHERE chain_id = %s AND low = %s"""
     return bool(scalar(connection, sql, [days, span.chain_id, span.low]))
-
-
-def _over_size(connection: Connection, settings: Settings) -> bool:
-    limit = settings.retention_gb * 1e9
-    return bool(limit and scalar(connection, _BYTES, [_GROWING]) > limit)

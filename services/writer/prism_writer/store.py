@@ -15,23 +15,6 @@ from prism_writer.merge import merge_sql
 from prism_writer.partitions import add_partitions
 from prism_writer.rows import Layout
 
-# A sender whose first block has expired goes back to that beginning: no other row tells it.
-_DROP_EVM_ACCOUNTS = """
-WITH rewound AS (
-    UPDATE evm_accounts t
-    SET block_number = first_block, last_seen = first_seen, transaction_count = NULL
-    WHERE {where}
-    AND first_block < (SELECT retained_from FROM chains WHERE chain_id = t.chain_id)
-    AND NOT EXISTS (
-        SELECT FROM partitions
-        WHERE chain_id = t.chain_id AND first_block >= low AND first_block < high)
-    RETURNING address
-), deleted AS (
-    DELETE FROM evm_accounts t WHERE {where} AND address NOT IN (TABLE rewound) RETURNING address
-)
-TABLE rewound UNION ALL TABLE deleted
-"""
-
 
 class _Survey(NamedTuple):
     revisions: dict[int, int]
@@ -180,9 +163,7 @@ class Store:
     def drop_accounts(self, chain_id: int, where: str, params: Mapping[str, Any]) -> int:
         """Deletes the accounts `t`, and works them out again from the transactions that remain."""
         family = family_of(chain_id)
-        sql = f"DELETE FROM {family.accounts.table} t WHERE {where} RETURNING {family.account}"
-        if self._span and chain_id != SOLANA:
-            sql = _DROP_EVM_ACCOUNTS.format(where=where)
+        sql = family.remove_accounts(where, may_have_expired=bool(self._span))
         if addresses := column(self.connection, sql, params):
             # Only each account's first and last: a busy one has millions, and writers wait on this.
             ends = (

@@ -103,7 +103,7 @@ class Feed:
     async def _deliver(self, blocks: dict[int, int], clients: Sequence[Client]) -> None:
         kinds = {kind for client in clients for kind in client.interest.kinds}
         wallets = {client.interest.to for client in clients if client.interest.to}
-        events = await self._patiently(read_events, blocks, kinds, wallets)
+        events = await self._patiently(read_events, blocks, kinds, wallets) if blocks else []
         # Read second, so that a drop during the first read is not missed.
         expiry = await self._patiently(read_expiry)
         for client in clients:

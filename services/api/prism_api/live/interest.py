@@ -7,10 +7,11 @@ from fastapi import Depends, Query
 
 from prism_api.database import Row
 from prism_api.errors import BadInput
-from prism_api.inputs import SOL_DECIMALS, Address, Coins, MemoText, base_units
+from prism_api.inputs import Address, Coins, MemoText, base_units
 from prism_api.live.events import KINDS, Event
 from prism_api.solana.assets import OfMint
 from prism_api.solana.memos import ExactMemo
+from prism_core.chain import SOL_DECIMALS
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ from sqlalchemy import Numeric, literal, select
 
 from prism_api.conditions import finalized, matching
 from prism_api.database import Db, Row
-from prism_api.inputs import SOL_DECIMALS, Address, Coins, base_units
+from prism_api.inputs import Address, Coins, base_units
 from prism_api.paging import Listing, Page, Paging, read_page
 from prism_api.solana.models import LargeTransfer
 from prism_api.solana.spans import SlotsAndTimes
+from prism_core.chain import SOL_DECIMALS
 from prism_core.tables import large_transfers
 
 router = APIRouter(tags=["Transfers"])

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 
-from prism_core.chain import MAX_ORDINAL
+from prism_core.chain import MAX_ORDINAL, SOL_DECIMALS
 from prism_refractor.rules import Undecodable
 from prism_refractor.solana import programs as p
 from prism_refractor.solana.token_ledger import TokenLedger, Transfer
@@ -44,9 +44,7 @@ def _follow(tx: Transaction) -> list[Transfer]:
                 source = address(keys[accounts[0]])
                 target = address(keys[accounts[1 if tag == p.SOL_TRANSFER else 2]])
                 (amount,) = _U64(data, 4)
-                found.append(
-                    Transfer(source, target, amount, amount, source, target, p.SOL_DECIMALS)
-                )
+                found.append(Transfer(source, target, amount, amount, source, target, SOL_DECIMALS))
             continue
         ledger = ledger or TokenLedger(tx, found)
         if program != p.ASSOCIATED_TOKEN:

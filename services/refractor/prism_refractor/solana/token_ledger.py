@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from prism_core.chain import UNKNOWN_MINT
+from prism_core.chain import SOL_DECIMALS, UNKNOWN_MINT
 from prism_refractor.rules import Undecodable
-from prism_refractor.solana.programs import NATIVE_MINTS, SOL_DECIMALS
+from prism_refractor.solana.programs import NATIVE_MINTS
 from prism_refractor.solana.transaction import TokenBalance, Transaction, address, key_of
 
 _NATIVE_DECIMALS = dict.fromkeys(NATIVE_MINTS, SOL_DECIMALS)
