@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
@@ -19,6 +20,7 @@ from prism_cli.commands import (
     webhook,
 )
 from prism_cli.output import capture_output
+from prism_core import __version__
 from prism_core.errors import FatalError, PrismError
 from prism_runtime.logs import describe, logs_are_json
 
@@ -43,6 +45,21 @@ app.add_typer(simulate.app)
 _SERVERS = {"confluent_kafka": "Kafka", "cimpl": "Kafka", "psycopg": "PostgreSQL"}
 
 log = logging.getLogger(__name__)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"prism {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
