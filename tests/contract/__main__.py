@@ -5,17 +5,15 @@ import subprocess
 import sys
 
 from prism_core.errors import PrismError
-from tests.contract import files, surface
+from tests.contract import changelog, files, surface
 from tests.support.releases import RELEASES, ROOT, Release
 
 
 def breaks(release):
     released = json.loads(subprocess.check_output([release.python, "-I", surface.__file__]))
-    for found in (
-        *files.breaks(release.source, ROOT),
-        *surface.breaks(released, surface.surface()),
-    ):
-        yield f"This breaks clients of release {release.name}: {found}"
+    found = [*files.breaks(release.source, ROOT), *surface.breaks(released, surface.surface())]
+    for each in changelog.unannounced(found, (ROOT / "CHANGELOG.md").read_text()):
+        yield f"This breaks clients of release {release.name}: {each}"
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import pytest
 
 from prism_core import topics
 from prism_core.errors import PrismError
-from tests.contract import files, openapi, surface
+from tests.contract import changelog, files, openapi, surface
 from tests.support import tools
 from tests.support.releases import RELEASES, ROOT, export
 
@@ -113,6 +113,15 @@ def test_a_lost_or_changed_command_flag_setting_or_python_name_is_named():
         "prism_core.consumer.consume follow: was True by default, and is False by default",
         "prism status --chain: newly required",
     }
+
+
+def test_a_break_passes_only_where_the_changelog_tells_users_of_that_very_break():
+    moved, removed = "setting API_PORT: was 3000 by default, and is 80 by default", "x: removed"
+    entry = f"- `API_PORT` is now 80.\n  Set it to 3000.\n  <!-- {moved} -->\n"
+    found = [moved, "setting API_PORT: removed", removed]
+    assert changelog.unannounced(found, f"## 1.0\n\n{entry}- `x` is gone.\n") == found[1:]
+    hidden = f"- `API_PORT` is faster.\n- Something else.\n  <!-- {moved} -->\n"
+    assert changelog.unannounced([moved], hidden) == [moved]
 
 
 def test_a_shallow_clone_is_told_how_to_get_the_release(tmp_path):
