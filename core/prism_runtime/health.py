@@ -4,6 +4,10 @@ import logging
 import threading
 import time
 
+KAFKA = "Kafka"
+SILENT_SECONDS = 10
+"""After this long with no report, or no progress, a stage counts as stopped."""
+
 log = logging.getLogger(__name__)
 
 _CALL_SECONDS = 15
@@ -14,18 +18,42 @@ class Health:
     def __init__(self, liveness_seconds: float) -> None:
         self._limit = liveness_seconds
         self._beats: dict[str, float] = {}
+        self._causes: dict[str, str] = {}
         self._away: dict[str, dict[str, str]] = {}
         self._lock = threading.Lock()
         self.started = False
+        self.database: object = None
+        """The run of PostgreSQL that this process first met, and whose contents it remembers."""
+        self.database_replaced = False
 
-    def beat(self, loop: str) -> None:
-        """A loop calls this whenever it makes progress, or waits for a known reason."""
-        self._beats[loop] = time.monotonic()
+    def beat(self, loop: str, rest: float = 0) -> None:
+        """A loop calls this whenever it makes progress. It may then be silent for `rest` s."""
+        self._beats[loop] = time.monotonic() + rest
+        self._causes.pop(loop, None)
+
+    def failed(self, loop: str, cause: str) -> None:
+        """A loop calls this in place of `beat` when its turn achieved nothing."""
+        now = time.monotonic()
+        self._beats[loop] = min(self._beats.get(loop, now), now)
+        self._causes[loop] = cause
+
+    def waits_for_kafka(self, loop: str, cause: object = "Kafka does not confirm") -> None:
+        """That is a sign of life only while the service's own watch cannot reach Kafka either."""
+        if self.why(KAFKA):
+            self.beat(loop)
+        else:
+            self.failed(loop, str(cause))
 
     def stuck(self, seconds: float | None = None) -> list[str]:
         limit = seconds or self._limit + (_CALL_SECONDS if self._away else 0)
         oldest = time.monotonic() - limit
         return [loop for loop, beat in list(self._beats.items()) if beat < oldest]
+
+    def standstill(self) -> str | None:
+        """For the status and the log: the loops that have made no progress lately, and why."""
+        causes = {loop: self._causes.get(loop) for loop in self.stuck(SILENT_SECONDS)}
+        named = (f"{loop} ({cause})" if cause else loop for loop, cause in causes.items())
+        return f"it is stuck at {', '.join(named)}" if causes else None
 
     def lost(self, dependency: str, reason: str, by: str = "") -> None:
         """Says so once, however many loops (`by`) notice and however often they retry."""

@@ -10,9 +10,7 @@ from typing import NamedTuple
 from prism_core.chain import SOLANA, chain_name
 from prism_core.pb.pipeline_pb2 import Report, SourceState
 from prism_core.topics import JOURNAL, TOPICS
-
-SILENT_SECONDS = 10
-"""After this long with no report, or no progress, a stage counts as stopped."""
+from prism_runtime.health import SILENT_SECONDS as SILENT_SECONDS
 
 NO_CHAIN = -1
 RETIRED = "retired"
@@ -21,6 +19,7 @@ NOT_KNOWN_YET = "not known yet"
 _HEARING_SECONDS = 4  # by then, a writer has heard each service that runs
 _RELAY_SECONDS = 7  # a writer that is silent for this long has passed on nobody's reports
 _OLDEST_SLOT_SECONDS = 30
+_RELAYED = ("ingest", "refractor", "machine")  # the others write their own reports
 
 
 class Heard(NamedTuple):
@@ -28,10 +27,6 @@ class Heard(NamedTuple):
     chain_id: int
     silence: float
     report: Report
-
-    @property
-    def is_fresh(self) -> bool:
-        return self.silence <= SILENT_SECONDS
 
 
 @dataclass(frozen=True)
@@ -45,19 +40,29 @@ class Facts:
     age_seconds: float | None
     gaps: int
     dead_letters: int
+    needs_notifier: bool
+    """There is a webhook, or a watch list that has had events."""
+    needs_history: bool
+    """A request for a wallet's history is open."""
 
 
 class Judge:
-    def __init__(self, heard: Sequence[Heard], on_replica: bool = False) -> None:
+    def __init__(self, heard: Sequence[Heard], uptime: float, on_replica: bool) -> None:
+        """`uptime` is PostgreSQL's. What was said before a restart says nothing of now."""
         self._heard = sorted(heard, key=lambda each: each.silence)
-        self._on_replica = on_replica
+        self._uptime, self._on_replica = uptime, on_replica
 
     def _of(self, stage: str, chain_id: int = NO_CHAIN) -> list[Heard]:
         return [each for each in self._heard if (each.stage, each.chain_id) == (stage, chain_id)]
 
     def _fresh(self, stage: str, chain_id: int = NO_CHAIN) -> list[Report]:
         """The least troubled first: one replica that works is enough."""
-        reports = (each.report for each in self._of(stage, chain_id) if each.is_fresh)
+        oldest = min(SILENT_SECONDS, self._uptime)
+        if stage in _RELAYED:  # nor does what was said before a break in the writer's hearing
+            writers = (w for w in self._of("writer") if w.silence <= oldest)
+            unbroken = (w.silence + w.report.hearing for w in writers)
+            oldest = min(oldest, max(unbroken, default=0))
+        reports = (each.report for each in self._of(stage, chain_id) if each.silence <= oldest)
         return sorted(reports, key=lambda report: (len(report.problems), report.starting))
 
     def is_followed(self, chain: Facts) -> bool:
@@ -76,6 +81,9 @@ class Judge:
         found = list(self._stages(chain))
         if not (found or chain.gaps or chain.dead_letters) and self.is_followed(chain):
             found += self._pace(chain)
+        if self._hearing():  # or else Kafka or the writer is the cause of their trouble too
+            found += self._follower("notifier", NO_CHAIN, chain.needs_notifier)
+            found += self._follower("history", chain.chain_id, chain.needs_history)
         return [*found, *_in_tables(chain)]
 
     def unnamed_problems(self) -> list[str]:
@@ -91,20 +99,27 @@ class Judge:
     def _stages(self, chain: Facts) -> Iterator[str]:
         """The others are heard through Kafka and a writer, so without those nothing is known."""
         writers, heard = self._fresh("writer"), self._of("writer")
-        if not writers or heard[0].silence > _RELAY_SECONDS:
+        if not heard or heard[0].silence > _RELAY_SECONDS:
             lagging = ", or this replica of PostgreSQL lags" if self._on_replica else ""
             yield f"the writer has stopped{lagging}: {_last_heard(heard)}"
             return
         if not self._hearing():
-            yield from writers[0].problems or [f"{NOT_KNOWN_YET}: the writer has just started"]
+            said = writers[0].problems if writers else ()
+            yield from said or [f"{NOT_KNOWN_YET}: the writer has just started"]
             return
         held = [problem for report in self._fresh("machine") for problem in report.problems]
         yield from held[:1] or self._ingest(chain)
         yield from self._refractor(chain)
         yield from _writers([report for report in writers if report.hearing], chain)
 
+    def _follower(self, stage: str, chain_id: int, needed: bool) -> Sequence[str]:
+        """One that is stopped in order takes its report away, and counts only while needed."""
+        if reports := self._fresh(stage, chain_id):
+            return reports[0].problems
+        return self._silence(stage, chain_id) if needed or self._of(stage, chain_id) else []
+
     def _silence(self, stage: str, chain_id: int) -> list[str]:
-        name = stage if stage == "ingest" else f"the {stage}"
+        name = stage if stage in ("ingest", "history") else f"the {stage}"
         if self._hearing() < _HEARING_SECONDS:
             return [f"{NOT_KNOWN_YET}: {name} has yet to be heard"]
         return [f"{name} has stopped: {_last_heard(self._of(stage, chain_id))}"]
@@ -113,8 +128,7 @@ class Judge:
         if not self.is_followed(chain):
             return
         if reports := self._fresh("ingest", chain.chain_id):
-            starting = [f"{NOT_KNOWN_YET}: ingest has yet to hear from its source"]
-            yield from reports[0].problems or (starting if reports[0].starting else ())
+            yield from reports[0].problems or _starting(reports[0], chain)
         elif chain.chain_id != SOLANA and (unnamed := self._fresh("ingest")) and unnamed[0].sources:
             reasons = "; ".join(source.problem for source in unnamed[0].sources)
             yield f"the source has stopped: no endpoint answers for this chain: {reasons}"
@@ -143,6 +157,13 @@ class Judge:
             yield f"{NOT_KNOWN_YET}: no block is complete"
         elif chain.chain_id == SOLANA and age > _OLDEST_SLOT_SECONDS:
             yield f"the newest complete block was received {age:.0f} s ago"
+
+
+def _starting(ingest: Report, chain: Facts) -> Iterator[str]:
+    if ingest.starting and not ingest.HasField("published"):
+        yield f"{NOT_KNOWN_YET}: ingest has yet to hear from its source"
+    elif ingest.starting and (chain.complete_through or -1) < ingest.published:
+        yield f"{NOT_KNOWN_YET}: ingest has just started, and the tables have yet to catch up"
 
 
 def _last_heard(heard: Sequence[Heard]) -> str:

@@ -18,6 +18,7 @@ def judged(changes=None, chains=({},)):
     heard = [[*key[:2], *said] for key, said in (WELL | (changes or {})).items() if said]
     plain = {"chain_id": 0, "ingested": True, "indexed_slot": 100, "complete_through": 100}
     plain |= {"age": 0.4, "gaps": [], "dead_letters": 0, "on_replica": False, "reports": heard}
+    plain |= {"uptime": 1000, "needs_notifier": False, "needs_history": False}
     return conditions([plain | chain for chain in chains])
 
 
@@ -55,12 +56,36 @@ def test_with_every_stage_heard_and_the_tables_level_it_is_healthy():
         (("ingest", 0), (1, {"starting": True}), "not known yet: ingest"),
         (("ingest", 0), (1, {"published": "101"}), "the writer is behind"),
         (("machine", -1), (1, {"problems": ["the disk"]}), "the disk"),
+        (("notifier", -1), (11, {}), "the notifier has stopped: it last reported 11 s ago"),
+        (("notifier", -1), (1, {"problems": ["the notifier is stuck"]}), "the notifier is stuck"),
+        (("history", 0), (11, {}), "history has stopped: it last reported 11 s ago"),
+        (("ingest", 0), (1, {"starting": True, "published": "101"}), "not known yet: ingest has j"),
     ],
 )
 def test_the_stage_that_stopped_is_named_and_no_other(key, said, problem):
     found = judged({key: said})[0]
     assert (found["healthy"], len(found["problems"])) == (False, 1)
     assert found["problems"][0].startswith(problem)
+
+
+@pytest.mark.parametrize(("stage", "chain_id"), [("notifier", -1), ("history", 0)])
+def test_a_service_that_does_not_run_is_a_problem_once_something_waits_for_it(stage, chain_id):
+    needed = [{f"needs_{stage}": True}]
+    (problem,) = judged(chains=needed)[0]["problems"]
+    assert problem.endswith(f"{stage} has stopped: it has never reported")
+    assert judged({(stage, chain_id): (1, {})}, needed)[0]["healthy"]
+
+
+def test_what_was_said_before_a_power_cut_does_not_count_after_it():
+    assert judged(chains=[{"uptime": 0.5}])[0]["problems"] == [
+        "not known yet: the writer has just started"
+    ]
+    restarted = {("writer", -1): (0, {"topics": EVERY, "hearing": 1})}
+    before = {("ingest", 0): (8, WELL["ingest", 0][1])}
+    assert judged(restarted | before)[0]["problems"] == [
+        "not known yet: ingest has yet to be heard"
+    ]
+    assert judged({("ingest", 0): (1, {"starting": True, "published": "100"})})[0]["healthy"]
 
 
 def test_a_stage_is_not_blamed_for_the_silence_of_the_writer_that_passes_its_reports_on():

@@ -20,6 +20,12 @@ extract(epoch FROM now() - CASE WHEN c.chain_id = 0
         SELECT max(height) FROM block_checks
         WHERE chain_id = c.chain_id AND height <= c.complete_through))
 END)::float8 AS age,
+EXISTS (SELECT FROM webhooks) OR (EXISTS (SELECT FROM events) AND (
+    SELECT listed > 0 FROM rule_versions ORDER BY version DESC LIMIT 1) IS TRUE) AS needs_notifier,
+EXISTS (SELECT FROM history_requests h WHERE state IN ('waiting', 'running', 'retrying')
+    AND first IS NOT NULL AND evm = (c.chain_id > 0)
+    AND coalesce(h.chain_id = c.chain_id, true)) AS needs_history,
+extract(epoch FROM now() - pg_postmaster_start_time())::float8 AS uptime,
 (SELECT coalesce(json_agg(
     json_build_array(stage, chain_id, extract(epoch FROM now() - heard_at), report)), '[]')
 FROM reports) AS reports""")
@@ -50,7 +56,7 @@ def conditions(rows: Sequence[dict[str, Any]]) -> dict[int, dict[str, Any]]:
         Heard(stage, chain_id, silence, ParseDict(report, Report(), ignore_unknown_fields=True))
         for stage, chain_id, silence, report in rows[0]["reports"]
     ]
-    judge = Judge(heard, rows[0]["on_replica"])
+    judge = Judge(heard, rows[0]["uptime"], rows[0]["on_replica"])
     chains = {row["chain_id"]: _facts(row) for row in rows}
     problems = {chain_id: judge.problems(chain) for chain_id, chain in chains.items()}
     sources = {chain_id: judge.sources(chain_id) for chain_id in chains}
@@ -87,6 +93,8 @@ def _facts(row: dict[str, Any]) -> Facts:
         None if row["age"] is None else round(max(row["age"], 0), 1),
         len(row["gaps"]),
         row["dead_letters"],
+        row["needs_notifier"],
+        row["needs_history"],
     )
 
 

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from functools import cache
 
-import psycopg
 from psycopg.errors import DeadlockDetected, LockNotAvailable, QueryCanceled
 
 from prism_decode.projections import PROJECTIONS
@@ -23,7 +22,9 @@ from prism_writer.retention.unannounced import release_to_retention
 PAUSE_RETENTION = "SELECT pg_advisory_lock_shared(hashtext('prism.retention'))"
 """Until the connection closes."""
 
+_LOOP = "retention"
 _SHORTEST_WAIT, _LONGEST_WAIT = 5, 300
+_ROUND_SECONDS = 600  # a lowered limit can leave hundreds of partitions to drop
 
 # Only below the newest block that ingest has vouched for: an import can claim any slot. And only
 # slots that partitions hold count as kept, so that a wild height cannot make the rest look old.
@@ -74,24 +75,28 @@ log = logging.getLogger(__name__)
 
 def keep_retention(service: Service) -> None:
     """Every writer runs this, and one at a time drops. Being cut off at any moment is safe."""
-    settings, complaint, took = service.settings, None, 0.0
-    while True:
-        began, trouble = time.monotonic(), None
+    settings, health, complaint, took = service.settings, service.health, None, 0.0
+    wait = 0.0
+    health.beat(_LOOP, rest=_ROUND_SECONDS)
+    while not service.stopping.wait(wait):
+        began, wait = time.monotonic(), _SHORTEST_WAIT
         try:
             with connect(settings) as connection:
                 trouble = retain(Store(connection, settings.partition_slots), settings)
-        except psycopg.Error as error:
-            if service.health.started and POSTGRESQL not in service.health.away():
-                trouble = describe(error)
+        except Exception as error:  # whatever it is, the rows must still be written
+            if POSTGRESQL in health.away() or not health.started:
+                health.beat(_LOOP, rest=wait + _ROUND_SECONDS)
+                continue
+            health.failed(_LOOP, trouble := describe(error))
+        else:
+            # A hundredth of the time, however many partitions there are to measure. One slow
+            # round may be a busy machine's, so the quicker of two counts.
+            before, took = took, time.monotonic() - began
+            wait = min(max(100 * min(before, took), _SHORTEST_WAIT), _LONGEST_WAIT)
+            health.beat(_LOOP, rest=wait + _ROUND_SECONDS)
         if trouble and trouble != complaint:
             log.warning("retention: %s", trouble)
         complaint = trouble
-        # A hundredth of the time, however many partitions there are to measure. One slow round
-        # may be a busy machine's, so the quicker of two counts.
-        before, took = took, time.monotonic() - began
-        wait = min(max(100 * min(before, took), _SHORTEST_WAIT), _LONGEST_WAIT)
-        if service.stopping.wait(wait):
-            return
 
 
 def retain(store: Store, settings: Settings) -> str | None:
