@@ -1,7 +1,6 @@
 """Puts the routes together, behind what every request passes first."""
 
 import time
-from importlib.metadata import version
 from typing import Any
 
 from fastapi import Depends, FastAPI
@@ -38,6 +37,7 @@ from prism_api.solana import (
 )
 from prism_api.stream import routes as stream
 from prism_api.stream.poller import Poller
+from prism_core import __version__
 from prism_runtime.health import Health
 from prism_runtime.settings import Settings
 
@@ -46,7 +46,7 @@ def create_app(database: Database | None, health: Health | None, settings: Setti
     """With no database and no health, the app can only describe itself."""
     app = DescribedApi(
         title="Prism",
-        version=version("prism-indexer"),
+        version=__version__,
         description=DESCRIPTION,
         docs_url=None,  # FastAPI's needs a CDN; web_files has Prism's own
         redoc_url=None,
