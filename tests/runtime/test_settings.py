@@ -123,6 +123,9 @@ def test_a_stacks_credentials_go_only_to_its_own_brokers(home, monkeypatch):
         for brokers, password in (("", "hunter2222"), ("127.0.0.1:1", "hunter2222"), ("x", None)):
             monkeypatch.setenv("KAFKA_BOOTSTRAP_SERVERS", brokers)
             assert find_settings().kafka_sasl_password == password
+        monkeypatch.delenv("KAFKA_BOOTSTRAP_SERVERS")
+        monkeypatch.setenv("KAFKA_SECURITY_PROTOCOL", "PLAINTEXT")  # the default, written out
+        assert find_settings().kafka_sasl_password == "hunter2222"
 
 
 def test_a_stacks_token_goes_only_to_its_own_provider(home, monkeypatch):

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from tests.support.stack import PRISM, Process, free_port
+from tests.support.stack import PRISM, Process, free_port, settings_of
 from tests.support.waiting import wait_for
 
 
@@ -35,6 +35,9 @@ class Home:
 
     def variables(self):
         return dict(line.split("=", 1) for line in self.run("env").splitlines())
+
+    def settings(self):
+        return settings_of(self.variables())
 
 
 @contextmanager

@@ -68,7 +68,6 @@ def _local_postgres(cleanup):
 
 def _started(cleanup, kind, extra):
     home = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="prism-test-")))
-    home.chmod(0o711)  # under root, PostgreSQL runs as another user
     server = kind(home, extra)
     cleanup.callback(server.stop)
     server.start()

@@ -20,7 +20,7 @@ def banner(settings: Settings, note: str, own_kafka: bool) -> str:
     return (
         f"\nPrism is ready.{note}\n"
         + "".join(f"  {line}\n" for line in lines)
-        + "`prism env` prints the addresses of Kafka and PostgreSQL. Ctrl-C stops everything.\n"
+        + "`prism env` prints how to reach Kafka and PostgreSQL. Ctrl-C stops everything.\n"
     )
 
 

@@ -7,6 +7,7 @@ import shutil
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
@@ -15,8 +16,11 @@ from prism_dev.local import programs
 from prism_dev.local.locks import locked
 from prism_dev.local.member import Member
 from prism_dev.local.ports import LOOPBACK, free_port, listening, remembered_port
+from prism_dev.local.private import private_file, private_folder, remembered_password
 from prism_dev.local.process import Process
+from prism_runtime.settings.kafka_security import KafkaSecurity, librdkafka_security
 
+_USER = "prism"
 _JVM = (
     "-Xms128m",
     "-Xmx512m",
@@ -56,19 +60,52 @@ _PROPERTIES = {
 _quiet = logging.Logger("kafka-probe", logging.CRITICAL + 1)
 
 
+def _asking_for(password: str) -> dict[str, str]:
+    """PLAIN, since SCRAM keeps passwords in the data, where an older home has none."""
+    login = (
+        "org.apache.kafka.common.security.plain.PlainLoginModule required "
+        f'username="{_USER}" password="{password}" user_{_USER}="{password}";'
+    )
+    return {
+        "listener.security.protocol.map": "PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:SASL_PLAINTEXT",
+        "inter.broker.listener.name": "PLAINTEXT",
+        "sasl.enabled.mechanisms": "PLAIN",
+        "sasl.mechanism.inter.broker.protocol": "PLAIN",
+        "sasl.mechanism.controller.protocol": "PLAIN",
+        "listener.name.plaintext.plain.sasl.jaas.config": login,
+        "listener.name.controller.plain.sasl.jaas.config": login,
+    }
+
+
 class LocalKafka(Member):
-    """Keeps its port and data from one `start` to the next. `extra` adds server properties."""
+    """Keeps its port and data from one `start` to the next. `extra` adds server properties.
+
+    With `password`, every listener asks for the one that is kept in the home.
+    """
 
     name = "Kafka"
 
-    def __init__(self, home: Path, extra: Mapping[str, str] = {}) -> None:
+    def __init__(self, home: Path, extra: Mapping[str, str] = {}, password: bool = False) -> None:
         self._folder, self._extra = home.absolute() / "kafka", extra
         self.data = self._folder / "data"
-        self._folder.mkdir(parents=True, exist_ok=True)
+        private_folder(self._folder)
+        self._password = remembered_password(self._folder / "password") if password else None
         self._port = remembered_port(self._folder / "port")
         self.address = f"{LOOPBACK}:{self._port}"
         self.cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         """For a home that is new."""
+
+    @property
+    def security(self) -> dict[str, Any]:
+        """The settings that a client needs beside the address."""
+        if not self._password:
+            return {}
+        return {
+            "kafka_security_protocol": "SASL_PLAINTEXT",
+            "kafka_sasl_mechanism": "PLAIN",
+            "kafka_sasl_username": _USER,
+            "kafka_sasl_password": self._password,
+        }
 
     def start(self) -> None:
         """Returns when the broker answers."""
@@ -94,9 +131,10 @@ class LocalKafka(Member):
             "controller.quorum.voters": f"1@{controller}",
             "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
             "log.dirs": data,  # relative, so that the home's name needs no escaping
+            **(_asking_for(self._password) if self._password else {}),
             **self._extra,
         }
-        file = self._folder / "server.properties"
+        file = private_file(self._folder / "server.properties")
         file.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
         return file.name
 
@@ -111,7 +149,8 @@ class LocalKafka(Member):
     def _answers(self) -> bool:
         if not listening(self._port):
             return False
-        admin = AdminClient({"bootstrap.servers": self.address}, logger=_quiet)
+        security = librdkafka_security(KafkaSecurity.model_construct(**self.security))
+        admin = AdminClient({"bootstrap.servers": self.address, **security}, logger=_quiet)
         try:
             return bool(admin.list_topics(timeout=2).brokers)
         except KafkaException:

@@ -1,7 +1,6 @@
 """PostgreSQL on loopback, with its data in a home."""
 
 import os
-import secrets
 import shutil
 import signal
 from collections.abc import Mapping
@@ -14,8 +13,9 @@ from prism_dev.local import programs
 from prism_dev.local.locks import locked
 from prism_dev.local.member import Member
 from prism_dev.local.ports import LOOPBACK, remembered_port
+from prism_dev.local.private import private_folder, remembered_password
 from prism_dev.local.process import Process
-from prism_dev.local.unprivileged import Identity, prepare_folder
+from prism_dev.local.unprivileged import Identity, owner_of
 from prism_runtime.logs import describe
 
 _USER = "prism"
@@ -45,13 +45,9 @@ class LocalPostgres(Member):
     def __init__(self, home: Path, extra: Mapping[str, str] = {}) -> None:
         self._folder, self._extra = home.absolute() / "postgres", extra
         self._cluster = self._folder / "cluster"  # all that the server's own user touches
-        self._folder.mkdir(parents=True, exist_ok=True)
+        private_folder(self._folder)
         self._port = remembered_port(self._folder / "port")
-        password = self._folder / "password"
-        password.touch(mode=0o600)
-        if not password.read_text():
-            password.write_text(secrets.token_hex(16))
-        self._password = password.read_text().strip()
+        self._password = remembered_password(self._folder / "password")
         self.url = f"postgresql://{_USER}:{self._password}@{LOOPBACK}:{self._port}/postgres"
 
     def start(self) -> None:
@@ -63,9 +59,8 @@ class LocalPostgres(Member):
         version = self._cluster / "data/PG_VERSION"
         bin = programs.postgres_bin(int(version.read_text()) if version.exists() else None)
         busy = f"PostgreSQL already runs in {self._folder}"
-        with locked(self._folder / "lock", 30, busy) as lock:
-            identity = prepare_folder(self._cluster, bin / "postgres")
-            data = self._cluster.resolve() / "data"
+        with locked(self._folder / "lock", 30, busy) as lock, owner_of(self._cluster) as identity:
+            data = identity.folder / "data"
             if not data.exists():
                 self._initialise(bin, data, identity, lock)
             # The lock proves that no server is left, whatever process now has the id in this file.
@@ -78,12 +73,12 @@ class LocalPostgres(Member):
     def _run(self, command: list[str | Path], identity: Identity, lock: int) -> Process:
         env = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
         return Process(
-            [*identity.prefix, *command],
+            command,
             self._folder / "postgres.log",
             signal.SIGINT,  # SIGTERM would wait for every client to leave
             cwd="/",
             env=env | {"LC_ALL": "C"},
-            pass_fds=[lock],
+            pass_fds=[lock, *identity.descriptors],
             **identity.options,
         )
 

@@ -16,6 +16,7 @@ from prism_core.errors import PrismError
 from prism_dev.local.locks import locked
 from prism_dev.local.process import Process
 from prism_dev.local.trust_store import machine_trust
+from prism_dev.local.unprivileged import can_run
 
 OLDEST_JAVA, FETCHED_JAVA = 17, 21
 OLDEST_POSTGRES, FETCHED_POSTGRES = 15, 18
@@ -41,9 +42,13 @@ def postgres_bin(major: int | None) -> Path:
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/postgres"), reverse=True)
     for program in [*_on_path("postgres"), *debian]:
         found, folder = _major(program, "--version", r"\) (\d+)"), program.resolve().parent
-        if found >= OLDEST_POSTGRES and major in (None, found) and (folder / "initdb").exists():
+        fits = found >= OLDEST_POSTGRES and major in (None, found)
+        if fits and (folder / "initdb").exists() and can_run(folder / "initdb"):
             return folder
-    return conda("postgresql", major or FETCHED_POSTGRES) / "bin"
+    prefix = conda("postgresql", major or FETCHED_POSTGRES)
+    if not can_run(prefix / "bin/initdb"):  # root fetched it under a strict umask
+        subprocess.run(["chmod", "-R", "a+rX", cache_folder()], check=True)
+    return prefix / "bin"
 
 
 def kafka_jars() -> Path:

@@ -1,7 +1,6 @@
 """PostgreSQL refuses to run as root, so root runs it as another user.
 
-That user may be unable to enter the home, as with anything under /root, and the folders above
-the home are not Prism's to open up.
+That user cannot enter the home. It inherits its own folder as an open descriptor instead.
 """
 
 import logging
@@ -10,51 +9,61 @@ import pwd
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 OUTSIDE = Path("/var/lib/prism")
+_DESCRIPTORS = Path("/proc/self/fd")
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Identity:
-    """How to run a program as the user: a prefix for its command, and options for Popen."""
+    """How to run a program as the user: its path to the folder, and what to give Popen."""
 
-    prefix: list[str] = field(default_factory=list)
+    folder: Path
     options: dict[str, Any] = field(default_factory=dict)
-
-    def reaches(self, *paths: Path) -> bool:
-        command = [*self.prefix, "/bin/ls", "-dL", *map(str, paths)]
-        return subprocess.run(command, capture_output=True, **self.options).returncode == 0
+    descriptors: tuple[int, ...] = ()
 
 
-def prepare_folder(folder: Path, programs: Path) -> Identity:
-    """Makes `folder` for PostgreSQL's data, and says how to run `programs` on it."""
+def can_run(program: Path) -> bool:
+    if os.geteuid() != 0:
+        return True
+    user = _user()
+    test: list[str | Path] = ["/bin/sh", "-c", 'test -x "$0"', program]
+    return subprocess.run(test, **_as(user.pw_uid, user.pw_gid)).returncode == 0
+
+
+@contextmanager
+def owner_of(folder: Path) -> Iterator[Identity]:
+    """Makes `folder` for PostgreSQL's data, and says how to run programs on it."""
     folder.mkdir(mode=0o700, exist_ok=True)
     if os.geteuid() != 0:
-        return Identity()
+        yield Identity(folder)
+        return
     if folder.stat().st_uid == 0:
         user = _user()
         for path in (folder, *folder.rglob("*")):  # a home that root copied has lost its owners
             os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
     uid, gid = folder.stat().st_uid, folder.stat().st_gid
-    plain = Identity(options={"user": uid, "group": gid, "extra_groups": []})
-    if plain.reaches(folder.resolve(), programs):
-        return plain
-    if setpriv := shutil.which("setpriv"):
-        ids = [f"--reuid={uid}", f"--regid={gid}", "--clear-groups"]
-        # The first only reads, but containers lack it. The secure bit makes access(2) honour them.
-        for capability in ("dac_read_search", "dac_override"):
-            grant = [f"--inh-caps=+{capability}", f"--ambient-caps=+{capability}"]
-            capable = Identity([setpriv, *ids, *grant, "--securebits=+no_setuid_fixup"])
-            if capable.reaches(folder.resolve(), programs):
-                return capable
-    if not folder.is_symlink():
-        _move_outside(folder, uid, gid)
-    return plain
+    if not _DESCRIPTORS.exists():  # macOS
+        if not folder.is_symlink():
+            _move_outside(folder, uid, gid)
+        yield Identity(folder.resolve(), _as(uid, gid))
+        return
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield Identity(_DESCRIPTORS / str(descriptor), _as(uid, gid), (descriptor,))
+    finally:
+        os.close(descriptor)
+
+
+def _as(uid: int, gid: int) -> dict[str, Any]:
+    return {"user": uid, "group": gid, "extra_groups": []}
 
 
 def _user() -> pwd.struct_passwd:

@@ -26,6 +26,7 @@ from prism_dev.local.member import Member
 from prism_dev.local.merged_metrics import MergedMetrics
 from prism_dev.local.ports import local_url, public_port
 from prism_dev.local.postgres import LocalPostgres
+from prism_dev.local.private import private_folder
 from prism_dev.local.supervisor import Supervisor
 from prism_ops.migrate import migrate
 from prism_runtime.benchlog import start_bench_log
@@ -63,7 +64,9 @@ def run(
         raise PrismError("GRPC_ENDPOINT is not set, and STREAM_MODE=grpc needs it")
     own_kafka, limits = not settings.kafka_bootstrap_servers, local_limits(settings)
     if own_kafka and settings.kafka_security_protocol != "PLAINTEXT":
-        raise PrismError("KAFKA_BOOTSTRAP_SERVERS is not set, and the local Kafka is plaintext")
+        raise PrismError(
+            "KAFKA_SECURITY_PROTOCOL is set for a Kafka that KAFKA_BOOTSTRAP_SERVERS does not name"
+        )
     with suppress(KeyboardInterrupt), ExitStack() as cleanup:
         _interrupt_on_signals()
         cleanup.enter_context(_own(settings.prism_home))
@@ -72,7 +75,7 @@ def run(
             "metrics_port": public_port(settings, "metrics_port", settings.metrics_host),
         }
         settings, servers = _start_servers(settings.model_copy(update=ports | limits), cleanup)
-        configure_logging(settings, "up")  # now with the local password among the secrets
+        configure_logging(settings, "up")  # now with the local passwords among the secrets
         migrate(settings, retention=own_kafka)
         ControlLog(settings).announce(Publisher(settings))  # before ingest stamps its first block
         if demo_tables:
@@ -85,7 +88,7 @@ def run(
         }
         shared = {name: value for name, value in os.environ.items() if name.upper() in _SHARED}
         security = settings.model_dump(include=set(KafkaSecurity.model_fields), exclude_unset=True)
-        shared |= {name.upper(): str(value) for name, value in security.items()}
+        stack |= {name.upper(): str(value) for name, value in security.items()}
         cleanup.enter_context(published(settings.prism_home, shared | stack))
 
         # Never in the file: a writer of another database could pick the limits up from there.
@@ -157,8 +160,8 @@ def _start_servers(settings: Settings, cleanup: ExitStack) -> tuple[Settings, li
         servers.append(postgres := LocalPostgres(settings.prism_home))
         found["database_url"] = postgres.url
     if not settings.kafka_bootstrap_servers:
-        servers.append(kafka := LocalKafka(settings.prism_home))
-        found["kafka_bootstrap_servers"] = kafka.address
+        servers.append(kafka := LocalKafka(settings.prism_home, password=True))
+        found |= {"kafka_bootstrap_servers": kafka.address, **kafka.security}
     if servers:
         Reserve(settings.prism_home).require_room()
     for server in servers:
@@ -212,6 +215,7 @@ def _own(home: Path) -> Iterator[None]:
     with ExitStack() as held:
         refusal = f"Prism is already running in {home}; stop it, or set another PRISM_HOME"
         try:
+            private_folder(home)
             held.enter_context(locked(home / "up.lock", 0, refusal))
         except OSError as error:
             raise PrismError(f"PRISM_HOME: cannot use {home}: {error.strerror}") from None

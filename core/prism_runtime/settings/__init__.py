@@ -143,6 +143,8 @@ def find_settings(only: str = "") -> Settings:
     if "grpc_endpoint" in chosen:  # the stack's token goes to no other provider
         chosen.add("x_token")
     same_brokers = own.kafka_bootstrap_servers in (None, stack.get("KAFKA_BOOTSTRAP_SERVERS"))
-    if chosen & security or not same_brokers:
+    if same_brokers and own.kafka_security_protocol == "PLAINTEXT":
+        chosen -= security
+    else:
         chosen |= security  # the stack's credentials go to no other broker
     return load_settings(**{name: found[name] for name in found.keys() - chosen} | unread)
