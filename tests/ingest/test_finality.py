@@ -16,6 +16,7 @@ from prism_ingest.providers.evm import EvmNode
 from prism_ingest.providers.solana import SolanaNode
 from prism_ingest.sources.finality import Finality
 from prism_ingest.sources.journal import answer
+from tests.support.pools import ask, evm_pool
 
 CHAIN = SeededChain(1, 0, skip_rate=0)
 
@@ -91,3 +92,30 @@ def test_a_doubt_is_answered_only_where_the_node_has_finalized_another_block(nod
         return [each and each.block.header.hash == right for each in answers]
 
     assert run(node, scenario) == [True, None, None]
+
+
+def test_with_no_batches_a_stream_that_is_always_behind_finality_still_becomes_final():
+    async def scenario(cluster):
+        finality = Finality(node, cluster)
+        for head in (1001, 1003, 1005):
+            apply(cluster.ledger, [await node.block(height) for height in (head - 1, head)])
+            tip[0] = head + 1
+            await look(finality, cluster.ledger)
+            tip[0] = head + 2
+        return cluster.ledger.final_block()
+
+    tip = [1001]
+    with SimulatedEvmNode(EvmChain(1, 0, 0, 1), lambda: tip[0]) as served:
+        served.finality_lag, served.faults.batch_limit = 0, 0
+        node = EvmNode(served.url)
+        assert run(node, scenario).height == 1004
+
+
+def test_finality_comes_from_the_next_provider_when_the_first_has_no_tag():
+    chain = EvmChain(1, 0, 0, 1)
+    with SimulatedEvmNode(chain, lambda: 50) as first, SimulatedEvmNode(chain, lambda: 50) as other:
+        first.finality_lag = None
+        pool = evm_pool(first, other)
+        for provider in pool.providers:
+            provider.genesis = ""
+        assert ask(pool, lambda pool: pool.finalized()) == other.finalized

@@ -80,3 +80,17 @@ def test_a_block_below_the_finalized_height_is_listed_until_its_hash_is_proven()
     saved.step(block(10), block(11), Final(10))
     saved.step()
     assert [(link.height, link.final) for link in saved.position.links] == [(10, False)]
+
+
+def test_a_final_block_below_the_4096_links_is_claimed_and_a_restart_keeps_the_highest():
+    saved = Saved()
+    saved.step(*map(block, range(10, 5000)))
+    saved.step()
+    saved.step(Final(500, "500"), Final(20, "20"))
+    assert [(link.height, link.hash, link.final) for link in saved.position.links] == [
+        (20, "20", True)
+    ]
+    saved.step()
+    saved.restart()
+    saved.step(block(5000))
+    assert (saved.position.final_block.hash, min(saved.ledger.links)) == ("500", 905)

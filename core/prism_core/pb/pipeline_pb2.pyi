@@ -208,7 +208,7 @@ class DeadLetter(_message.Message):
     def __init__(self, topic: _Optional[str] = ..., partition: _Optional[int] = ..., offset: _Optional[int] = ..., tx_index: _Optional[int] = ..., reason: _Optional[str] = ..., chain_id: _Optional[int] = ..., height: _Optional[int] = ..., payload: _Optional[bytes] = ..., created_at_us: _Optional[int] = ...) -> None: ...
 
 class JournalEntry(_message.Message):
-    __slots__ = ("position", "acceptance", "loss", "backfill", "tracked", "doubt", "history_state", "history_segment", "lack")
+    __slots__ = ("position", "acceptance", "loss", "backfill", "tracked", "doubt", "history_state", "history_segment", "lack", "finality_request")
     POSITION_FIELD_NUMBER: _ClassVar[int]
     ACCEPTANCE_FIELD_NUMBER: _ClassVar[int]
     LOSS_FIELD_NUMBER: _ClassVar[int]
@@ -218,6 +218,7 @@ class JournalEntry(_message.Message):
     HISTORY_STATE_FIELD_NUMBER: _ClassVar[int]
     HISTORY_SEGMENT_FIELD_NUMBER: _ClassVar[int]
     LACK_FIELD_NUMBER: _ClassVar[int]
+    FINALITY_REQUEST_FIELD_NUMBER: _ClassVar[int]
     position: Position
     acceptance: Acceptance
     loss: Loss
@@ -227,7 +228,8 @@ class JournalEntry(_message.Message):
     history_state: HistoryState
     history_segment: HistorySegment
     lack: Lack
-    def __init__(self, position: _Optional[_Union[Position, _Mapping]] = ..., acceptance: _Optional[_Union[Acceptance, _Mapping]] = ..., loss: _Optional[_Union[Loss, _Mapping]] = ..., backfill: _Optional[_Union[Position, _Mapping]] = ..., tracked: _Optional[_Union[Tracked, _Mapping]] = ..., doubt: _Optional[_Union[Doubt, _Mapping]] = ..., history_state: _Optional[_Union[HistoryState, _Mapping]] = ..., history_segment: _Optional[_Union[HistorySegment, _Mapping]] = ..., lack: _Optional[_Union[Lack, _Mapping]] = ...) -> None: ...
+    finality_request: FinalityRequest
+    def __init__(self, position: _Optional[_Union[Position, _Mapping]] = ..., acceptance: _Optional[_Union[Acceptance, _Mapping]] = ..., loss: _Optional[_Union[Loss, _Mapping]] = ..., backfill: _Optional[_Union[Position, _Mapping]] = ..., tracked: _Optional[_Union[Tracked, _Mapping]] = ..., doubt: _Optional[_Union[Doubt, _Mapping]] = ..., history_state: _Optional[_Union[HistoryState, _Mapping]] = ..., history_segment: _Optional[_Union[HistorySegment, _Mapping]] = ..., lack: _Optional[_Union[Lack, _Mapping]] = ..., finality_request: _Optional[_Union[FinalityRequest, _Mapping]] = ...) -> None: ...
 
 class HistoryState(_message.Message):
     __slots__ = ("request", "chain_id", "top", "state", "detail", "progress", "failures", "saved_at_us")
@@ -328,20 +330,30 @@ class ShortBlock(_message.Message):
     def __init__(self, height: _Optional[int] = ..., hash: _Optional[str] = ..., most_votes: _Optional[int] = ...) -> None: ...
 
 class Doubt(_message.Message):
-    __slots__ = ("chain_id", "height", "orphan_hash", "skipped", "revision", "rules_version")
+    __slots__ = ("chain_id", "height", "orphan_hash", "skipped", "revision", "rules_version", "final_hash")
     CHAIN_ID_FIELD_NUMBER: _ClassVar[int]
     HEIGHT_FIELD_NUMBER: _ClassVar[int]
     ORPHAN_HASH_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
     RULES_VERSION_FIELD_NUMBER: _ClassVar[int]
+    FINAL_HASH_FIELD_NUMBER: _ClassVar[int]
     chain_id: int
     height: int
     orphan_hash: str
     skipped: bool
     revision: int
     rules_version: int
-    def __init__(self, chain_id: _Optional[int] = ..., height: _Optional[int] = ..., orphan_hash: _Optional[str] = ..., skipped: _Optional[bool] = ..., revision: _Optional[int] = ..., rules_version: _Optional[int] = ...) -> None: ...
+    final_hash: str
+    def __init__(self, chain_id: _Optional[int] = ..., height: _Optional[int] = ..., orphan_hash: _Optional[str] = ..., skipped: _Optional[bool] = ..., revision: _Optional[int] = ..., rules_version: _Optional[int] = ..., final_hash: _Optional[str] = ...) -> None: ...
+
+class FinalityRequest(_message.Message):
+    __slots__ = ("chain_id", "height")
+    CHAIN_ID_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    chain_id: int
+    height: int
+    def __init__(self, chain_id: _Optional[int] = ..., height: _Optional[int] = ...) -> None: ...
 
 class Gap(_message.Message):
     __slots__ = ("first", "last", "reason")

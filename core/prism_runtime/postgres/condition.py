@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from prism_core.chain import SOLANA
 from prism_core.pb.pipeline_pb2 import Report, SourceState
+from prism_runtime.finality_pace import FinalityPace
 from prism_runtime.problems import NO_CHAIN, Facts, Heard, Judge
 
 CONDITION_COLUMNS = SQL("""
@@ -20,6 +21,18 @@ extract(epoch FROM now() - CASE WHEN c.chain_id = 0
         SELECT max(height) FROM block_checks
         WHERE chain_id = c.chain_id AND height <= c.complete_through))
 END)::float8 AS age,
+c.finality, extract(epoch FROM now())::float8 AS now,
+EXISTS (
+    SELECT FROM webhooks w, unnest(w.types) type
+    WHERE coalesce(w.chain_id, c.chain_id) = c.chain_id
+        AND split_part(type, '.', -1) = 'finalized' AND NOT starts_with(type, 'balance_change.')
+        AND starts_with(coalesce(w.wallet, nullif(w.asset, 'native'), '0x'), '0x')
+        AND NOT EXISTS (
+            SELECT FROM decoders d
+            JOIN decoder_editions x ON (x.decoder, x.edition) = (d.id, d.edition)
+            WHERE starts_with(type, d.name || '.') AND NOT d.dropped
+                AND (x.family = 'solana' OR x.chain_id <> c.chain_id))
+) AS evm_finality_awaited,
 EXISTS (SELECT FROM webhooks) OR (EXISTS (SELECT FROM events) AND (
     SELECT listed > 0 FROM rule_versions ORDER BY version DESC LIMIT 1) IS TRUE) AS needs_notifier,
 EXISTS (SELECT FROM history_requests h WHERE state IN ('waiting', 'running', 'retrying')
@@ -59,6 +72,9 @@ def conditions(rows: Sequence[dict[str, Any]]) -> dict[int, dict[str, Any]]:
     judge = Judge(heard, rows[0]["uptime"], rows[0]["on_replica"])
     chains = {row["chain_id"]: _facts(row) for row in rows}
     problems = {chain_id: judge.problems(chain) for chain_id, chain in chains.items()}
+    for row in rows:
+        if judge.is_followed(chains[row["chain_id"]]):
+            problems[row["chain_id"]] += _finality(row)
     sources = {chain_id: judge.sources(chain_id) for chain_id in chains}
     evm = [chain_id for chain_id in chains if chain_id != SOLANA]
     followed = [chain_id for chain_id in evm if judge.is_followed(chains[chain_id])]
@@ -96,6 +112,12 @@ def _facts(row: dict[str, Any]) -> Facts:
         row["needs_notifier"],
         row["needs_history"],
     )
+
+
+def _finality(row: dict[str, Any]) -> list[str]:
+    pace, solana = FinalityPace(**row["finality"]), row["chain_id"] == SOLANA
+    problem = pace.problem(row["now"], solana, row["evm_finality_awaited"])
+    return [problem] if problem else []
 
 
 def _source(state: SourceState) -> dict[str, Any]:

@@ -88,6 +88,7 @@ chains = _table(
     complete_through=BigInteger,
     gaps=JSONB,
     dead_letters=BigInteger,
+    finality=JSONB,
 )
 
 block_checks = _table(

@@ -32,8 +32,10 @@ def note_stamps(ledger: Ledger, blocks: list[SourceBlock]) -> None:
 
 
 def note_published(ledger: Ledger, blocks: list[SourceBlock]) -> None:
-    """Kafka has these blocks, and every withdrawal."""
+    """Kafka has these blocks, every withdrawal, and the position."""
     ledger.unpublished.clear()
+    if ledger.claims and (final := ledger.final_block()):
+        ledger.claims = {h: name for h, name in ledger.claims.items() if h == final.height}
     for block in blocks:
         if block.header.proof == pb.PROOF_COUNTS and not block.flaw:
             ledger.short_blocks.pop(block.header.height, None)
@@ -53,6 +55,8 @@ def _apply(ledger: Ledger, event: events.Event) -> SourceBlock | None:
             ledger.finalized = max(ledger.finalized or 0, height)
             if block_hash:
                 ledger.finalize(height, block_hash)
+        case events.NoFinality():
+            ledger.finalized = None
         case events.Rooted(height):
             ledger.finalized = max(ledger.finalized or 0, height)
             ledger.rooted.add(height)

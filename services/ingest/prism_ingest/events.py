@@ -26,6 +26,11 @@ class Final:
 
 
 @dataclass(frozen=True)
+class NoFinality:
+    """The node names no finalized block."""
+
+
+@dataclass(frozen=True)
 class Rooted:
     """The finalized chain has a block in this slot, and the stream does not say which."""
 
@@ -90,7 +95,7 @@ class Mend:
 
 
 Finality = Final | Rooted
-Progress = Finality | Tip | Counting | Genesis
+Progress = Finality | NoFinality | Tip | Counting | Genesis
 """Never worth making a source wait: it can be saved with the next block."""
 
 Event = SourceBlock | Missing | Short | Reorg | Deferred | Waived | Mend | Lack | Progress

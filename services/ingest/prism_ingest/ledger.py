@@ -26,6 +26,10 @@ class Ledger:
         self.finalized = saved.finalized if saved.HasField("finalized") else None
         self.uncounted = saved.uncounted
         self.links = {link.height: Link.of(link) for link in saved.links}
+        self.claims: dict[int, str] = {}
+        """The hashes of final blocks whose links are gone: the highest, and any not yet saved."""
+        if saved.HasField("final_block") and saved.final_block.height not in self.links:
+            self.claims[saved.final_block.height] = saved.final_block.hash
         self.covered: set[int] = set()
         """Final links that a final child names, so that they need no claim of their own."""
         self.rooted: set[int] = set()
@@ -54,6 +58,13 @@ class Ledger:
 
     def highest_final(self) -> Link | None:
         return max((link for link in self.links.values() if link.final), default=None)
+
+    def claimed(self) -> list[Link]:
+        return [Link(h, max(h - 1, 0), k, UNKNOWN_HASH, True, 0, 0) for h, k in self.claims.items()]
+
+    def final_block(self) -> Link | None:
+        """The highest that is known to be final, whether or not its link is held."""
+        return max(filter(None, [self.highest_final(), *self.claimed()]), default=None)
 
     def add(self, block: SourceBlock) -> bool:
         """Takes a block in, and says whether to publish it."""
@@ -155,3 +166,5 @@ class Ledger:
             self.links[height] = link._replace(final=True)
         elif link and not link.final:
             self.withdraw(height)
+        elif self.is_forgotten(height):  # the writer compares it with the stored block
+            self.claims[height] = block_hash

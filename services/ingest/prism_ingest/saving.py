@@ -119,7 +119,7 @@ def _read(tracked: pb.Tracked) -> _Known:
 
 
 def _position(ledger: Ledger, publishing: Collection[int], changed: list[int]) -> pb.Position:
-    links, final = ledger.links, ledger.highest_final()
+    links, final = ledger.links, ledger.final_block()
     gaps = ledger.gaps.merged()
     if len(gaps) > _MAX_GAPS:  # claiming less than is published is always safe
         rest = Gap(gaps[_MAX_GAPS].first, gaps[-1].last, "many gaps; being fetched")
@@ -129,6 +129,8 @@ def _position(ledger: Ledger, publishing: Collection[int], changed: list[int]) -
     # Older writers take every block up to `finalized` for final, unless it is listed.
     unproven = sorted(h for h, k in links.items() if not k.final and h <= (ledger.finalized or -1))
     listed = {*changed, *withdrawn, *tops[-_MAX_RUN_TOPS:], *unproven[-_MAX_UNPROVEN:]}
+    stated = [links[height] for height in listed if height in links]
+    stated += [link for link in ledger.claimed() if link != final]
     short = sorted(ledger.short_blocks)[:_MAX_SHORT_BLOCKS]
     return pb.Position(
         chain_id=ledger.chain_id,
@@ -139,7 +141,7 @@ def _position(ledger: Ledger, publishing: Collection[int], changed: list[int]) -
         finalized=ledger.finalized,
         final_block=final.message() if final else None,
         gaps=[pb.Gap(first=gap.first, last=gap.last, reason=gap.reason) for gap in gaps],
-        links=[links[height].message() for height in sorted(listed) if height in links],
+        links=[link.message() for link in sorted(stated)],
         withdrawals=[ledger.withdrawals[h].message(h not in ledger.unpublished) for h in withdrawn],
         publishing=publishing,
         uncounted=ledger.uncounted,

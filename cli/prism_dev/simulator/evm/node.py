@@ -30,6 +30,10 @@ class SimulatedEvmNode:
     ) -> None:
         self._chain, self._tip = chain, tip
         self.faults = faults = ProviderFaults()
+        self.finality_lag: int | None = FINALITY_LAG
+        """By how many blocks `finalized` trails the tip. With None, the node has no such tag."""
+        self.finality_stop: int | None = None
+        """A block that `finalized` does not pass."""
         self.calls: Counter[str] = Counter()
         """By method."""
         self._receipts: dict[str, Json] = {}  # of the blocks served lately
@@ -82,6 +86,14 @@ class SimulatedEvmNode:
         self._server.shutdown()
         self._server.server_close()
 
+    @property
+    def finalized(self) -> int | None:
+        lag, stop = self.finality_lag, self.finality_stop
+        if lag is None:
+            return None
+        number = max(self._tip() - lag, 0)
+        return number if stop is None else min(number, stop)
+
     def _answer(self, call: Json) -> Json:
         reply = {"jsonrpc": "2.0", "id": call.get("id")}
         self.calls[call.get("method", "")] += 1
@@ -95,9 +107,10 @@ class SimulatedEvmNode:
             return reply | {"error": {"code": -32602, "message": "invalid params"}}
 
     def _by_number(self, which: str) -> Mined | None:
-        tip = self._tip()
-        tags = {"latest": tip, "finalized": max(tip - FINALITY_LAG, 0)}
-        number = tags[which] if which in tags else int(which, 16)
+        final, tip = self.finalized, self._tip()
+        tags = {"latest": tip, "finalized": final}
+        if (number := tags[which] if which in tags else int(which, 16)) is None:
+            raise Refusal(-32000, "finalized block not found")
         if not 0 <= number <= tip:
             return None
         mined = with_sales(self._chain.at(number, tip))

@@ -30,7 +30,8 @@ class EvmNode:
     def __init__(self, url: str, traces: bool = False, per_second: float = 0) -> None:
         self._traces = traces
         self._rpc = (SocketRpc if url.startswith("ws") else HttpRpc)(url, per_second)
-        self._finalized: Header | None = None
+        self._finalized = -1
+        self._final_hashes: dict[int, str] = {}  # of the latest blocks that the tag named
         self._block_receipts_due = 0.0
         self._heights: dict[str, int] = {}  # of the latest hashes seen
         self.chain_id = 0
@@ -109,16 +110,23 @@ class EvmNode:
     async def finalized(self) -> int | None:
         with suppress(RpcError, Skipped):  # a chain without finality
             if final := await self.header("finalized"):
-                self._finalized = final
+                self._finalized, self._final_hashes[final.height] = final.height, final.hash
+                if len(self._final_hashes) > _REMEMBERED_HASHES:
+                    del self._final_hashes[next(iter(self._final_hashes))]
                 return final.height
         return None
 
     async def final_hash(self, height: int) -> str:
-        if self._finalized and height == self._finalized.height:
-            return self._finalized.hash
+        if height in self._final_hashes:
+            return self._final_hashes[height]
         result, final = await self._by_number(height, False)
         if result == NULL or not final or (header := parse(result, Header)).height != height:
             raise Unavailable("the node does not show this block as finalized")
+        return header.hash
+
+    async def confirmed_hash(self, height: int) -> str:
+        if not (header := await self.header(height)):
+            raise Unavailable("the node does not have this block")
         return header.hash
 
     async def heights(self, first: int, last: int) -> Sequence[int]:
@@ -153,7 +161,7 @@ class EvmNode:
         One batch asks for both: behind a load balancer, two requests can reach two forks.
         """
         method, params = "eth_getBlockByNumber", [hex(height), full]
-        if self._finalized and height <= self._finalized.height:
+        if height <= self._finalized:
             with suppress(RpcError, HttpError):  # some providers take no batches
                 final, result = await self._rpc.together(method, [["finalized", False], params])
                 return result, final != NULL and height <= parse(final, Header).height

@@ -24,6 +24,9 @@ class Node(Protocol):
     async def final_hash(self, height: int) -> str:
         """Of the finalized chain's block at this height. Raises Unavailable if it shows none."""
 
+    async def confirmed_hash(self, height: int) -> str:
+        """The same of the chain that leads to its tip."""
+
     async def heights(self, first: int, last: int) -> Sequence[int]:
         """Those worth asking for."""
 

@@ -149,10 +149,23 @@ class Pool(Generic[N]):
         return await self.ask(lambda node: node.tip())
 
     async def finalized(self) -> int | None:
-        return await self.ask(lambda node: node.finalized())
+        """None only if no fit provider has the tag."""
+
+        async def told(node: N) -> int:
+            if (height := await node.finalized()) is None:
+                raise Unavailable
+            return height
+
+        try:
+            return await self.ask(told)
+        except Unavailable:
+            return None
 
     async def final_hash(self, height: int) -> str:
         return await self.ask(lambda node: node.final_hash(height))
+
+    async def confirmed_hash(self, height: int) -> str:
+        return await self.ask(lambda node: node.confirmed_hash(height))
 
     async def hash_at(
         self: "Pool[SolanaNode]", height: int, commitment: Literal["confirmed", "finalized"]

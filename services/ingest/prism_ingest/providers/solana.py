@@ -76,6 +76,9 @@ class SolanaNode:
     async def final_hash(self, height: int) -> str:
         return await self.hash_at(height, "finalized")
 
+    async def confirmed_hash(self, height: int) -> str:
+        return await self.hash_at(height, "confirmed")
+
     async def hash_at(self, height: int, commitment: Literal["confirmed", "finalized"]) -> str:
         options = {"transactionDetails": "none", "rewards": False, "commitment": commitment}
         return parse(await self._get_block(height, OPTIONS | options), _Header).blockhash

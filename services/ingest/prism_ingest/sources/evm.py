@@ -149,12 +149,14 @@ class EvmSource:
 
     async def watch(self, cluster: Cluster) -> AsyncGenerator[Event, None]:
         """An orphan is left to the walk from the tip, which knows when a reorg goes too deep."""
-        finality = Finality(self.node, cluster)
+        finality, links = Finality(self.node, cluster), cluster.ledger.links
         while True:
             with suppress(SourceError):  # the stream reports it
-                async for final in finality.look():
-                    link = cluster.ledger.links.get(final.height)
-                    yield final if link and link.hash == final.hash else Final(final.height)
+                async for told in finality.look():
+                    if isinstance(told, Final) and (held := links.get(told.height)):
+                        yield told if held.hash == told.hash else Final(told.height)
+                    else:
+                        yield told
             await asyncio.sleep(min(max(self._cadence.interval, LOOK_SECONDS), _SLOWEST_LOOK))
 
 

@@ -1,9 +1,9 @@
-"""Follows the journal for what others ask of ingest: accepted gaps, doubts and lacks."""
+"""Follows the journal for what others ask of ingest: accepted gaps, mends and finality."""
 
 import asyncio
 import logging
 from collections.abc import AsyncGenerator
-from contextlib import closing
+from contextlib import closing, suppress
 
 from confluent_kafka import Consumer, TopicPartition
 
@@ -12,9 +12,10 @@ from prism_core.chain import chain_name
 from prism_core.pb.pipeline_pb2 import Doubt, JournalEntry, Lack
 from prism_ingest.block import Skipped, Unavailable
 from prism_ingest.cluster import Cluster
-from prism_ingest.events import Mend, Waived
+from prism_ingest.events import Final, Mend, Waived
 from prism_ingest.providers.errors import SourceError
 from prism_ingest.saving import Journal
+from prism_ingest.sources.finality import forgotten_final
 from prism_runtime.journal import read_journal
 from prism_runtime.kafka.clients import consumer_config, held_offsets, reader, reader_group
 from prism_runtime.logs import describe
@@ -35,11 +36,11 @@ def open_journal(settings: Settings) -> tuple[Journal, int]:
 
 async def follow_journal(
     settings: Settings, cluster: Cluster, journal: Journal, offset: int
-) -> AsyncGenerator[Waived | Mend | Lack, None]:
-    """Doubts and lacks from before `offset` are left alone: the writer repeats those that last."""
+) -> AsyncGenerator[Waived | Mend | Lack | Final, None]:
+    """The writer's requests from before `offset` are left alone: it repeats those that last."""
     ledger = cluster.ledger
     chain = chain_name(ledger.chain_id)
-    keys = tuple(f"{chain}/{key}".encode() for key in ("accepted/", "doubt", "lack"))
+    keys = tuple(f"{chain}/{key}".encode() for key in ("accepted/", "doubt", "lack", "finality"))
     entries = [entry for entry in journal.values() if entry.HasField("acceptance")]
     accepted: set[Waived] = set()
     with closing(Consumer(consumer_config(settings, reader_group(settings)))) as consumer:
@@ -50,6 +51,10 @@ async def follow_journal(
                     accepted.add(Waived(entry.acceptance.gap.first, entry.acceptance.gap.last))
                 if entry.HasField("lack"):
                     yield entry.lack
+                if entry.HasField("finality_request") and (
+                    final := await _final_at(cluster, entry.finality_request.height)
+                ):
+                    yield final
             doubts = {e.doubt.height: e.doubt for e in entries if e.HasField("doubt")}
             for doubt in doubts.values():
                 if mend := await answer(cluster, doubt):
@@ -61,6 +66,15 @@ async def follow_journal(
             wanted = (m for m in messages if not m.error() and (m.key() or b"").startswith(keys))
             entries = [JournalEntry.FromString(message.value() or b"") for message in wanted]
             await asyncio.sleep(0 if messages else _LOOK_SECONDS)
+
+
+async def _final_at(cluster: Cluster, height: int) -> Final | None:
+    """Ingest asks about the links that it holds by itself."""
+    if cluster.node and cluster.ledger.is_forgotten(height):
+        with suppress(SourceError, Unavailable):
+            if height <= (await cluster.node.finalized() or 0):
+                return await forgotten_final(cluster.node, cluster.ledger, height)
+    return None
 
 
 async def answer(cluster: Cluster, doubt: Doubt) -> Mend | None:
@@ -85,6 +99,7 @@ async def _ask_node(cluster: Cluster, doubt: Doubt) -> Mend:
         block = await node.block(doubt.height)
     except Skipped:
         return Mend(doubt, None)
+    block.header.final |= block.header.hash == doubt.final_hash
     if not block.header.final:
         raise Unavailable("the node does not show which block is final there")
     if block.header.hash == doubt.orphan_hash:

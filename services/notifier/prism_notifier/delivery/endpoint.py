@@ -5,12 +5,12 @@ import socket
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
-from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import aiohttp
 from yarl import URL
 
+from prism_core import __version__
 from prism_notifier.delivery.policy import PATIENCE
 from prism_runtime.logs import describe
 from prism_runtime.retry import retry_after
@@ -21,7 +21,7 @@ from prism_runtime.webhooks.signing import signed_headers
 REPLY_SECONDS = 15
 CONNECTIONS = 32
 _BODY_SECONDS, _BODY_BYTES = 1, 2**16  # a short body is read, only to keep the connection
-_HEADERS = {"content-type": "application/json", "user-agent": f"prism/{version('prism-indexer')}"}
+_HEADERS = {"content-type": "application/json", "user-agent": f"prism/{__version__}"}
 
 
 class Outcome(NamedTuple):

@@ -1,5 +1,6 @@
 """One round of the watermark: checks what changed, follows finality, and logs the events."""
 
+from prism_core.chain import SOLANA
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, column, scalar
 from prism_writer.chain_tables import tables_of
@@ -8,7 +9,13 @@ from prism_writer.load.store import Store
 from prism_writer.watermark.checks import check_blocks, take_changes
 from prism_writer.watermark.complete_range import update_range
 from prism_writer.watermark.events import tell_events
-from prism_writer.watermark.finality import DUE_CLAIMS, follow_claims, forget_lone_parents
+from prism_writer.watermark.finality import (
+    DUE_CLAIMS,
+    claim_rooted_slot,
+    follow_claims,
+    forget_lone_parents,
+)
+from prism_writer.watermark.finality_pace import note_finality_pace
 from prism_writer.watermark.plans import planned
 from prism_writer.watermark.verdict import ORPHAN
 
@@ -54,6 +61,8 @@ def advance_chain(connection: Connection, chain_id: int, thorough: bool = False)
         heights.update(column(connection, _STUCK, {"chain": chain_id}))
     if heights:
         check_blocks(connection, tables, heights, shrunk)
+    if thorough and chain_id == SOLANA:
+        claim_rooted_slot(connection)
     if orphans := follow_claims(connection, chain_id):
         check_blocks(connection, tables, orphans)
     if heights:
@@ -61,3 +70,5 @@ def advance_chain(connection: Connection, chain_id: int, thorough: bool = False)
     tell_events(connection, chain_id, heights | orphans)
     if heights or orphans or thorough:  # finality alone seldom moves it
         update_range(connection, chain_id)
+    if thorough:
+        note_finality_pace(connection, chain_id)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from psycopg.sql import Literal
 
-from prism_core.chain import UNKNOWN_HASH
+from prism_core.chain import SOLANA, UNKNOWN_HASH
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection
 from prism_writer.watermark.plans import planned
@@ -62,6 +62,28 @@ _CONTRADICTED = sql(
     due=DUE_CLAIMS,
 ).as_string()
 
+# Yellowstone names a finalized slot and no hash, and a leader can make two blocks for one slot.
+# The stored one counts if 32 confirmed blocks build on it, which is the depth of Solana's lockouts.
+_ROOTED = """
+WITH RECURSIVE root AS (
+    SELECT c.height, c.hash FROM chains k
+    JOIN block_checks c ON (c.chain_id, c.height) = (k.chain_id, k.finalized)
+    WHERE k.chain_id = %(chain)s AND k.saved_at_us > 0 AND NOT EXISTS (
+        SELECT FROM final_blocks WHERE (chain_id, height) = (c.chain_id, c.height))
+), above AS MATERIALIZED (
+    SELECT height, hash, parent, parent_hash FROM block_checks
+    WHERE chain_id = %(chain)s AND height > (SELECT height FROM root) ORDER BY height LIMIT 64
+), line AS (
+    SELECT height, hash, 0 AS depth FROM root
+    UNION ALL
+    SELECT a.height, a.hash, depth + 1 FROM line l
+    JOIN above a ON (a.parent, a.parent_hash) = (l.height, l.hash) AND a.height > l.height
+)
+INSERT INTO final_blocks (chain_id, height, hash)
+SELECT %(chain)s, height, hash FROM root WHERE (SELECT max(depth) FROM line) >= 32
+ON CONFLICT DO NOTHING
+"""
+
 # Whoever fetches such a parent later is told by the node that it is final.
 _LONE_PARENTS = """
 DELETE FROM final_blocks WHERE chain_id = %(chain)s AND NOT stored AND height = ANY(ARRAY(
@@ -76,6 +98,11 @@ DELETE FROM final_blocks WHERE chain_id = %(chain)s AND NOT stored AND height = 
 def forget_lone_parents(connection: Connection, chain_id: int, heights: Collection[int]) -> None:
     """Each round looks at every open claim, and those in a wallet's history would never close."""
     planned(connection, _LONE_PARENTS, {"chain": chain_id, "heights": list(heights)})
+
+
+def claim_rooted_slot(connection: Connection) -> None:
+    """For a finalized slot whose link ingest no longer holds."""
+    planned(connection, _ROOTED, {"chain": SOLANA})
 
 
 def follow_claims(connection: Connection, chain_id: int) -> set[int]:
