@@ -9,7 +9,7 @@ from prism_dev.simulator.evm.chain import EvmChain, digest
 from prism_dev.simulator.evm.node import SimulatedEvmNode
 from prism_dev.simulator.node import SimulatedNode
 from tests.support.anvil import anvil
-from tests.support.health import wait_healthy, wait_problem
+from tests.support.health import condition, wait_problem
 from tests.support.serving import serve
 from tests.support.stack import Stack
 from tests.support.tables import wait_complete
@@ -140,22 +140,26 @@ def test_solana_with_rpc_alone_and_with_yellowstone_alone(servers, tmp_path, mod
         wait_until_equal(lambda: final(own, 0), list(slots))
 
 
-def test_a_node_with_no_tag_is_a_problem_while_a_webhook_waits_for_finality(stack):
-    with SimulatedEvmNode(EvmChain(4, 1, 0, 1), lambda: 21, chain_id=2005) as node:
+def test_a_node_with_no_tag_is_a_problem_while_a_webhook_waits_for_its_finality(stack):
+    def add_webhook(*options):
+        stack.run("webhook", "add", "https://shop.example/", *options)
+
+    def problems():
+        return [words for words in condition(api, 2005)["problems"] if "finality" in words]
+
+    chain = EvmChain(4, 1, 0, 1)
+    with SimulatedEvmNode(chain, lambda: 21, chain_id=2005) as node, serve(stack) as api:
         node.finality_lag = None
         ingest = follow(stack, node.url)
-        with serve(stack) as api:
-            wait_healthy(api, 2005)
-            stack.run(
-                "webhook",
-                "add",
-                "https://shop.example/",
-                "--chain-id",
-                2005,
-                "--to",
-                "0x" + "1" * 40,
-            )
-            wait_problem(api, "no `finalized` tag", 2005)
-            node.finality_lag = 8
-            wait_healthy(api, 2005)
+        add_webhook("--mint", "SOL")
+        add_webhook("--events", "payment.confirmed")
+        add_webhook("--chain-id", 1)
+        untold = """SELECT FROM chains WHERE chain_id = 2005
+            AND to_timestamp((finality->>'untold_since')::float8) < now() - interval '16 s'"""
+        wait_for(lambda: stack.query(untold), "the time that a node has to name a finalized block")
+        assert problems() == []
+        add_webhook("--to", "0x" + "1" * 40)
+        wait_problem(api, "no `finalized` tag", 2005)
+        node.finality_lag = 8
+        wait_until_equal(problems, [])
         ingest.kill()
