@@ -60,6 +60,7 @@ notifier: # replicas share the webhooks
     limits: {memory: 512Mi}
 
 api:
+  makeKey: true # a random API_KEYS in a Secret, unless settings.API_KEYS names yours
   replicas: 2
   resources:
     requests: {cpu: 250m, memory: 192Mi}

@@ -38,14 +38,13 @@ class Release:
 
     def __init__(self, namespace, stack, node, evm_node):
         self.namespace, self.stack, self.pods, self._templates = namespace, stack, {}, {}
-        secret = {"X_TOKEN": "token", "API_KEYS": API_KEY, "evm": evm_node.url}
+        secret = {"X_TOKEN": "token", "evm": evm_node.url}
         namespace.add_secret("prism", secret | node.env("grpc") | stack.env)
         shared = ("KAFKA_BOOTSTRAP_SERVERS", "TOPIC_PREFIX", "ACCOUNT_BATCH_TIMEOUT_MS")
         private = {"secret": "prism"}
         solana = dict.fromkeys(("GRPC_ENDPOINT", "RPC_HTTP_ENDPOINT", "X_TOKEN"), private)
         self._values = {
-            "settings": {name: stack.env[name] for name in shared}
-            | {"KAFKA_PARTITIONS": 1, "API_KEYS": private},
+            "settings": {name: stack.env[name] for name in shared} | {"KAFKA_PARTITIONS": 1},
             "chains": {
                 "solana": solana | {"STREAM_MODE": "grpc", "START_SLOT": START},
                 "local": {"EVM_RPC_ENDPOINT": private | {"key": "evm"}, "EVM_START_BLOCK": 10},
@@ -88,8 +87,11 @@ class Release:
         return self.start(job)
 
     def complete(self):
-        """What the API says is whole, of Solana and of the EVM chain."""
-        headers = {"Authorization": f"Bearer {API_KEY}"}
+        """What the API says is whole, of Solana and of the EVM chain.
+
+        No upgrade here restarts the API, so it would refuse a key that one had changed.
+        """
+        headers = {"Authorization": f"Bearer {self.namespace.secret('prism-keys', 'API_KEYS')}"}
         status = self.pods["prism-api"].get("http", "/api/status", headers=headers).json()
         chains = status, status["evm"].get(str(CHAIN_ID), {})
         return [(chain.get("complete_from"), chain.get("complete_through")) for chain in chains]

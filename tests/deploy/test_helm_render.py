@@ -101,6 +101,17 @@ def test_a_service_gets_only_the_credentials_that_it_uses(helm, full):
     assert not [name for name in env_of(reading) if name.startswith("KAFKA_")]
 
 
+def test_the_chart_makes_a_key_for_the_api_alone_unless_the_user_has_one(helm, full):
+    made, again = helm.render(MINIMAL), helm.render(MINIMAL)
+    assert made["Secret"]["prism-keys"]["data"] != again["Secret"]["prism-keys"]["data"]
+    pods = made["Deployment"] | made["Job"] | made["CronJob"]
+    assert {
+        n: env_of(each)["API_KEYS"] for n, each in pods.items() if "API_KEYS" in env_of(each)
+    } == {"prism-api": {"secretKeyRef": {"name": "prism-keys", "key": "API_KEYS"}}}
+    assert env_of(full["Deployment"]["prism-api"])["API_KEYS"]["secretKeyRef"]["name"] == "prism"
+    assert "Secret" not in full | helm.render(MINIMAL, {"api": {"makeKey": False}})
+
+
 def test_a_change_of_the_rules_rolls_only_the_refractor_and_reaches_no_job(helm, full):
     rules = {"WATCH_ADDRESSES": ["a", "b"], "LARGE_TRANSFER_SOL": 7, "EVM_LARGE_TRANSFER": 8}
     rules |= {"INDEX_SCOPE": "watched", "BALANCE_CHANGES": "all"}

@@ -1,6 +1,6 @@
 {{/*
-(list $ workload): the pod of a service or a job. It refers to nothing else of the release, so the
-migration can run before the release exists, and a changed setting rolls just the pods that get it.
+(list $ workload): the pod of a service or a job. Its settings are its own, so the migration can
+run before the release exists, and a changed setting rolls just the pods that get it.
 */}}
 {{- define "prism.pod" -}}
 {{- $root := first . -}}

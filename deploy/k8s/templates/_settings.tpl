@@ -43,6 +43,10 @@
 {{- if not (has $workload.component (list "refractor" "migrate")) -}}
   {{- $all = omit $all "WATCH_ADDRESSES" "INDEX_SCOPE" "BALANCE_CHANGES" "LARGE_TRANSFER_SOL" "EVM_LARGE_TRANSFER" -}}
 {{- end -}}
+{{- /* Not for the migration, which runs before this Secret exists. */ -}}
+{{- if and (eq $workload.component "api") $root.Values.api.makeKey (not $all.API_KEYS) -}}
+  {{- $_ := set $all "API_KEYS" (dict "secret" (include "prism.name" (list $root "keys"))) -}}
+{{- end -}}
 {{- /* The API uses Kafka and the primary database only to write. */ -}}
 {{- $notForApi := list -}}
 {{- if not $all.ADMIN_KEYS }}{{ $notForApi = append $notForApi "^KAFKA_" }}{{ end -}}
