@@ -1,6 +1,7 @@
 # Prism with its own Kafka, PostgreSQL, Prometheus and Grafana. See docs/compose.md.
-#   docker compose up                  follows the node that your settings name
-#   docker compose --profile demo up   follows a simulated chain, apart from your data
+#   make up                follows the node that your settings name
+#   make up PROFILE=demo   follows a simulated chain, apart from your data
+# Both first put random passwords in .env, as `make passwords` does alone.
 name: prism
 
 x-container: &container
@@ -11,7 +12,11 @@ x-container: &container
 
 x-storage: &storage
   KAFKA_BOOTSTRAP_SERVERS: kafka:19092
-  PGPASSWORD: &password ${POSTGRES_PASSWORD:-local-only} # outside the URL, so it needs no escaping
+  KAFKA_SECURITY_PROTOCOL: SASL_PLAINTEXT
+  KAFKA_SASL_MECHANISM: PLAIN
+  KAFKA_SASL_USERNAME: prism
+  KAFKA_SASL_PASSWORD: ${KAFKA_PASSWORD:?run make passwords}
+  PGPASSWORD: &password ${POSTGRES_PASSWORD:?run make passwords} # outside the URL: no escaping
   RETENTION_DAYS: ${RETENTION_DAYS:-7}
   RETENTION_GB: ${RETENTION_GB:-20}
   PARTITION_SLOTS: ${PARTITION_SLOTS:-9000}
@@ -107,7 +112,16 @@ services:
       KAFKA_PROCESS_ROLES: broker,controller
       KAFKA_LISTENERS: INTERNAL://:19092,HOST://:9092,CONTROLLER://127.0.0.1:9093
       KAFKA_ADVERTISED_LISTENERS: INTERNAL://kafka:19092,HOST://127.0.0.1:${KAFKA_PORT:-9092}
-      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: INTERNAL:PLAINTEXT,HOST:PLAINTEXT,CONTROLLER:PLAINTEXT
+      # On Linux, any user of the machine can also reach a port that is not published.
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: INTERNAL:SASL_PLAINTEXT,HOST:SASL_PLAINTEXT,CONTROLLER:SASL_PLAINTEXT
+      KAFKA_SASL_ENABLED_MECHANISMS: PLAIN
+      KAFKA_SASL_MECHANISM_INTER_BROKER_PROTOCOL: PLAIN
+      KAFKA_SASL_MECHANISM_CONTROLLER_PROTOCOL: PLAIN
+      KAFKA_LISTENER_NAME_INTERNAL_PLAIN_SASL_JAAS_CONFIG: &login >-
+        org.apache.kafka.common.security.plain.PlainLoginModule required
+        username="prism" password="${KAFKA_PASSWORD:-}" user_prism="${KAFKA_PASSWORD:-}";
+      KAFKA_LISTENER_NAME_HOST_PLAIN_SASL_JAAS_CONFIG: *login
+      KAFKA_LISTENER_NAME_CONTROLLER_PLAIN_SASL_JAAS_CONFIG: *login
       KAFKA_INTER_BROKER_LISTENER_NAME: INTERNAL
       KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
       KAFKA_CONTROLLER_QUORUM_VOTERS: 1@127.0.0.1:9093
@@ -119,14 +133,18 @@ services:
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
-      # The tests need these three.
       KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
       KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS: 1000
       KAFKA_LOG_RETENTION_CHECK_INTERVAL_MS: 5000
       # The broker also logs to files in the container, and never deletes them.
       KAFKA_LOG4J_LOGGERS: kafka=WARN,org.apache.kafka=WARN
     healthcheck:
-      test: [CMD, /opt/kafka/bin/kafka-broker-api-versions.sh, --bootstrap-server, "kafka:19092"]
+      test:
+        - CMD-SHELL
+        - |
+          printf '%s\n' security.protocol=SASL_PLAINTEXT sasl.mechanism=PLAIN \
+            "sasl.jaas.config=$$KAFKA_LISTENER_NAME_INTERNAL_PLAIN_SASL_JAAS_CONFIG" >/tmp/client.properties
+          /opt/kafka/bin/kafka-broker-api-versions.sh --bootstrap-server kafka:19092 --command-config /tmp/client.properties
       interval: 60s # each check starts a JVM
       timeout: 20s
       start_period: 120s
@@ -139,6 +157,8 @@ services:
     volumes:
       - postgres:/var/lib/postgresql # since 18, the image keeps its data in 18/docker under this
       - ./deploy/compose/demo.sql:/docker-entrypoint-initdb.d/demo.sql:ro
+      - ./deploy/compose/postgres.sh:/usr/local/bin/prism-postgres.sh:ro
+    entrypoint: [sh, /usr/local/bin/prism-postgres.sh]
     shm_size: 256m
     stop_grace_period: 60s
     environment:
@@ -202,7 +222,7 @@ services:
     command: [api]
     environment:
       <<: *live-settings
-      ADMIN_KEYS: # a secret: keep it in .env. No other service gets it.
+      ADMIN_KEYS: # from .env. No other service gets it.
     ports: &api-port ["127.0.0.1:${API_PORT:-3000}:3000"]
 
   prometheus: &prometheus
@@ -229,9 +249,16 @@ services:
     <<: *container
     image: grafana/grafana:12.3.3
     ports: ["127.0.0.1:${GRAFANA_PORT:-3001}:3000"]
+    entrypoint: # Grafana applies the password only to a new volume, so an older one would keep its own
+      - sh
+      - -c
+      - |
+        [ ! -f "$$GF_PATHS_DATA/grafana.db" ] || printenv GF_SECURITY_ADMIN_PASSWORD |
+          grafana cli --homepath "$$GF_PATHS_HOME" admin reset-admin-password --password-from-stdin
+        exec /run.sh
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true" # as a viewer
-      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:-admin}
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?run make passwords}
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/prism.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
     volumes:

@@ -2,7 +2,12 @@ COMPOSE ?= docker compose
 IMAGE := prism
 PROFILE :=
 
-.PHONY: up down infra-up infra-down infra-clean infra-status infra-logs docker-build
+.PHONY: passwords up down infra-up infra-down infra-clean infra-status infra-logs docker-build
+
+up down infra-up infra-down infra-clean infra-status infra-logs: passwords
+
+passwords: ## Put random passwords and an admin key for the containers in .env, where it has none
+	@sh deploy/compose/passwords.sh
 
 up: ## Run everything in containers; PROFILE=demo follows a simulated chain
 	$(COMPOSE) $(PROFILE:%=--profile %) up --build --detach --wait
@@ -10,7 +15,7 @@ up: ## Run everything in containers; PROFILE=demo follows a simulated chain
 down: ## Stop and remove every container; the data stays
 	$(COMPOSE) --profile '*' down
 
-infra-up: ## Run only Kafka and PostgreSQL in containers, for `make run` and the tests
+infra-up: ## Run only Kafka and PostgreSQL in containers, for `make run`
 	$(COMPOSE) up --detach --wait kafka postgres
 
 infra-down: ## Stop Kafka and PostgreSQL; the data stays

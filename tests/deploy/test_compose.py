@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
 from urllib.parse import urlsplit
@@ -13,8 +14,18 @@ from urllib.parse import urlsplit
 import pytest
 import typer.main
 import yaml
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
+from psycopg.conninfo import make_conninfo
 
 from prism_cli.main import app
+from prism_core.errors import PrismError
+from prism_dev.local.kafka import LocalKafka
+from prism_dev.local.ports import free_port
+from prism_dev.local.postgres import LocalPostgres
+from prism_dev.local.programs import postgres_bin
+from prism_dev.local.unprivileged import owner_of
+from prism_runtime.kafka.clients import client_config
 from prism_runtime.service import DRAIN_SECONDS
 from prism_runtime.settings import Settings, load_settings
 from prism_runtime.settings.kafka_security import KafkaSecurity
@@ -30,12 +41,21 @@ IMAGE_ENV = dict(
 )
 
 
-def compose(*flags, env_file=os.devnull, **env):
+PASSWORDS = {f"{name}_PASSWORD": f"{name}-secret" for name in ("KAFKA", "POSTGRES", "GRAFANA")}
+
+
+def compose(*flags, env_file=None, **env):
     """The services of a profile. The developer's own .env and environment stay out."""
+    env_file, env = (env_file, env) if env_file else (os.devnull, PASSWORDS | env)
     command = [require("docker-compose"), "--env-file", env_file, *flags, "config", "--format=json"]
     result = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
     return json.loads(result.stdout)["services"]
+
+
+def make_passwords(folder):
+    subprocess.run(["sh", ROOT / "deploy/compose/passwords.sh"], cwd=folder, check=True)
+    return (folder / ".env").read_text()
 
 
 def variables(service):
@@ -109,11 +129,14 @@ def test_every_setting_is_passed_on_unless_the_file_decides_it():
 
 
 def test_a_users_settings_reach_the_real_services_and_never_the_demo(tmp_path):
-    (tmp_path / "env").write_text(
+    (tmp_path / ".env").write_text(
         "RPC_WS_ENDPOINT=wss://node.example/?key=a&b\nX_TOKEN='se$ret'\nSTART_SLOT=400000000\n"
-        "EVM_RPC_ENDPOINT=https://evm.example\nRETENTION_GB=0\nPOSTGRES_PASSWORD=p@ss/word\n"
+        "EVM_RPC_ENDPOINT=https://evm.example\nRETENTION_GB=0\nPOSTGRES_PASSWORD=p@ss/word"
     )
-    found = compose("--profile", "*", env_file=tmp_path / "env", STREAM_MODE="Poll", START_SLOT="7")
+    make_passwords(tmp_path)
+    found = compose(
+        "--profile", "*", env_file=tmp_path / ".env", STREAM_MODE="Poll", START_SLOT="7"
+    )
     real, demo = settings_of(found["ingest"]), settings_of(found["demo"])
     assert (real.stream_mode, real.start_slot, real.retention_gb) == ("poll", 7, 0)
     assert real.solana_http == ["https://node.example/?key=a&b"]
@@ -129,6 +152,66 @@ def test_a_users_settings_reach_the_real_services_and_never_the_demo(tmp_path):
     assert demo.database != real.database and demo.topic_prefix != real.topic_prefix
     created = (ROOT / "deploy/compose/demo.sql").read_text()
     assert created == f"CREATE DATABASE {urlsplit(demo.database).path[1:]};\n"
+
+
+def test_no_password_has_a_default_and_those_made_are_random_private_and_kept(tmp_path):
+    for name in PASSWORDS:
+        with pytest.raises(AssertionError, match="run make passwords"):
+            compose(**{name: ""})
+    made = make_passwords(tmp_path)
+    assert make_passwords(tmp_path) == made
+    assert len(set(re.findall(r"=([0-9a-f]{40})\n", made))) == 4
+    assert (tmp_path / ".env").stat().st_mode & 0o777 == 0o600
+    found = compose("--profile", "*", env_file=tmp_path / ".env")
+    for name in ("api", "demo"):
+        assert f"ADMIN_KEYS={settings_of(found[name]).admin_keys}\n" in made
+
+
+def test_kafkas_settings_let_in_only_the_services_password(services, tmp_path):
+    ports = {port: str(free_port()) for port in ("19092", "9093")}
+    properties = {}
+    kafka = LocalKafka(tmp_path, properties)
+    ports["9092"] = kafka.address.split(":")[1]
+    for name, value in variables(services["kafka"]).items():  # as the image turns them
+        if name.startswith("KAFKA_") and name != "KAFKA_LOG_DIRS":
+            moved = re.sub(r"(//|@)[\w.]*:(\d+)", lambda m: f"{m[1]}127.0.0.1:{ports[m[2]]}", value)
+            properties[name.removeprefix("KAFKA_").lower().replace("_", ".")] = moved
+    login = client_config(settings_of(services["writer"]))
+
+    def answers(port, config):
+        admin = AdminClient(config | {"bootstrap.servers": f"127.0.0.1:{ports[port]}"})
+        with suppress(KafkaException):
+            return admin.list_topics(timeout=2).brokers
+
+    kafka._answers = lambda: answers("9092", login)
+    try:
+        kafka.start()
+        assert answers("19092", login)
+        assert not answers("19092", {}) and not answers("9092", {})
+    finally:
+        kafka.kill()
+
+
+def test_an_existing_postgres_volume_takes_the_new_password(tmp_path):
+    server, password = LocalPostgres(tmp_path, {"fsync": "off"}), "it's $new \\n"
+    server.start()
+    server.kill()
+    (tools := tmp_path / "postgres/cluster/tools").mkdir()  # stand-ins for two of the image's
+    for name, body in {"gosu": 'shift; exec "$@"', "docker-entrypoint.sh": 'echo "$@"'}.items():
+        (tools / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tools / name).chmod(0o755)
+    with owner_of(tools.parent) as owner:
+        (owner.folder / "data/postmaster.pid").unlink()
+        env = {"PGDATA": owner.folder / "data", "POSTGRES_PASSWORD": password}
+        env["PATH"] = f"{owner.folder}/tools:{postgres_bin(None)}:{os.defpath}"
+        command = ["sh", "-c", (ROOT / "deploy/compose/postgres.sh").read_text(), "sh", "postgres"]
+        options = {"env": env, "cwd": "/", "pass_fds": owner.descriptors, **owner.options}
+        assert subprocess.check_output(command, **options) == b"postgres\n"
+    with pytest.raises(PrismError, match="refuses"):
+        server.start()
+    server.url = make_conninfo(server.url, password=password)
+    server.start()
+    server.stop()
 
 
 def test_ports_stay_on_loopback_logs_are_bounded_and_mounted_files_exist(services):
@@ -208,6 +291,8 @@ def test_the_demos_chain_goes_on_from_where_it_stopped(services, tmp_path):
 )
 def test_compose_knows_the_flags_of_each_make_target(target):
     command = ["make", "-nsf", "deploy/compose.mk", target, f"COMPOSE={require('docker-compose')}"]
-    line = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    first, line = printed.splitlines()
+    assert first.endswith("passwords.sh")
     assert ("--volumes" in line) == (target == "infra-clean")
     subprocess.run(f"{line.strip()} --help", shell=True, capture_output=True, check=True)
