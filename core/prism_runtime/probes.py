@@ -12,6 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prism_core.errors import PrismError
 from prism_runtime.health import Health
 from prism_runtime.settings import Settings
+from prism_runtime.settings.endpoints import is_loopback
 
 
 def serve_probes(
@@ -27,7 +28,13 @@ def serve_probes(
 
         def do_GET(self) -> None:
             path = self.path.partition("?")[0]
-            if path in ("/metrics", "/"):
+            # A web page can point a name of its own at 127.0.0.1.
+            if is_loopback(settings.metrics_host) and not is_loopback(
+                self.headers["Host"] or "::1"
+            ):
+                refusal = "METRICS_HOST is loopback, so only loopback names are served"
+                self._json(403, {"error": refusal, "status": 403})
+            elif path in ("/metrics", "/"):
                 self._reply(200, CONTENT_TYPE_LATEST, metrics())
             elif path == "/health":
                 self._verdict([f"{loop} is stuck" for loop in health.stuck()])

@@ -38,7 +38,7 @@ def preflight(http, origin):
         ("API_CORS_ORIGINS", "HTTPS://Shop.Example:443/ http://a:80", f"{SHOP},http://a"),
         ("API_CORS_ORIGINS", "http://[::1]:8080,https://a:80", "http://[::1]:8080,https://a:80"),
         ("API_CORS_ORIGINS", "None", "none"),
-        ("API_CORS_ORIGINS", "", "*"),
+        ("API_CORS_ORIGINS", "", "none"),
     ],
 )
 def test_a_pasted_list_works_like_a_clean_one(monkeypatch, name, typed, value):

@@ -24,7 +24,7 @@ BODY = json.dumps({"addresses": [address("till")]}).encode()
 def api(shared_stack):
     """With no Kafka, so a write that gets past the guard has a 503."""
     keys = {"API_KEYS": READER, "ADMIN_KEYS": f"{ADMIN}2, {ADMIN}\n"}
-    with serve(shared_stack, KAFKA_BOOTSTRAP_SERVERS="", **keys) as http:
+    with serve(shared_stack, KAFKA_BOOTSTRAP_SERVERS="", API_CORS_ORIGINS=SHOP, **keys) as http:
         yield http
 
 

@@ -11,7 +11,7 @@ from tests.support.serving import serve
 @pytest.fixture(scope="module")
 def api(shared_stack):
     rows.seed(shared_stack.env["DATABASE_URL"])
-    with serve(shared_stack) as http:
+    with serve(shared_stack, API_CORS_ORIGINS="*") as http:
         yield http
 
 

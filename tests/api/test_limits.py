@@ -20,7 +20,7 @@ CLOSE = b"Connection: close\r\n"
 
 @pytest.fixture(scope="module")
 def api(shared_stack):
-    with serve(shared_stack, API_STATEMENT_TIMEOUT_MS="60000") as http:
+    with serve(shared_stack, API_STATEMENT_TIMEOUT_MS="60000", API_CORS_ORIGINS="*") as http:
         yield http
 
 

@@ -31,7 +31,10 @@ def test_the_api_outlives_its_database_and_stops_cleanly(shared_stack):
     with Proxy(urlsplit(url).hostname, urlsplit(url).port or 5432) as proxy:
         proxy.cut()
         api = shared_stack.start(
-            "api", DATABASE_READ_URL=through(proxy, url), METRICS_PORT=metrics_port
+            "api",
+            DATABASE_READ_URL=through(proxy, url),
+            METRICS_PORT=metrics_port,
+            API_CORS_ORIGINS="*",
         )
         wait_for(lambda: api.probe("/health") == 200)
         assert api.http.get("/ready").json() == {

@@ -292,3 +292,5 @@ def test_the_simulated_shops_books_close(books):
     page = get(books.http, "/api/payments", to=shop.SHOP)
     assert {credit["mint"] for credit in page["other_credits"]} == {"SOL", DOLLAR}
     assert all(payment["references"] for payment in page["data"])
+    stranger = books.http.get(f"/api/payments?to={shop.SHOP}", headers={"Via": "1.1 proxy"}).json()
+    assert (stranger["data"], stranger["other_credits"]) == (page["data"], None)

@@ -141,7 +141,7 @@ def test_a_hundred_clients_share_one_poller_and_one_more_is_refused(served, chai
 
 
 def test_of_six_hundred_that_reconnect_at_once_five_hundred_get_in(served, chain):
-    request = b"GET /api/stream HTTP/1.1\r\nHost: api\r\n\r\n"
+    request = b"GET /api/stream HTTP/1.1\r\nHost: localhost\r\n\r\n"
     address = (served.base_url.host, served.base_url.port)
     with ExitStack() as opened:
         with chain.transaction():

@@ -73,6 +73,22 @@ def test_a_wrong_key_is_not_kept_and_a_pasted_header_works(url, page):
     assert page.evaluate("sessionStorage.length") == 0
 
 
+def test_a_closed_view_names_api_keys_or_takes_the_admin_key_and_the_rest_stays_open(site, page):
+    site.block(transaction(memo("hello")))
+    with serve(site.stack, API_HOST="0.0.0.0") as http:
+        page.goto(f"{http.base_url}/#/wallets")
+        expect(page.locator("main")).to_contain_text("give it API_KEYS")
+        page.goto("about:blank")
+    with serve(site.stack, API_HOST="0.0.0.0", ADMIN_KEYS=KEY) as http:
+        page.goto(f"{http.base_url}/#/memo/hello")
+        shows(page, "Exactly this memo", "hello")
+        page.goto(f"{http.base_url}/#/wallets")
+        page.get_by_label("API key", exact=True).fill(KEY)
+        page.keyboard.press("Enter")
+        expect(page.locator("main")).to_contain_text("No wallet is watched")
+        page.close()
+
+
 def test_docs_has_routes_to_try_with_a_key(url, page):
     reply = page.goto(f"{url}/docs")
     assert "default-src 'none'" in reply.headers["content-security-policy"]

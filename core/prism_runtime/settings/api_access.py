@@ -29,7 +29,7 @@ def _entries(pasted: str) -> list[str]:
 def _keys(value: str) -> str:
     keys = _entries(value)
     if not keys:
-        raise ValueError("is set but holds no key; unset it to leave the API open")
+        raise ValueError("is set but holds no key; unset it to ask for none")
     for position, key in enumerate(keys, 1):
         if len(key) < SHORTEST_KEY:
             raise ValueError(f"key {position} is shorter than {SHORTEST_KEY} characters")
@@ -67,7 +67,7 @@ def _origins(value: str) -> str:
 class ApiAccess(BaseSettings):
     api_keys: Annotated[str, AfterValidator(_keys)] | None = Field(None, repr=False)
     admin_keys: Annotated[str, AfterValidator(_admin_keys)] | None = Field(None, repr=False)
-    api_cors_origins: Annotated[str, AfterValidator(_origins)] = ANY_ORIGIN
+    api_cors_origins: Annotated[str, AfterValidator(_origins)] = NO_ORIGIN
 
     @model_validator(mode="wrap")
     @classmethod

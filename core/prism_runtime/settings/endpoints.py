@@ -42,14 +42,16 @@ def urls_of(*schemes: str) -> AfterValidator:
 def _grpc_urls(value: str) -> str:
     """Providers often print a bare host:port."""
     urls = [
-        item if "://" in item else f"{'http' if _is_loopback(item) else 'https'}://{item}"
+        item if "://" in item else f"{'http' if is_loopback(item) else 'https'}://{item}"
         for item in _listed(value, r"[,\s]+")
     ]
     return _checked(urls, "https", "http")
 
 
-def _is_loopback(address: str) -> bool:
-    return bool(re.match(r"(localhost|\[::1\]|127(\.\d+){3})(:|/|$)", address, re.IGNORECASE))
+def is_loopback(address: str) -> bool:
+    """Of a host, with or without a port. No DNS server can give these names to another machine."""
+    names = r"(([\w-]+\.)*localhost\.?|\[::1\]|127(\.\d+){3})(:|/|$)|::1$"
+    return bool(re.match(names, address, re.IGNORECASE))
 
 
 def is_public(address: str) -> bool:

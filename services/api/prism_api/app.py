@@ -19,7 +19,7 @@ from prism_api.feed.stream import Feed
 from prism_api.http import probes, web_files
 from prism_api.http.admission import Admit, Cors, Load
 from prism_api.http.errors import handle_errors
-from prism_api.http.keys import Keys
+from prism_api.http.keys import Keys, require_private
 from prism_api.http.observe import Observe
 from prism_api.http.openapi import COMMON_ERRORS, DESCRIPTION, DescribedApi
 from prism_api.http.parameters import CheckParameters
@@ -58,7 +58,7 @@ def create_app(database: Database | None, health: Health | None, settings: Setti
     app.state.feed = database and Feed(database)
     app.state.primary = Primary(settings)
     app.state.control = ControlTopic(settings)
-    app.state.keys = Keys(settings.accepted_keys, settings.accepted_admin_keys)
+    app.state.keys = Keys(settings)
     app.state.load = Load()
     app.state.began = time.monotonic()
     handle_errors(app)
@@ -70,14 +70,14 @@ def create_app(database: Database | None, health: Health | None, settings: Setti
     app.include_router(probes.router)
     app.include_router(web_files.router)
     lists = (blocks, transactions, failures, transfers, payments, addresses, memos, accounts)
-    wallets = (balances, statements, feed, watch, webhooks, decoders, decoded)
-    routers = [
-        module.router
-        for module in (overview, *lists, stream, evm, evm_payments, declared, *wallets)
-    ]
-    checks = [Depends(CheckParameters(routers))]
-    for router in routers:
-        app.include_router(router, dependencies=checks, responses=COMMON_ERRORS)
+    public = (overview, *lists, stream, evm, evm_payments, declared, decoded)
+    # Balances are kept for watched wallets, so they show who is watched.
+    private = (balances, statements, feed, watch, decoders)
+    modules = (*public, *private, webhooks)  # which asks for an admin key itself
+    check = Depends(CheckParameters([module.router for module in modules]))
+    for module in modules:
+        closed = [Depends(require_private)] if module in private else []
+        app.include_router(module.router, dependencies=[*closed, check], responses=COMMON_ERRORS)
     return app
 
 

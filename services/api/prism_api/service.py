@@ -16,6 +16,7 @@ from prism_core.errors import PrismError
 from prism_runtime.health import Health
 from prism_runtime.probes import serve_probes
 from prism_runtime.settings import Settings
+from prism_runtime.settings.endpoints import is_loopback
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,9 @@ def _state_access(settings: Settings) -> None:
     if keys := settings.accepted_keys:
         log.info("/api needs a key; API_KEYS holds %d", len(keys))
     elif "API_KEYS" in os.environ:
-        log.warning("API_KEYS is empty, so /api is open to anyone who can reach it")
+        log.warning("API_KEYS is empty, so /api is open as if it were not set")
+    if not (keys or is_loopback(settings.api_host)):
+        log.info("with no API_KEYS here, only an admin key reads the watch list and events")
     if keys := settings.accepted_admin_keys:
         log.info("changes need a key; ADMIN_KEYS holds %d", len(keys))
         if not settings.kafka_bootstrap_servers:

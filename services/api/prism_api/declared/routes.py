@@ -15,6 +15,7 @@ from prism_api.database import Db, Row
 from prism_api.declared.columns import filters
 from prism_api.evm.filters import NOT_INDEXED, EvmPeriod
 from prism_api.http.errors import BadInput
+from prism_api.http.keys import require_private
 from prism_api.http.paging import Listing, Page, Paging, read_page
 from prism_api.periods import Period
 from prism_api.solana.periods import SolanaPeriod
@@ -45,6 +46,7 @@ def routes_of(projections: Iterable[Projection[Any]]) -> APIRouter:
             name=f"list_table_{projection.table}",
             description=f"The rows of `{projection.table}`, newest first.",
             response_model=create_model(f"{title}RowPage", __base__=(_Scoped, page)),
+            dependencies=[Depends(require_private)] if projection.by_wallet else [],
             responses=NOT_INDEXED if projection.chain == "evm" else {},
         )
     return router

@@ -1,4 +1,4 @@
-"""Which requests get in: by their origin, by their key, and while there is room."""
+"""Which requests get in: by their origin, host and key, and while there is room."""
 
 import re
 from collections.abc import Sequence
@@ -57,7 +57,7 @@ class Admit:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        if scope["path"].startswith(GUARDED) and (refusal := self._refusal(scope)):
+        if refusal := self._refusal(scope):
             return await refusal(scope, receive, send)
         counted, stream = 1, _is_stream(scope)
         self._load.count(stream, 1)
@@ -74,6 +74,10 @@ class Admit:
             self._load.count(stream, -counted)
 
     def _refusal(self, scope: Scope) -> Response | None:
+        if refusal := self._keys.host_refusal(scope["headers"]):
+            return error_response(refusal.status_code, refusal.detail)
+        if not scope["path"].startswith(GUARDED):
+            return None
         if refusal := self._keys.refusal(scope["headers"], admin=_changes_something(scope)):
             return error_response(refusal.status_code, refusal.detail, refusal.headers)
         if _lacks_a_value(scope):

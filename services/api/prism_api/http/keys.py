@@ -1,22 +1,29 @@
-"""Checks the key that a request carries."""
+"""Who may read and change what: by a request's key or, with no API_KEYS, by where it is from."""
 
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from hmac import compare_digest
 
 from fastapi import HTTPException, Request
+from starlette.types import Scope
+
+from prism_runtime.settings import Settings
+from prism_runtime.settings.endpoints import is_loopback
 
 Headers = Iterable[tuple[bytes, bytes]]
 
 _HOW = "send it as `Authorization: Bearer` or `X-API-Key`"
+_CHALLENGE = {"WWW-Authenticate": 'Bearer realm="prism"'}
+_FROM_PROXIES = (b"forwarded", b"via", b"x-real-ip", b"x-forwarded-")
 
 
 class Keys:
     """Compares digests, so that the time taken tells nothing of a key, its length included."""
 
-    def __init__(self, reading: Iterable[str], admin: Iterable[str]) -> None:
-        self._reading = [sha256(key.encode()).digest() for key in reading]
-        self._admin = [sha256(key.encode()).digest() for key in admin]
+    def __init__(self, settings: Settings) -> None:
+        self._reading = [sha256(key.encode()).digest() for key in settings.accepted_keys]
+        self._admin = [sha256(key.encode()).digest() for key in settings.accepted_admin_keys]
+        self._on_loopback = is_loopback(settings.api_host)
 
     def refusal(self, headers: Headers, admin: bool) -> HTTPException | None:
         """Why the request may not go on, if it may not. It never quotes what was sent."""
@@ -35,8 +42,41 @@ class Keys:
             missing = f"one of ADMIN_KEYS is required; {_HOW}"
         else:
             problem, missing = "the API key is not valid", f"an API key is required; {_HOW}"
-        challenge = {"WWW-Authenticate": 'Bearer realm="prism"'}
-        return HTTPException(401, problem if offered else missing, challenge)
+        return HTTPException(401, problem if offered else missing, _CHALLENGE)
+
+    def host_refusal(self, headers: Headers) -> HTTPException | None:
+        """A web page can point a name of its own at 127.0.0.1, and is then of the same origin."""
+        if self._reading or not self._on_loopback:
+            return None
+        hosts = (value.decode("latin-1") for name, value in headers if name == b"host")
+        if all(map(is_loopback, hosts)) or self._is_admin(headers):
+            return None
+        problem = "this server has no API_KEYS, so it answers only as localhost or 127.0.0.1"
+        return HTTPException(403, problem)
+
+    def private_refusal(self, scope: Scope) -> HTTPException | None:
+        """Why a request that got in may not see what users told Prism, if it may not."""
+        local = self._on_loopback and not _is_proxied(scope)
+        if self._reading or local or self._is_admin(scope["headers"]):
+            return None
+        problem = "this is private, and other machines can reach this server: give it API_KEYS"
+        if self._admin:
+            return HTTPException(401, f"{problem}, or send one of ADMIN_KEYS", _CHALLENGE)
+        return HTTPException(403, problem)
+
+    def _is_admin(self, headers: Headers) -> bool:
+        return self.refusal(headers, admin=True) is None
+
+
+async def require_private(request: Request) -> None:
+    """A dependency for a route that can show a label, an event, or who is watched."""
+    if refusal := private_refusal(request):
+        raise refusal
+
+
+def private_refusal(request: Request) -> HTTPException | None:
+    keys: Keys = request.app.state.keys
+    return keys.private_refusal(request.scope)
 
 
 async def require_admin(request: Request) -> None:
@@ -44,6 +84,12 @@ async def require_admin(request: Request) -> None:
     keys: Keys = request.app.state.keys
     if refusal := keys.refusal(request.scope["headers"], admin=True):
         raise refusal
+
+
+def _is_proxied(scope: Scope) -> bool:
+    """Unless told otherwise nginx adds no header, but it speaks HTTP/1.0, which no browser does."""
+    named = any(name.startswith(_FROM_PROXIES) for name, _ in scope["headers"])
+    return named or scope["http_version"] == "1.0"
 
 
 def _among(offered: list[bytes], digests: list[bytes]) -> bool:

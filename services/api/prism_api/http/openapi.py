@@ -13,7 +13,7 @@ DESCRIPTION = (
 )
 COMMON_ERRORS = (
     documented(400, "Bad input")
-    | documented(401, "The server has API_KEYS, and the request carries none of them")
+    | documented(401, "The request needs a key, and carries none of the server's")
     | documented(500, "The database is away or too slow")
     | documented(503, "Too many requests are in flight; see Retry-After")
 )

@@ -19,7 +19,7 @@ from prism_runtime.rows.solana import PaymentMemo
 from prism_runtime.rows.solana_payments import memos_of, same_transaction, sequence_of
 
 MAX_CREDITS = 100
-_NOT_KEPT = dict.fromkeys(("other_credits", "other_credits_from", "other_credits_through"))
+NOT_KEPT = dict.fromkeys(("other_credits", "other_credits_from", "other_credits_through"))
 
 
 class OtherCredit(BaseModel):
@@ -86,7 +86,7 @@ async def read_other_credits(
     rows, first, last = found["rows"], found["complete_from"], found["complete_through"]
     asked = range(period.first or 0, 1 + (MAX_HEIGHT if period.last is None else period.last))
     if first is None or asked.stop <= first or last < min(asked.start, paid_through):
-        return _NOT_KEPT | {"other_credits": rows[:MAX_CREDITS] or None}
+        return NOT_KEPT | {"other_credits": rows[:MAX_CREDITS] or None}
     if len(rows) > MAX_CREDITS:
         first = max(first, rows.pop()["slot"] + 1)
     return {"other_credits": rows, "other_credits_from": first, "other_credits_through": last}

@@ -2,18 +2,19 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 from sqlalchemy import Select, false, func, select, true
 
 from prism_api.completeness import Complete, with_range
 from prism_api.conditions import within
 from prism_api.database import Database, Db, Row
 from prism_api.http.inputs import Address
+from prism_api.http.keys import private_refusal
 from prism_api.http.paging import Listing, Page, Paging, read_page
 from prism_api.periods import Period
 from prism_api.solana.asset_queries import KEY, OfMint, has_memo, of_mint, touching
 from prism_api.solana.memo_queries import ExactMemo, memo_is
-from prism_api.solana.other_credits import OtherCredits, read_other_credits
+from prism_api.solana.other_credits import NOT_KEPT, OtherCredits, read_other_credits
 from prism_api.solana.periods import SolanaPeriod
 from prism_decode.projections import PROJECTIONS
 from prism_decode.projections.transfer_references import PROJECTION as REFERENCES
@@ -35,6 +36,7 @@ class PaymentPage(OtherCredits, Complete, Page[Payment]):
 
 @router.get("/api/payments", response_model=PaymentPage)
 async def list_payments(
+    request: Request,
     db: Db,
     to: Annotated[Address, Query(description="The receiving wallet, or one token account")],
     paging: Paging,
@@ -54,6 +56,8 @@ async def list_payments(
     listing = Listing("payments", KEY, branches)
     needed = [*_READ, REFERENCES] if reference else _READ
     page = await with_range(db, lambda: read_page(db, listing, paging), period, needed, to)
+    if private_refusal(request):  # only a watched wallet has other credits
+        return page | NOT_KEPT
     # Afterwards, so that their range ends no earlier than the page's.
     return page | await read_other_credits(db, to, period, mint, page["complete_through"] or 0)
 

@@ -3,22 +3,21 @@
 import { ask } from "./dialog.js";
 import { el, fill } from "./dom.js";
 import { ApiError, bodyOf, pathOf, request } from "./http.js";
-import { key as readingKey, keyIn, stored } from "./key.js";
+import { ADMIN_ITEM, key as readingKey, keyIn, stored } from "./key.js";
 import { failure, field, loading, panel } from "./layout.js";
 import { go } from "./url.js";
 
-const ITEM = "prism-admin-key";
 const READ_MS = 10_000;
 const CHANGE_MS = 60_000; // a webhook's test alone may take 25 s
 const MOST_BYTES = 4 * 2 ** 20;
 const NO_KEYS = "This server has no ADMIN_KEYS, so this page can change nothing and show no webhooks. " +
   "Whoever runs it can set them, or use the prism command.";
 
-let adminKey = stored((storage) => storage.getItem(ITEM));
+let adminKey = stored((storage) => storage.getItem(ADMIN_ITEM));
 
 function keep(value) {
   adminKey = value;
-  stored((storage) => (value ? storage.setItem(ITEM, value) : storage.removeItem(ITEM)));
+  stored((storage) => (value ? storage.setItem(ADMIN_ITEM, value) : storage.removeItem(ADMIN_ITEM)));
   dispatchEvent(new Event("adminchange"));
 }
 

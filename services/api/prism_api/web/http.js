@@ -1,6 +1,6 @@
 // How the page calls the API. Paths are relative, so a proxy may add a prefix.
 
-import { key } from "./key.js";
+import { ADMIN_ITEM, key, stored } from "./key.js";
 
 const TIMEOUT_MS = 10_000;
 
@@ -19,13 +19,16 @@ export function pathOf(path, parameters = {}) {
   return given.length ? `${path}?${new URLSearchParams(given)}` : path;
 }
 
+/** An admin key reads too, and is the only one that a server with no API_KEYS takes. */
+const readingKey = () => key ?? stored((storage) => storage.getItem(ADMIN_ITEM));
+
 /** Null when nothing answered. With no `as`, it sends the reading key and announces `keyrefused`. */
 export async function request(path, { as, ...options }) {
   // Not Authorization, which a proxy's own login may use.
-  const sent = as ?? key;
+  const sent = as ?? readingKey();
   const headers = sent ? { "X-API-Key": sent } : {};
   const response = await fetch(`api/${path}`, { ...options, headers }).catch(() => null);
-  if (response?.status === 401 && as == null && sent === key) dispatchEvent(new Event("keyrefused"));
+  if (response?.status === 401 && as == null && sent === readingKey()) dispatchEvent(new Event("keyrefused"));
   return response;
 }
 

@@ -4,6 +4,7 @@ import { el } from "./dom.js";
 import { panel } from "./layout.js";
 
 const ITEM = "prism-api-key";
+export const ADMIN_ITEM = "prism-admin-key";
 
 /** A browser that blocks site data throws here; the key then lasts until a reload. */
 export function stored(use) {
@@ -50,7 +51,7 @@ export function keyView(refused) {
   }
   return el("div.key.stack", el("h1", "Enter a key"), panel("This server needs an API key", null,
     el("div.body",
-      el("p.muted", "Ask whoever runs it for one. It is kept until you close this tab."),
+      el("p.muted", "Ask whoever runs it for one; an admin key will do too. It is kept until you close this tab."),
       el("form", { onsubmit }, box, el("button.primary", "Continue")),
       problem)));
 }
