@@ -154,7 +154,7 @@ def test_a_node_with_no_tag_is_a_problem_while_a_webhook_waits_for_its_finality(
         add_webhook("--mint", "SOL")
         add_webhook("--events", "payment.confirmed")
         add_webhook("--chain-id", 1)
-        untold = """SELECT FROM chains WHERE chain_id = 2005
+        untold = """SELECT 1 FROM chains WHERE chain_id = 2005
             AND to_timestamp((finality->>'untold_since')::float8) < now() - interval '16 s'"""
         wait_for(lambda: stack.query(untold), "the time that a node has to name a finalized block")
         assert problems() == []
