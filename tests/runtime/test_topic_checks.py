@@ -11,7 +11,7 @@ from prism_core import topics
 from prism_core.errors import PrismError
 from prism_runtime.kafka.clients import Cluster, Publisher, held_offsets, reader
 from prism_runtime.kafka.topic_rules import Existing, faults, remarks
-from prism_runtime.kafka.topic_setup import create_topics
+from prism_runtime.kafka.topic_setup import create_topics, set_retention
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for, wait_until_equal
 
@@ -81,6 +81,7 @@ def test_new_topics_get_the_settings_and_old_ones_only_when_asked(bare, caplog):
     assert config(bare, topics.RAW, *LIMITS) == ("43200000", "5400000", "700000000", "100000000")
     assert config(bare, topics.DLQ, *LIMITS[2:]) == ("1400000000", "200000000")
     assert config(bare, topics.MEMO, "retention.ms") == ("3600000",)
+    assert config(bare, topics.CONTROL, "flush.messages") == ("1",)
     assert [message.split(";")[0].split(" (")[0] for message in caplog.messages] == [
         "partitions is 5, where KAFKA_PARTITIONS asks for 2",
         "retention.ms is 3600000, where KAFKA_RETENTION_DAYS asks for 43200000",
@@ -99,6 +100,12 @@ def test_new_topics_get_the_settings_and_old_ones_only_when_asked(bare, caplog):
     assert config(bare, topics.MEMO, *LIMITS[::2]) == ("-1", "280000000")
     assert config(bare, topics.JOURNAL, "cleanup.policy", *LIMITS) == journal
     assert journal[0] == "compact"
+
+
+def test_a_control_topic_of_an_earlier_release_is_synced_to_disk_once_its_owner_sets_limits(bare):
+    make(bare, {topics.CONTROL: (1, {"retention.ms": "-1"})})
+    set_retention(bare.settings)
+    wait_until_equal(lambda: config(bare, topics.CONTROL, "flush.messages"), ("1",))
 
 
 def test_the_size_limit_bounds_what_a_topic_holds(bare):

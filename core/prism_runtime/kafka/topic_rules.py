@@ -17,8 +17,11 @@ LASTING = (CONTROL, JOURNAL)
 OWN_RETENTION = (*LASTING, STATUS)
 """Those that the retention settings leave alone."""
 
-DISPENSABLE = ("segment.bytes", "segment.ms", "max.message.bytes")
+DISPENSABLE = ("segment.bytes", "segment.ms", "max.message.bytes", "flush.messages")
 """Managed clusters restrict these, and Prism can do without."""
+
+SYNCED = {"flush.messages": "1"}
+"""For the control topic. A power cut must not take back a wallet that was reported as added."""
 
 _UNLIMITED = "-1"
 _DAY_MS = 86_400_000
@@ -45,7 +48,7 @@ def new_config(settings: Settings, topic: Topic[Any]) -> dict[str, str]:
         return config | {"cleanup.policy": "compact", "segment.bytes": str(8 << 20)}
     if topic is CONTROL:
         endless = dict.fromkeys(("retention.ms", "retention.bytes"), _UNLIMITED)
-        return config | {"cleanup.policy": "delete"} | endless
+        return config | {"cleanup.policy": "delete"} | endless | SYNCED
     if topic is STATUS:
         hour = dict.fromkeys(("retention.ms", "segment.ms"), str(_DAY_MS // 24))
         return config | {"cleanup.policy": "delete"} | hour
