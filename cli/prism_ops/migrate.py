@@ -1,7 +1,6 @@
 """Creates or upgrades the tables and the topics."""
 
 import logging
-from functools import partial
 from typing import Any
 
 from alembic import command
@@ -12,7 +11,6 @@ from sqlalchemy import NullPool, create_engine, engine, text
 
 from prism_core import topics
 from prism_core.errors import PrismError
-from prism_runtime.kafka.clients import Forgotten
 from prism_runtime.kafka.topic_setup import (
     check_topics,
     create_missing,
@@ -20,8 +18,8 @@ from prism_runtime.kafka.topic_setup import (
     set_retention,
 )
 from prism_runtime.postgres.connection import Connection, column, connect, connect_to
-from prism_runtime.retry import CONTENTION
 from prism_runtime.settings import Settings
+from prism_writer.load.consumed import note_empty_partitions
 from prism_writer.load.locks import share_rows
 from prism_writer.load.rule_rows import restore_rules
 from prism_writer.recovery.positions import restore_positions
@@ -64,10 +62,10 @@ def migrate(settings: Settings, retention: bool = False) -> None:
     create_missing(settings, [topics.CONTROL, topics.JOURNAL])
     with connect(settings) as connection:
         connection.execute("SELECT pg_advisory_lock(hashtext('prism.migrate'))")
-        for restore in (restore_positions, restore_rules):
-            # A new Kafka gives out the ids that producers from before its loss still use.
-            CONTENTION.call(partial(restore, connection, settings), on=Forgotten)
+        restore_positions(connection, settings)
+        restore_rules(connection, settings)
         create_topics(settings)
+        note_empty_partitions(connection, settings)
         _follow_finality(connection)
 
 

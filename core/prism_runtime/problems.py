@@ -10,7 +10,7 @@ from typing import NamedTuple
 from prism_core.chain import SOLANA, chain_name
 from prism_core.pb.pipeline_pb2 import Report, SourceState
 from prism_core.topics import JOURNAL, TOPICS
-from prism_runtime.health import SILENT_SECONDS as SILENT_SECONDS
+from prism_runtime.health import SILENT_SECONDS
 
 NO_CHAIN = -1
 RETIRED = "retired"
@@ -119,7 +119,7 @@ class Judge:
         return self._silence(stage, chain_id) if needed or self._of(stage, chain_id) else []
 
     def _silence(self, stage: str, chain_id: int) -> list[str]:
-        name = stage if stage in ("ingest", "history") else f"the {stage}"
+        name = stage_name(stage)
         if self._hearing() < _HEARING_SECONDS:
             return [f"{NOT_KNOWN_YET}: {name} has yet to be heard"]
         return [f"{name} has stopped: {_last_heard(self._of(stage, chain_id))}"]
@@ -157,6 +157,10 @@ class Judge:
             yield f"{NOT_KNOWN_YET}: no block is complete"
         elif chain.chain_id == SOLANA and age > _OLDEST_SLOT_SECONDS:
             yield f"the newest complete block was received {age:.0f} s ago"
+
+
+def stage_name(stage: str) -> str:
+    return stage if stage in ("ingest", "history") else f"the {stage}"
 
 
 def _starting(ingest: Report, chain: Facts) -> Iterator[str]:

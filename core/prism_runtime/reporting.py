@@ -14,6 +14,7 @@ from prism_runtime.kafka.clients import client_config
 from prism_runtime.settings import Settings
 
 REPORT_SECONDS = 2
+_RENEW_SECONDS = 10
 
 
 class Reporter:
@@ -23,8 +24,9 @@ class Reporter:
         self.process, self._stage = secrets.token_hex(6), stage
         self._name = STATUS.name(settings.topic_prefix)
         own = {"message.timeout.ms": 4000, "on_delivery": self._delivered}
-        self._producer = Producer(client_config(settings) | own)
-        self._due = 0.0
+        self._config = client_config(settings) | own
+        self._producer = Producer(self._config)
+        self._due = self._renew_at = 0.0
         self._told: object = None
         self.failure: str | None = None
         """Why the latest report did not reach Kafka."""
@@ -43,6 +45,11 @@ class Reporter:
             with suppress(KafkaException, BufferError):  # the service's own watch reports it
                 self._producer.produce(self._name, report.SerializeToString(), self.process, 0)
         self._producer.poll(0)
+        if not self.failure:
+            self._renew_at = time.monotonic() + _RENEW_SECONDS
+        elif time.monotonic() > self._renew_at:  # the client may remember a lost leader
+            self._producer = Producer(self._config)
+            self._renew_at = time.monotonic() + _RENEW_SECONDS
 
     def last_word(self, reports: Sequence[Report]) -> None:
         self.tell(reports, at_once=True)

@@ -5,6 +5,7 @@ from confluent_kafka import TopicPartition
 from prism_core import topics
 from prism_runtime.kafka.clients import TIMEOUT, reader, scan
 from prism_runtime.kafka.offsets import offsets_in
+from prism_runtime.kafka.renewed import Renewed
 from prism_runtime.settings import Settings
 
 LOOKBACK_KEY = "lookback"
@@ -14,7 +15,7 @@ class RulesStamp:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._name = topics.CONTROL.name(settings.topic_prefix)
-        self._consumer = reader(settings)
+        self._consumer = Renewed(lambda: reader(settings))
         self._end = self._version = 0
 
     def read(self) -> int:
@@ -22,7 +23,8 @@ class RulesStamp:
 
         Raises KafkaException while Kafka is away.
         """
-        end = offsets_in(self._consumer, TopicPartition(self._name, 0), TIMEOUT).stop
+        only = TopicPartition(self._name, 0)
+        end = self._consumer.call(lambda consumer: offsets_in(consumer, only, TIMEOUT)).stop
         if end != self._end:
             self._version, self._end = self._in_force(end), end
         return self._version

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from prism_dev.local.kafka import LocalKafka
 from prism_dev.local.postgres import LocalPostgres
+from prism_ops.migrate import migrate
 from tests.support.servers import Servers
 from tests.support.stack import Stack
 
@@ -16,8 +17,10 @@ def killable_stack(folder, **env):
     """Yields a stack, its Kafka and its PostgreSQL, which runs with fsync on."""
     with ExitStack() as cleanup:
         home = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="prism-chaos-")))
-        home.chmod(0o711)  # under root, PostgreSQL runs as another user
-        kafka, postgres = LocalKafka(home), LocalPostgres(home, {"fsync": "on"})
+        kafka, postgres = (
+            LocalKafka(home),
+            LocalPostgres(home, {"fsync": "on", "max_wal_size": "256MB"}),
+        )
         cleanup.callback(kafka.kill)
         cleanup.callback(postgres.stop)
 
@@ -28,4 +31,5 @@ def killable_stack(folder, **env):
         start_both()
         stack = cleanup.enter_context(Stack(Servers(kafka.address, postgres.url), folder, **env))
         cleanup.callback(start_both)  # the stack needs them to clean up
+        migrate(stack.settings)
         yield stack, kafka, postgres

@@ -5,10 +5,10 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import islice
+from itertools import chain, islice, repeat
 
 import pytest
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from prism_core import topics
@@ -21,6 +21,7 @@ from prism_core.consumer import (
 )
 from prism_core.pb.solana_pb2 import Memo
 from prism_dev.local.kafka import LocalKafka
+from prism_runtime.kafka import consume_loop
 from prism_runtime.kafka.clients import client_config, group_id
 from prism_runtime.kafka.topic_setup import create_topics
 from prism_runtime.settings import Settings
@@ -52,6 +53,24 @@ def read(stack):
         return form(topics.MEMO, group=f"{stack.name}.{group}", **options)
 
     return read
+
+
+@pytest.mark.parametrize("fault", ["never joins", "never fetches"])
+def test_a_client_that_stays_idle_while_kafka_works_is_replaced(stack, read, monkeypatch, fault):
+    class Idle(Consumer):
+        def subscribe(self, *arguments, **options):
+            if fault != "never joins":
+                super().subscribe(*arguments, **options)
+
+        def assign(self, partitions):
+            super().assign([])
+
+    clients = chain([Idle], repeat(Consumer))
+    monkeypatch.setattr(consume_loop, "Consumer", lambda config: next(clients)(config))
+    monkeypatch.setattr(consume_loop, "_QUIET_SECONDS", 0.5)
+    monkeypatch.setattr(consume_loop, "_DOUBT_SECONDS", 0.5)
+    send(stack.settings, 1, 2)
+    assert slots(read()) == [1, 2]
 
 
 def test_a_record_is_committed_only_once_the_loop_body_has_finished_with_it(stack, read):

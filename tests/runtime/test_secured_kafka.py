@@ -22,7 +22,7 @@ from prism_runtime.journal import write_entry
 from prism_runtime.kafka.clients import Cluster, DeliveryError, Publisher, Unreachable
 from prism_runtime.kafka.lag import lag
 from prism_runtime.kafka.topic_setup import create_topics, set_retention
-from prism_runtime.service import KafkaWatch, Service
+from prism_runtime.kafka.watch import KafkaWatch
 from tests.support.proxy import Proxy
 from tests.support.recorded import assert_truth_matches
 from tests.support.secured import KEY_PASSWORD, SecuredKafka
@@ -160,7 +160,7 @@ def test_a_broker_that_comes_back_and_refuses_is_reported_once_more(kafka, caplo
     with Proxy("127.0.0.1", kafka.ports["SASLTLS"]) as proxy:
         env = kafka.env("SASLTLS", KAFKA_BOOTSTRAP_SERVERS=f"127.0.0.1:{proxy.port}", **WRONG)
         health = Health(60)
-        watch = KafkaWatch(Service(settings_of(env), health))
+        watch = KafkaWatch(settings_of(env), health)
         proxy.cut()
         assert not watch.check(timeout=1.5)
         proxy.restore()

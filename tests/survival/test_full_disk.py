@@ -12,7 +12,6 @@ from prism_core import topics
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.node import SimulatedNode
 from prism_runtime.kafka.clients import scan
-from prism_runtime.settings import Settings
 from tests.support.health import wait_healthy, wait_problem
 from tests.support.home import api_of, child, home_in
 from tests.support.waiting import wait_for
@@ -40,7 +39,7 @@ def test_a_full_disk_loses_nothing_and_heals_alone(disk, tmp_path):
         up = home.start("up", START_SLOT=1001, MIN_FREE_GB=0.2, **node.env("grpc"))
         api = httpx.Client(base_url=api_of(up), timeout=30)
         wait_healthy(api)
-        settings = Settings(kafka_bootstrap_servers=home.variables()["KAFKA_BOOTSTRAP_SERVERS"])
+        settings = home.settings()
 
         def raw():
             return {m.value() for batch in scan(settings, topics.RAW.name("prism")) for m in batch}

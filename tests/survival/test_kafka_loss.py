@@ -7,8 +7,7 @@ import pytest
 from confluent_kafka.admin import AdminClient
 
 from prism_core import topics
-from prism_runtime.journal import position_key, read_journal
-from prism_runtime.kafka.clients import Cluster, Publisher, client_config
+from prism_runtime.kafka.clients import Cluster, Publisher, client_config, scan
 from prism_runtime.kafka.lag import lag
 from prism_runtime.kafka.topic_setup import create_missing, create_topics
 from tests.chaos.servers import killable_stack
@@ -133,20 +132,18 @@ def test_no_block_is_decoded_under_rules_that_are_still_being_restored(system):
     assert_rules_go_on(system, before)
 
 
-def test_a_migration_gets_past_old_producers_whose_ids_a_new_kafka_gives_out_again(tmp_path):
+def test_a_publisher_from_before_the_loss_of_kafka_does_not_share_its_id_with_a_new_one(tmp_path):
+    """The broker would refuse the new one's records, or drop them as repeats of the old one's."""
+
+    def write(publisher, value):
+        publisher.send(topics.JOURNAL, "any", value)
+        publisher.flush()
+
     with killable_stack(tmp_path) as (stack, kafka, _):
-        stack.query("UPDATE chains SET saved_at_us = 1, start = 7, genesis = 'g'")
-        old = []
-
-        def write_twice():
-            for publisher in old * 2:
-                publisher.send(topics.JOURNAL, "other", b"")
-                publisher.flush()
-
-        for _ in range(2):  # the first time, so that these get the lowest ids
-            lose_everything(kafka)
-            create_missing(stack.settings, [topics.JOURNAL])
-            old = old or [Publisher(stack.settings) for _ in range(3)]
-            write_twice()
-        stack.run("migrate")
-        assert read_journal(stack.settings)[position_key(0)].position.start == 7
+        write(old := Publisher(stack.settings), b"lost")
+        lose_everything(kafka)
+        create_missing(stack.settings, [topics.JOURNAL])
+        write(old, b"old")
+        write(Publisher(stack.settings), b"new")
+        batches = scan(stack.settings, topics.JOURNAL.name(stack.name))
+        assert [message.value() for batch in batches for message in batch] == [b"old", b"new"]

@@ -1,10 +1,8 @@
 """Whatever stands still, the status names it."""
 
-from contextlib import contextmanager
-
-import psutil
 import pytest
 
+from tests.support.freezing import frozen
 from tests.support.health import wait_healthy, wait_problem
 from tests.support.serving import get
 from tests.support.tables import wait_complete
@@ -13,31 +11,18 @@ from tests.support.waiting import wait_for
 pytestmark = pytest.mark.integration
 
 
-@contextmanager
-def frozen(pid):
-    (root := psutil.Process(pid)).suspend()
-    family = root.children(recursive=True)
-    try:
-        for process in family:
-            process.suspend()
-        yield
-    finally:
-        for process in (*family, root):
-            process.resume()
-
-
 def assert_heals(system):
     wait_complete(system.stack, system.node.tip)
     assert wait_healthy(system.http)["complete_from"] == 1001
 
 
-@pytest.mark.parametrize("stage", ["ingest", "refractor", "writer", "Kafka"])
+@pytest.mark.parametrize("stage", ["ingest", "refractor", "writer", "history", "notifier", "Kafka"])
 def test_a_frozen_stage_is_named(system, stage):
     pid = system.kafka.pid if stage == "Kafka" else getattr(system, stage).popen.pid
     with frozen(pid):
         found = wait_problem(system.http, f"{stage} has stopped")
         assert [problem for problem in found["problems"] if "has stopped" in problem][1:] == []
-        assert found["age_seconds"] > 3
+        assert found["age_seconds"] > 3 or stage in ("history", "notifier")
         assert f"{stage} has stopped" in system.stack.run("status", expect=1)
     assert_heals(system)
 

@@ -13,9 +13,9 @@ PANEL = "Services"
 
 
 def _serve(run: Callable[..., None], *arguments: object) -> None:
-    from prism_runtime.service import outlasting_kafka
+    from prism_runtime.service import outlasting_servers
 
-    with outlasting_kafka():
+    with outlasting_servers():
         run(*arguments)
 
 

@@ -4,7 +4,6 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 
 from confluent_kafka import KafkaException
 
@@ -161,9 +160,12 @@ class Keeper:
     def run(self) -> None:
         session = Session(self._service.settings, self._service.health, _LOOP)
         while not self._service.stopping.wait(_LOOK_SECONDS):
-            with suppress(KafkaException, Unreachable):  # the service's own watch reports it
+            try:
                 session.run(self._take_turn)
-            self._service.health.beat(_LOOP)
+            except (KafkaException, Unreachable) as error:
+                self._service.health.waits_for_kafka(_LOOP, describe(error))
+            else:
+                self._service.health.beat(_LOOP)
 
     def _take_turn(self, connection: Connection) -> None:
         chains = self._served(connection)

@@ -16,9 +16,11 @@ from prism_runtime import metrics
 from prism_runtime.clock import now_us
 from prism_runtime.control import ControlLog
 from prism_runtime.kafka.clients import Unreachable
+from prism_runtime.logs import describe
 from prism_runtime.postgres.compose import sql
-from prism_runtime.postgres.connection import Connection
-from prism_runtime.postgres.history import OPEN
+from prism_runtime.postgres.connection import Connection, column
+from prism_runtime.postgres.history import EVM_CHAINS, OPEN
+from prism_runtime.postgres.reports import report_to_tables
 from prism_runtime.service import Service, run_together, start_service
 from prism_runtime.settings import Settings
 from prism_writer.load.store import Store
@@ -50,7 +52,8 @@ def run(settings: Settings) -> None:
     settings.database  # noqa: B018  (a missing URL is reported before anything starts)
     service = start_service(settings)
     worker = _Worker(service)
-    run_together(service, [worker.run, Keeper(service, worker.serves).run])
+    report = partial(report_to_tables, service, "history", worker.chains)
+    run_together(service, [worker.run, Keeper(service, worker.serves).run, report])
 
 
 class _Worker:
@@ -65,14 +68,23 @@ class _Worker:
         session = StoreSession(self._settings, service.health, "history")
         with suppress(_Stopping):  # the next start goes on from the segments
             while not service.stopping.wait(_LOOK_SECONDS):
-                with suppress(KafkaException, Unreachable):  # the service's own watch reports it
+                try:
                     session.run(self._take_turn)
-                service.health.beat("history")
+                except (KafkaException, Unreachable) as error:
+                    service.health.waits_for_kafka("history", describe(error))
+                else:
+                    service.health.beat("history")
 
     def serves(self, chain_id: int) -> bool:
         if chain_id == SOLANA:
             return self._settings.stream_mode != "none"
         return bool(self._settings.evm_rpc_endpoint) and self._may_serve(chain_id)
+
+    def chains(self, connection: Connection) -> list[int]:
+        """Those that it serves, without asking a node which they are."""
+        solana, evm = self._settings.stream_mode != "none", self._settings.evm_rpc_endpoint
+        every: list[int] = column(connection, EVM_CHAINS) if evm else []
+        return [SOLANA] * solana + [c for c in every if c in (self._evm_chains or every)]
 
     def _take_turn(self, store: Store) -> None:
         settings, connection = self._settings, store.connection

@@ -9,7 +9,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 from confluent_kafka.admin import AdminClient, TopicMetadata  # type: ignore[attr-defined]
 
 from prism_core.errors import PrismError
-from prism_core.topics import TOPICS, Topic
+from prism_core.topics import CONTROL, TOPICS, Topic
 from prism_decode.packed import Packed, pack
 from prism_decode.records import Record
 from prism_runtime.kafka.failures import Failure, Failures
@@ -32,7 +32,7 @@ class DeliveryError(PrismError):
 
 
 class Forgotten(DeliveryError):
-    """The broker has lost records that it had acknowledged, and so refuses the next."""
+    """Kafka has lost records, or it is not known which it has. A service starts over."""
 
 
 def _refusal(what: str) -> DeliveryError:
@@ -89,7 +89,11 @@ def reader_group(settings: Settings) -> str:
 
 
 class Publisher:
-    """An idempotent producer whose flush proves that the broker has every record."""
+    """An idempotent producer whose flush proves that the broker has every record.
+
+    No producer outlives its connections. A cluster that replaces a lost one gives the same producer
+    ids out again, and would take a new client's first records for repeats of an old one's.
+    """
 
     def __init__(
         self, settings: Settings, waiting: Callable[[], None] = lambda: None, compress: bool = False
@@ -97,37 +101,57 @@ class Publisher:
         """`waiting` is called every second for as long as Kafka keeps the publisher waiting."""
         self._names = {topic: topic.name(settings.topic_prefix) for topic in TOPICS}
         self._waiting = waiting
+        self._config = client_config(settings) | {
+            "enable.idempotence": True,
+            "acks": "all",
+            "partitioner": "murmur2_random",
+            "compression.type": settings.kafka_compression if compress else "none",
+            "linger.ms": 100,  # flush() does not wait for it
+            "message.timeout.ms": 0,  # an outage delays records and never drops them
+            "queue.buffering.max.kbytes": 32_768,
+            "delivery.report.only.error": True,
+            "on_delivery": self._on_refused,
+            "error_cb": self._on_error,
+        }
         self._refused: list[str] = []
-        self._failures = Failures()
-        self._producer = Producer(
-            client_config(settings)
-            | {
-                "logger": self._failures,
-                "enable.idempotence": True,
-                "acks": "all",
-                "partitioner": "murmur2_random",
-                "compression.type": settings.kafka_compression if compress else "none",
-                "linger.ms": 100,  # flush() does not wait for it
-                "message.timeout.ms": 0,  # an outage delays records and never drops them
-                "queue.buffering.max.kbytes": 32_768,
-                "delivery.report.only.error": True,
-                "on_delivery": self._on_refused,
-            }
-        )
+        self._unconfirmed: list[tuple[str, bytes, str]] = []
+        self._connect()
+
+    def _connect(self) -> None:
+        self._failures, self._cut_off = Failures(), False
+        self._producer = Producer(self._config | {"logger": self._failures})
 
     def _on_refused(self, error: KafkaError | None, message: Message) -> None:
         if error:
             self._refused.append(f"{message.topic()}: {error.str()}")
 
+    def _on_error(self, error: KafkaError) -> None:
+        self._cut_off |= error.code() == KafkaError._ALL_BROKERS_DOWN
+
     def send(self, topic: Topic[Any], key: str, value: bytes) -> None:
+        record = self._names[topic], value, key
         while True:
             try:
-                self._producer.produce(self._names[topic], value, key)
-                return
+                if not self._unconfirmed:
+                    self._producer.poll(0)
+                    self._renew_if_cut_off()
+                self._producer.produce(*record)
+                return self._unconfirmed.append(record)
             except BufferError:
                 self.flush()
             except KafkaException as error:
                 raise _refusal(f"a record for {topic.label}: {error}") from error
+
+    def _renew_if_cut_off(self) -> None:
+        if not self._cut_off:
+            return
+        self._producer.purge()
+        self._connect()
+        if any(name == self._names[CONTROL] for name, _, _ in self._unconfirmed):
+            self._unconfirmed.clear()  # a repeat would be another version of the rules
+            raise Forgotten("Kafka went away before it confirmed the change; repeat it")
+        for record in self._unconfirmed:
+            self._producer.produce(*record)
 
     def deliver(self, records: Sequence[Record]) -> None:
         """In two rounds, so that a manifest never counts a record that Kafka may yet refuse."""
@@ -148,23 +172,30 @@ class Publisher:
             if all(map(self._producer.flush, _FIRST_WAITS)):
                 while self._producer.flush(1.0):
                     self._waiting()
+                    self._renew_if_cut_off()
         except (KafkaException, SystemError) as error:  # the binding garbles a fatal error
             cause = self._failures.fatal_error or str(error)
             hint = "; allow this user Write on the topics" if "authorization" in cause else ""
             raise _refusal(f"the producer: {cause}{hint}") from error
         if self._refused:
             raise _refusal(f"a record for {self._refused[0]}")
+        self._unconfirmed.clear()
 
     def abandon(self) -> None:
         """Sends nothing more. What is on its way may still arrive."""
         self._producer.purge()
         self._producer.flush(0)
+        self._unconfirmed.clear()
 
 
 def reader(settings: Settings, log: logging.Logger = _client_log) -> Consumer:
     """A consumer that is given its partitions and commits nothing."""
     config = consumer_config(settings, reader_group(settings)) | {"logger": log}
     return Consumer(config | {"enable.partition.eof": True, "fetch.wait.max.ms": 50})
+
+
+def admin_client(settings: Settings) -> AdminClient:
+    return AdminClient(client_config(settings))
 
 
 class Cluster:
@@ -190,13 +221,16 @@ class Cluster:
                 return found
         raise Unreachable(self._settings, failure)
 
-    def require_topics(self, timeout: float = TIMEOUT) -> None:
+    def require_topics(self, timeout: float = TIMEOUT, led: bool = False) -> None:
+        """With `led`, a partition that has no leader raises KafkaException."""
         found = self.topics(timeout)
         anonymous = self._settings.kafka_security_protocol == "PLAINTEXT"
         hidden = "" if anonymous else ", or let this user describe it"
         for name in (topic.name(self._settings.topic_prefix) for topic in TOPICS):
             if name not in found:
                 raise PrismError(f"topic {name} does not exist; run `prism migrate`{hidden}")
+            if led and any(partition.leader < 0 for partition in found[name].partitions.values()):
+                raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
 
 
 def require_topics(settings: Settings) -> None:

@@ -1,5 +1,6 @@
 """The one consume loop: no offset moves past work that is not done, or past a loss untold."""
 
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Mapping, Sequence
@@ -11,7 +12,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from prism_core.errors import PrismError
 from prism_runtime.kafka.batcher import Batcher
-from prism_runtime.kafka.clients import TIMEOUT, consumer_config, reader_group
+from prism_runtime.kafka.clients import TIMEOUT, consumer_config, reader, reader_group
 from prism_runtime.kafka.offsets import offsets_in
 from prism_runtime.retry import OUTAGE
 from prism_runtime.settings import Settings
@@ -20,6 +21,9 @@ Place = tuple[str, int]
 """A topic's name and a partition."""
 
 _IDLE_SECONDS = 0.25
+_QUIET_SECONDS, _DOUBT_SECONDS, _ASK_SECONDS = 10, 3, 2
+
+log = logging.getLogger(__name__)
 
 
 class ConsumeError(PrismError):
@@ -57,6 +61,15 @@ class ConsumeLoop(ABC):
         """The first offset that is not done, for each owned partition. Empty until looked up."""
         self._adrift = not group
         self._failures = 0
+        self._doubt: str | None = None
+        self._doubts = 0
+
+    @property
+    def trouble(self) -> str | None:
+        """Why it is not reading, if it is not."""
+        if self.owned is None:
+            return "its group has yet to share out the partitions"
+        return self._doubt or ("it has yet to find its offsets" if self._adrift else None)
 
     @abstractmethod
     def going(self) -> bool:
@@ -70,6 +83,13 @@ class ConsumeLoop(ABC):
     def troubled(self, error: KafkaError) -> None:
         """Hears of an error that may pass. Unless this raises, the loop tries on."""
 
+    def resume_at(self, committed: dict[Place, int]) -> dict[Place, int]:
+        """Where to read from, in the partitions that the group has just given."""
+        return committed
+
+    def finished(self) -> None:  # noqa: B027
+        """Called after the last batch, while `positions` still holds."""
+
     def batches(
         self, batching: Batching, client: Mapping[str, Any]
     ) -> Generator[list[Message], None, None]:
@@ -82,26 +102,69 @@ class ConsumeLoop(ABC):
             "auto.offset.reset": "error",
             **client,
         }
+        while True:
+            with closing(Consumer(config)) as self._consumer:
+                if not (cause := (yield from self._read(batching))):
+                    return self.finished()
+                log.warning("reading %s with a new client: %s", ", ".join(self.names), cause)
+
+    def _read(self, batching: Batching) -> Generator[list[Message], None, str | None]:
+        """With one client. Returns why, if that has to be replaced."""
         due: list[list[Message]] = []
         batcher = Batcher(due.append, batching.size, batching.seconds)
-        with closing(Consumer(config)) as self._consumer:
-            if self.group:
-                self._consumer.subscribe(
-                    list(self.names), on_assign=self._on_assign, on_revoke=self._on_revoke
-                )
-            going = True
-            while going:
-                going = self.going()
-                errors = self._take(batcher, batching) if going else []
-                if errors or self._adrift or not going:
-                    batcher.drain()
-                while due:
-                    yield due[0]
-                    self.done(due.pop(0))
-                for error in errors:
-                    self._deal_with(error)
-                if self._adrift and going:
-                    self._find_positions()
+        if self.group:
+            self._on_revoke()
+            self._consumer.subscribe(
+                list(self.names), on_assign=self._on_assign, on_revoke=self._on_revoke
+            )
+        else:
+            self._adrift = True
+        going, quiet_since = True, time.monotonic()
+        while going:
+            going = self.going()
+            errors = self._take(batcher, batching) if going else []
+            if errors or self._adrift or not going:
+                batcher.drain()
+            busy = bool(due) or batcher.patience is not None
+            while due:
+                yield due[0]
+                self.done(due.pop(0))
+            for error in errors:
+                self._deal_with(error)
+            if self._adrift and going:
+                self._find_positions()
+            if busy:
+                quiet_since, self._doubt, self._doubts = time.monotonic(), None, 0
+            elif going and time.monotonic() > quiet_since + self._patience:
+                if cause := self._stall():
+                    return cause
+                quiet_since = time.monotonic()
+        return None
+
+    @property
+    def _patience(self) -> float:
+        """A group may wait out a lost member's session, or another member's long batch."""
+        if self.owned is None:
+            return (self.settings.kafka_session_seconds + _QUIET_SECONDS) * (1 + self._doubts)
+        return _DOUBT_SECONDS if self._doubt else _QUIET_SECONDS
+
+    def _stall(self) -> str | None:
+        """After a broker stood still, a client can stay idle for good beside one that works."""
+        doubted, self._doubt = self._doubt, None
+        try:
+            for place, offset in self.positions.items():
+                if offsets_in(self._consumer, TopicPartition(*place), _ASK_SECONDS).stop > offset:
+                    self._doubt = "records wait, and do not come"
+        except KafkaException as failure:
+            self._doubt = failure.args[0].str()
+        if not (cause := self.trouble):
+            self._doubts = 0
+        elif doubted or not self.positions:  # once may be a record that has only just come
+            with suppress(KafkaException), closing(reader(self.settings)) as other:
+                offsets_in(other, TopicPartition(self.names[0], 0), _ASK_SECONDS)
+                self._doubt, self._doubts = None, self._doubts + 1
+                return cause
+        return None
 
     def done(self, messages: Sequence[Message]) -> None:
         """Stores their offsets. A reader may call it early, for the first part of a batch."""
@@ -143,8 +206,9 @@ class ConsumeLoop(ABC):
     def _find_positions(self) -> None:
         """Reads on from where the work is done, and tells of each offset that is not there."""
         try:
-            wanted = self.positions or self._committed()
-            held = {place: self._held(place) for place in wanted}
+            wanted = self.positions or self.resume_at(self._committed())
+            with closing(reader(self.settings)) as new:  # which remembers no lost leader
+                held = {p: offsets_in(new, TopicPartition(*p), TIMEOUT) for p in wanted}
         except KafkaException as failure:
             self._deal_with(failure.args[0])
             time.sleep(OUTAGE.delay(self._failures))
@@ -157,7 +221,7 @@ class ConsumeLoop(ABC):
                 positions[place] = span.start
         partitions = [TopicPartition(*place, offset) for place, offset in positions.items()]
         self._consumer.assign(partitions)  # the client refuses to seek in a stopped partition
-        self.positions, self._adrift, self._failures = positions, False, 0
+        self.positions, self._adrift, self._failures, self._doubt = positions, False, 0, None
         if self.group and partitions:
             # At once, so that a new group that stops early still misses nothing from here on.
             with suppress(KafkaException):
@@ -171,9 +235,6 @@ class ConsumeLoop(ABC):
             place = p.topic, p.partition
             found[place] = p.offset if p.offset >= 0 else self._starts.get(place, 0)
         return found
-
-    def _held(self, place: Place) -> range:
-        return offsets_in(self._consumer, TopicPartition(*place), TIMEOUT)
 
     def _on_assign(self, consumer: Consumer, assigned: list[TopicPartition]) -> None:
         consumer.assign([])  # until the positions are found, which can take an outage's time

@@ -8,7 +8,7 @@ from confluent_kafka import Consumer
 from confluent_kafka.admin import AdminClient
 
 from prism_core.topics import CONTROL, EVENTS, STATUS, Topic
-from prism_runtime.kafka.clients import TIMEOUT, client_config, consumer_config, group_id
+from prism_runtime.kafka.clients import TIMEOUT, admin_client, consumer_config, group_id
 from prism_runtime.kafka.offsets import EARLIEST, LATEST, offsets_at
 from prism_runtime.kafka.topic_setup import partitions_of
 from prism_runtime.settings import Settings
@@ -21,7 +21,7 @@ Kept = dict[Topic[Any], Consumer]
 
 
 def lag(settings: Settings, topic: Topic[Any]) -> int:
-    return lags(AdminClient(client_config(settings)), settings, [topic])[topic]
+    return lags(admin_client(settings), settings, [topic])[topic]
 
 
 def lags(

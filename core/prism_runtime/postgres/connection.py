@@ -50,6 +50,7 @@ def open_connection(url: str) -> Connection:
         keepalives_idle=10,
         keepalives_interval=5,
         keepalives_count=3,
+        tcp_user_timeout=25_000,  # keepalives are not sent while data waits to be acknowledged
         client_encoding="UTF8",
         fallback_application_name="prism-writer",
     )

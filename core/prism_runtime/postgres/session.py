@@ -1,6 +1,7 @@
 """A connection that waits for PostgreSQL to come back, and then does the work again."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import TypeVar
 
@@ -24,13 +25,27 @@ _AWAY: tuple[type[psycopg.Error], ...] = (
     psycopg.errors.UndefinedColumn,
 )
 _PAST_A_LIMIT = "54"  # psycopg counts this class as operational, but waiting would not help
+# Not migrated, read-only, out of disk or memory: no other process would fare better.
+_FOR_EVERYONE = ("42", "25006", "53")
+
+# A server goes back in time only with a new start, or with tables that are loaded anew.
+_IDENTITY = """
+SELECT pg_postmaster_start_time(), oid, pg_relation_filenode('consumed')
+FROM pg_database WHERE datname = current_database()
+"""
+
+
+class Replaced(Exception):
+    """What this process remembers of the database may no longer be there, so it must start over."""
 
 
 class Session:
-    def __init__(self, settings: Settings, health: Health, name: str) -> None:
-        self._settings = settings
-        self._health = health
-        self._name = name
+    def __init__(
+        self, settings: Settings, health: Health, name: str, idle_seconds: int = 0
+    ) -> None:
+        """After `idle_seconds` of silence, the server ends the session and frees its locks."""
+        self._settings, self._health, self._name = settings, health, name
+        self._idle_seconds = idle_seconds
         self._connection: Connection | None = None
 
     def run(self, work: Callable[[Connection], T]) -> T:
@@ -38,13 +53,15 @@ class Session:
         failures = 0
 
         def attempt() -> T:
-            if self._connection is None:
-                self._connection = connect(self._settings, own_session=True)
+            if self._health.database_replaced:
+                raise Replaced
+            self._connection = self._connection or self._connect()
             return CONTENTION.call(partial(work, self._connection), on=CONTENDED)
 
         def failed(error: psycopg.Error) -> None:
             nonlocal failures
-            if (error.sqlstate or "").startswith(_PAST_A_LIMIT):
+            state, unreachable = error.sqlstate or "", self._connection is None
+            if state.startswith(_PAST_A_LIMIT):
                 raise error
             self.close()
             if failures:  # the first may only be a connection from before a restart
@@ -53,14 +70,35 @@ class Session:
                     "the tables are missing or old; run `prism migrate`" if old else describe(error)
                 )
                 self._health.lost(POSTGRESQL, problem, self._name)
-                self._health.beat(self._name)
+                if unreachable or state.startswith(_FOR_EVERYONE):
+                    self._health.beat(self._name)
+                else:
+                    self._health.failed(self._name, problem)
             failures += 1
 
         result = OUTAGE.call(attempt, on=_AWAY, failed=failed)
         self._health.found(POSTGRESQL, self._name)
         return result
 
+    def _connect(self) -> Connection:
+        with ExitStack() as on_failure:
+            connection = on_failure.enter_context(connect(self._settings, own_session=True))
+            require_same_database(connection, self._health)
+            if self._idle_seconds:
+                limit = "SELECT set_config('idle_session_timeout', %s, false)"
+                connection.execute(limit, [f"{self._idle_seconds}s"])
+            on_failure.pop_all()
+        return connection
+
     def close(self) -> None:
         if self._connection:
             self._connection.close()
             self._connection = None
+
+
+def require_same_database(connection: Connection, health: Health) -> None:
+    identity = connection.execute(_IDENTITY).fetchone()
+    health.database = health.database or identity
+    health.database_replaced |= identity != health.database
+    if health.database_replaced:
+        raise Replaced

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, closing, suppress
@@ -57,10 +58,15 @@ class Chain:
         self.condition = Condition(source, self._ledger, service.health)
 
     async def run(self) -> None:
-        settings, beat = self._service.settings, partial(self._service.health.beat, "publishing")
+        settings, health = self._service.settings, self._service.health
+        loop = self.condition.loop
+        beat, waiting = partial(health.beat, loop), partial(health.waits_for_kafka, loop)
         with closing(RulesStamp(settings)) as rules:
-            stamp, kafka = CurrentRules(rules, beat), Publisher(settings, beat)
-            await self._ingest(BlockPublisher(self._ledger, self._saver, kafka, beat, stamp))
+            stamp, kafka = CurrentRules(rules, waiting), Publisher(settings, waiting)
+            try:
+                await self._ingest(BlockPublisher(self._ledger, self._saver, kafka, beat, stamp))
+            finally:
+                beat(rest=math.inf)  # the other chains go on
 
     async def _ingest(self, publisher: BlockPublisher) -> None:
         service, source, cluster = self._service, self.source, self._cluster

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from prism_core.chain import chain_name
 from prism_core.pb.pipeline_pb2 import Report, SourceState
@@ -12,12 +13,17 @@ from prism_ingest.sources.evm import EvmSource
 from prism_ingest.sources.reconnect import Watchdog
 from prism_ingest.sources.solana import SolanaSource
 from prism_runtime import metrics
-from prism_runtime.health import Health
-from prism_runtime.problems import SILENT_SECONDS
+from prism_runtime.health import SILENT_SECONDS, Health
 
 Source = SolanaSource | EvmSource
 
 _GRACE_SECONDS = 8  # for a block to get from the node to ingest, or from there to the tables
+
+
+class _Seen(NamedTuple):
+    at: float
+    published: int | None
+    tip: int
 
 
 class Condition:
@@ -26,32 +32,52 @@ class Condition:
         self._chain = chain_name(ledger.chain_id)
         self.watchdog = Watchdog(source.name, source.stall, source.may_be_quiet)
         self.fatal: str | None = None
-        self._past: deque[tuple[float, int | None, int]] = deque()  # when, published, tip
+        self.loop = f"publishing {self._chain}"
+        self._past: deque[_Seen] = deque()
+        self._first_target: int | None = None
 
     def report(self) -> Report:
         ledger, now = self._ledger, time.monotonic()
         newest = max(ledger.links, default=None)
-        self._past.append((now, newest, ledger.tip or 0))
-        while len(self._past) > 1 and self._past[1][0] <= now - _GRACE_SECONDS:
-            self._past.popleft()
-        then, published, tip = self._past[0]
-        if then > now - _GRACE_SECONDS or published is None or newest is None:
+        earlier = self._earlier(_Seen(now, newest, ledger.tip or 0))
+        if earlier is None:
+            published, tip = self._target(), 0
+        elif earlier.published is None or newest is None:
             published, tip = None, 0
         else:
-            published, tip = min(published, newest), min(tip, ledger.tip or 0)
+            published, tip = min(earlier.published, newest), min(earlier.tip, ledger.tip or 0)
         problem = self._problem(tip)
         return Report(
             chain_id=ledger.chain_id,
             problems=[problem] if problem else [],
             sources=list(self._sources(problem is not None)),
             published=published,
-            starting=not self.watchdog.has_progressed,
+            starting=earlier is None,
         )
+
+    def _earlier(self, seen: _Seen) -> _Seen | None:
+        """How things stood a grace period ago. None if ingest was not at work all that time."""
+        past = self._past
+        if not self.watchdog.has_progressed or (past and seen.at > past[-1].at + _GRACE_SECONDS):
+            past.clear()
+            self._first_target = None
+        past.append(seen)
+        while len(past) > 1 and past[1].at <= seen.at - _GRACE_SECONDS:
+            past.popleft()
+        return past[0] if past[0].at <= seen.at - _GRACE_SECONDS else None
+
+    def _target(self) -> int | None:
+        """After a start, the block that the tables must reach before they count as up to date."""
+        if self._first_target is None and len(self._past) > 2:  # the ledger has the node's tip now
+            self._first_target = max(self._ledger.tip or 0, self._ledger.head)
+        return self._first_target
 
     def _problem(self, earlier_tip: int) -> str | None:
         source, health, watchdog = self._source, self._health, self.watchdog
         if self.fatal:
             return f"ingest has stopped this chain: {self.fatal}"
+        if self.loop in health.stuck(SILENT_SECONDS):
+            return f"ingest has stopped: {health.standstill()}"
         own = source.trouble()
         if own and source.may_be_quiet:  # no stall of its own takes it out of service
             health.lost(source.name, own, f"{self._chain} pace")

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
 
 import uvloop
@@ -25,6 +26,7 @@ from prism_runtime.service import Service, start_service
 from prism_runtime.settings import Settings
 
 _LOOK_SECONDS = 0.5
+_OPENING = "reading the journal"
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +43,11 @@ def run(settings: Settings, only: str | None = None) -> None:
     while not service.stopping.is_set():
         try:
             journal, offset = open_journal(settings)
-        except KafkaException:  # the service's own watch reports the outage
+        except KafkaException as error:
+            service.health.waits_for_kafka(_OPENING, describe(error))
             service.stopping.wait(next(delays))
         else:
+            service.health.beat(_OPENING, rest=math.inf)
             uvloop.run(_Chains(service, journal, offset).run(solana, evm))
 
 

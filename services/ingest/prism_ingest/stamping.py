@@ -17,12 +17,12 @@ Stamp = Callable[[list[SourceBlock]], list[SourceBlock]]
 class CurrentRules:
     """The Stamp of a chain's live blocks."""
 
-    def __init__(self, rules: RulesStamp, waiting: Callable[[], None]) -> None:
+    def __init__(self, rules: RulesStamp, waiting: Callable[[str], None]) -> None:
         self._rules, self._waiting, self._version = rules, waiting, 0
 
     def __call__(self, blocks: list[SourceBlock]) -> list[SourceBlock]:
         """A block that has a version keeps it: it is another copy of one that was published."""
-        version = OUTAGE.call(self._rules.read, KafkaException, lambda _: self._waiting())
+        version = OUTAGE.call(self._rules.read, KafkaException, self._failed)
         if version < self._version:
             # While the topic is being restored, its latest version lacks the newest wallets.
             raise Forgotten(f"the rules went back from version {self._version} to {version}")
@@ -31,3 +31,6 @@ class CurrentRules:
             block.header.rules_version = block.header.rules_version or version
             block.header.origin = ORIGIN_INGEST
         return blocks
+
+    def _failed(self, error: KafkaException) -> None:
+        self._waiting(f"the control topic cannot be read: {error.args[0].str()}")

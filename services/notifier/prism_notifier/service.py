@@ -16,11 +16,14 @@ from prism_notifier.events.topic import publish_some
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection
+from prism_runtime.postgres.reports import report_to_tables
 from prism_runtime.postgres.session import Session
+from prism_runtime.problems import NO_CHAIN
 from prism_runtime.service import Service, run_together, start_service
 from prism_runtime.settings import Settings
 
 _LOOK_SECONDS = 1  # in case a notification is lost with a connection
+_BACKLOG_SECONDS = 5
 _EXPIRY_SECONDS = 600
 _OPEN_FILES = 2**14
 
@@ -54,6 +57,7 @@ def run(settings: Settings) -> None:
         partial(_publish, service, new_events),
         partial(_listen, service, wakers),
         partial(_keep_house, service),
+        partial(report_to_tables, service, "notifier", lambda _: [NO_CHAIN]),
         courier.run,
     ]
     run_together(service, loops)
@@ -63,6 +67,7 @@ def _repeat(
     service: Service, name: str, work: Callable[[Connection], bool], woken: threading.Event
 ) -> None:
     session = Session(service.settings, service.health, name)
+    service.health.beat(name)
     while not service.stopping.is_set():
         woken.clear()
         more = session.run(work)
@@ -92,7 +97,7 @@ class _Stopping(Exception):
 
 def _publish(service: Service, woken: threading.Event) -> None:
     def waiting() -> None:
-        service.health.beat("topic")
+        service.health.waits_for_kafka("topic")
         if service.stopping.is_set():
             raise _Stopping
 
@@ -124,6 +129,6 @@ def _keep_house(service: Service) -> None:
         if days and time.monotonic() >= due:
             after = session.run(partial(expire_some, days=days, after=after)) or 0
             due = 0 if after else time.monotonic() + _EXPIRY_SECONDS
-        service.health.beat("housekeeping")
-        if service.stopping.wait(0.05 if after else 5):
+        service.health.beat("housekeeping", rest=_BACKLOG_SECONDS)
+        if service.stopping.wait(0.05 if after else _BACKLOG_SECONDS):
             return

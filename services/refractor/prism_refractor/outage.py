@@ -5,8 +5,9 @@ from typing import TypeVar
 
 from confluent_kafka import KafkaException
 
+from prism_runtime.health import KAFKA
 from prism_runtime.retry import OUTAGE
-from prism_runtime.service import KAFKA, Service
+from prism_runtime.service import Service
 
 T = TypeVar("T")
 

@@ -18,13 +18,14 @@ from prism_refractor.faust_app import Consumer, create_app, is_passing
 from prism_refractor.holds import Holds
 from prism_refractor.publish import BatchPublisher
 from prism_runtime import metrics
+from prism_runtime.health import KAFKA
 from prism_runtime.kafka.clients import Interrupted
-from prism_runtime.problems import SILENT_SECONDS
 from prism_runtime.reporting import Reporter
-from prism_runtime.service import KAFKA, Service, start_service
+from prism_runtime.service import Service, start_service
 from prism_runtime.settings import Settings
 
 _LOOP = "the refractor's consumer"
+_IDLE_SECONDS = 20
 
 log = logging.getLogger(__name__)
 
@@ -91,26 +92,34 @@ class _Worker:
                     event.ack()
                 self._busy = False
                 self._health.beat(_LOOP)
+                self._begin()
         except Exception as error:
             self._failure = error  # `work` stops the app, which commits the batches that are done
 
+    def _begin(self) -> None:
+        if not self._health.started:
+            self._health.started = True
+            log.info("reading %s", ", ".join(self._raw))
+
     def _report(self) -> Report:
-        stuck = self._health.stuck(SILENT_SECONDS)
+        stuck = self._health.standstill()
         return Report(
             held=sorted(self._holds.chains),
             lag=sum(self._lags.values()),
-            problems=["the refractor has stopped: its consumer makes no progress"] if stuck else [],
+            problems=[f"the refractor has stopped: {stuck}"] if stuck else [],
         )
 
     def _watch(self, app: faust.App) -> None:
         """Between batches, life means a known outage, or a broker that answers fetches."""
-        if KAFKA in self._health.away():
+        if self._health.why(KAFKA):
             self._health.beat(_LOOP)
+        # After a broker stood still, Faust's client can stay idle for good. It cannot be replaced.
+        patience = self._service.settings.kafka_session_seconds + _IDLE_SECONDS
+        if not self._busy and _LOOP in self._health.stuck(patience):
+            self._service.start_over("Kafka answers, but the consumer has stopped reading")
         if app.rebalancing or not app.rebalancing_count:
             return
-        if not self._health.started:
-            self._health.started = True
-            log.info("reading %s", ", ".join(self._raw))
+        self._begin()
         consumer = cast(Consumer, app.consumer)
         fetched = consumer.last_fetched()
         if not self._busy and (fetched is None or fetched != self._fetched):

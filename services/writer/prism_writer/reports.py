@@ -11,32 +11,29 @@ from functools import partial
 from typing import Any
 
 from confluent_kafka import OFFSET_END, Consumer, TopicPartition
-from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
 from psycopg.rows import dict_row
-from psycopg.types.json import Jsonb
 
-from prism_core.chain import MAX_CHAIN_ID, chain_name
+from prism_core.chain import MAX_CHAIN_ID, SOLANA, chain_name
 from prism_core.pb.pipeline_pb2 import Report
 from prism_core.topics import STATUS, Topic
 from prism_runtime import metrics
 from prism_runtime.clock import now_us
+from prism_runtime.health import KAFKA
 from prism_runtime.kafka.clients import consumer_config, reader_group
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.condition import CONDITION_COLUMNS, conditions
 from prism_runtime.postgres.connection import POSTGRESQL, Connection
-from prism_runtime.postgres.session import Session
-from prism_runtime.problems import NO_CHAIN, RETIRED, SILENT_SECONDS
+from prism_runtime.postgres.reports import save_reports
+from prism_runtime.postgres.session import Session, require_same_database
+from prism_runtime.problems import RETIRED
 from prism_runtime.reporting import REPORT_SECONDS, Reporter
-from prism_runtime.service import KAFKA, Service
+from prism_runtime.service import Service
 
 _TURN_SECONDS = 0.5
 _ECHO_SECONDS = 6
+_DEAF_SECONDS = 15
 
-_SAVE = """
-INSERT INTO reports (stage, chain_id, process, report) VALUES (%s, %s, %s, %s)
-ON CONFLICT (stage, chain_id, process) DO UPDATE SET heard_at = now(), report = excluded.report
-"""
 _ADD_CHAIN = """
 INSERT INTO chains SELECT %(chain)s WHERE NOT EXISTS (SELECT FROM chains WHERE chain_id = %(chain)s)
 ON CONFLICT DO NOTHING
@@ -64,26 +61,35 @@ class Reports:
 
     def run(self) -> None:
         settings = self._service.settings
-        session, due = Session(settings, self._service.health, "reports"), 0.0
         config = consumer_config(settings, reader_group(settings)) | {"auto.offset.reset": "latest"}
-        with closing(Consumer(config)) as consumer, closing(session):
-            consumer.assign([TopicPartition(STATUS.name(settings.topic_prefix), 0, OFFSET_END)])
-            told = None
+        with closing(Session(settings, self._service.health, "reports")) as session:
             while not self._service.stopping.is_set():
-                self._reporter.tell([Report()], at_once=self._hearing_since is None)
-                messages = consumer.consume(1000, _TURN_SECONDS)
-                heard = self._hear([m.value() or b"" for m in messages if not m.error()])
-                own = self._own()
-                regular, news = time.monotonic() >= due, (bool(own.hearing), len(own.problems))
-                if regular or news != told:
-                    heard.append(own)
-                    told = news
-                if heard:
-                    session.run(partial(_save, heard))
-                if regular:
-                    session.run(_tidy_and_export)
-                    due = time.monotonic() + REPORT_SECONDS
-                self._service.health.beat("reports")
+                with closing(Consumer(config)) as consumer:
+                    self._relay(consumer, session)
+
+    def _relay(self, consumer: Consumer, session: Session) -> None:
+        """Until the client has long been deaf, which may be its own fault and not Kafka's."""
+        service, began, due, told = self._service, time.monotonic(), 0.0, None
+        name = STATUS.name(service.settings.topic_prefix)
+        consumer.assign([TopicPartition(name, 0, OFFSET_END)])
+        while not service.stopping.is_set():
+            if time.monotonic() > max(began, self._echoed_at) + _DEAF_SECONDS:
+                return
+            self._reporter.tell([Report()], at_once=self._hearing_since is None)
+            messages = consumer.consume(1000, _TURN_SECONDS)
+            heard = self._hear([m.value() or b"" for m in messages if not m.error()])
+            own = self._own()
+            regular, news = time.monotonic() >= due, (bool(own.hearing), len(own.problems))
+            if regular or news != told:
+                heard.append(own)
+                told = news
+            if heard:
+                session.run(partial(_save, heard))
+            if regular:
+                session.run(partial(require_same_database, health=service.health))
+                session.run(_tidy_and_export)
+                due = time.monotonic() + REPORT_SECONDS
+            service.health.beat("reports")
 
     def _hear(self, values: list[bytes]) -> list[Report]:
         now, heard = time.monotonic(), []
@@ -119,8 +125,8 @@ class Reports:
             yield f"Kafka has stopped: {cause}"
         elif refusal := health.why(POSTGRESQL, None):
             yield f"the writer has stopped, since PostgreSQL refuses its work: {refusal}"
-        elif stuck := health.stuck(SILENT_SECONDS):
-            yield f"the writer has stopped: it is stuck at {', '.join(stuck)}"
+        elif standstill := health.standstill():
+            yield f"the writer has stopped: {standstill}"
 
 
 def _is_of_another_stage(report: Report) -> bool:
@@ -129,14 +135,9 @@ def _is_of_another_stage(report: Report) -> bool:
 
 
 def _save(reports: Sequence[Report], connection: Connection) -> None:
-    rows = {}
-    for report in reports:
-        chain_id = report.chain_id if report.HasField("chain_id") else NO_CHAIN
-        rows[report.stage, chain_id, report.process] = Jsonb(MessageToDict(report))
-    for key, report_json in rows.items():
-        if key[1] > 0:
-            connection.execute(_ADD_CHAIN, {"chain": key[1]})
-        connection.execute(_SAVE, [*key, report_json])
+    for chain_id in {report.chain_id for report in reports} - {SOLANA}:
+        connection.execute(_ADD_CHAIN, {"chain": chain_id})
+    save_reports(connection, reports)
 
 
 def _tidy_and_export(connection: Connection) -> None:

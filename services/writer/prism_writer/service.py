@@ -10,7 +10,6 @@ from itertools import cycle
 from typing import Any
 
 from confluent_kafka import KafkaException
-from confluent_kafka.admin import AdminClient
 
 from prism_core import native, topics
 from prism_core.chain import chain_name
@@ -18,8 +17,10 @@ from prism_core.errors import FatalError
 from prism_core.topics import Topic
 from prism_runtime import metrics
 from prism_runtime.benchlog import start_bench_log
-from prism_runtime.kafka.clients import client_config
+from prism_runtime.kafka.clients import admin_client
 from prism_runtime.kafka.lag import Kept, lags
+from prism_runtime.kafka.renewed import Renewed
+from prism_runtime.logs import describe
 from prism_runtime.postgres.connection import scalar
 from prism_runtime.postgres.watched import LISTED_SQL
 from prism_runtime.rules_stamp import RulesStamp
@@ -57,11 +58,14 @@ def run(settings: Settings, names: Sequence[str]) -> None:
     start_bench_log(settings)
     console, final = Console(settings.console_log), threading.Event()
     sentinel = Sentinel(service, chosen)
-    readers = (TopicReader(service, t, Flusher(service, t, console, final.set)) for t in chosen)
-    loops: list[Callable[[], None]] = [partial(reader.run, sentinel) for reader in readers]
+    loops: list[Callable[[], None]] = []
+    for topic in chosen:
+        session = StoreSession(settings, service.health, topic.label)
+        write = Flusher(service, topic, session, console, final.set)
+        loops.append(partial(TopicReader(service, topic, session, write).run, sentinel))
     loops += [sentinel.run, partial(_keep_watermark, service, final)]
-    threading.Thread(target=_measure_lag, args=(service, chosen), daemon=True).start()
-    threading.Thread(target=keep_retention, args=(service,), daemon=True).start()
+    threading.Thread(target=_measure_lag, args=(service, chosen), name="lag", daemon=True).start()
+    threading.Thread(target=keep_retention, args=(service,), name="retention", daemon=True).start()
     loops.append(Reports(service, chosen).run)
     if topics.JOURNAL in chosen:
         loops += [partial(_follow_rules, service), Lacks(service).run]
@@ -138,13 +142,16 @@ def _follow_rules(service: Service) -> None:
     session = StoreSession(settings, service.health, "rules")
     with closing(RulesStamp(settings)) as stamp:
         while not service.stopping.wait(_RULES_SECONDS):
-            with suppress(KafkaException):  # the service's own watch reports the outage
+            try:
                 if (version := stamp.read()) != seen:
                     if version <= max(seen, 0):  # a new Kafka; ingest waits for the rules
                         session.run(lambda store: restore_positions(store.connection, settings))
                     session.run(lambda store: copy_rules(store.connection, settings))
                     seen = version
-            service.health.beat("rules")
+            except KafkaException as error:
+                service.health.waits_for_kafka("rules", describe(error))
+            else:
+                service.health.beat("rules")
 
 
 def _settle(service: Service) -> None:
@@ -168,10 +175,11 @@ def _export_status(store: Store) -> None:
 
 def _measure_lag(service: Service, chosen: list[Topic[Any]]) -> None:
     """Asks the broker, so the figure keeps rising while a writer is stuck."""
-    admin, kept = AdminClient(client_config(service.settings)), Kept()
+    admin, kept = Renewed(lambda: admin_client(service.settings)), Kept()
     while True:
         with suppress(KafkaException):
-            for topic, behind in lags(admin, service.settings, chosen, kept).items():
+            found = admin.call(lambda client: lags(client, service.settings, chosen, kept))
+            for topic, behind in found.items():
                 metrics.CONSUMER_LAG.labels(topic.label).set(behind)
         if service.stopping.wait(5):
             return

@@ -4,11 +4,10 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from functools import cached_property
+from contextlib import asynccontextmanager
 from typing import Annotated
 
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from fastapi import Depends, HTTPException, Request
 
 from prism_core import topics
@@ -16,6 +15,7 @@ from prism_core.pb.pipeline_pb2 import ControlRecord
 from prism_runtime.kafka.clients import DeliveryError, Publisher, reader
 from prism_runtime.kafka.failures import Failures
 from prism_runtime.kafka.offsets import offsets_in
+from prism_runtime.kafka.renewed import Renewed
 from prism_runtime.logs import describe
 from prism_runtime.settings import Settings
 
@@ -23,6 +23,7 @@ MAX_UNCOPIED_BYTES = 6 * 2**20
 READ_SECONDS = 2.0
 WRITE_SECONDS = 8.0
 _REST_SECONDS = 5.0
+_NO_ANSWER = KafkaError(KafkaError._TIMED_OUT, "no answer")
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +66,9 @@ class ControlTopic:
         self._settings, self._failures = settings, Failures()
         self._name = topics.CONTROL.name(settings.topic_prefix)
         self._reading, self._writing = asyncio.Lock(), asyncio.Lock()
+        # One for each lock, since a failure closes it.
+        self._consumer = Renewed(lambda: reader(settings, self._failures))
+        self._confirming = Renewed(lambda: reader(settings))
         self._records: dict[int, bytes] = {}
         """By version, those that the tables lacked when last asked."""
         self._publisher: Publisher | None = None
@@ -93,7 +97,7 @@ class ControlTopic:
         async with _turn(self._reading, deadline):
             try:
                 found = await asyncio.to_thread(self._read, version, deadline)
-            except (KafkaException, TimeoutError) as error:
+            except KafkaException as error:
                 raise Unchanged(self._trouble(error)) from None
         if self._failed_at:
             log.info("the control topic can be read again")
@@ -112,15 +116,20 @@ class ControlTopic:
         except (KafkaException, TimeoutError):
             raise Uncertain(f"Kafka did not confirm within {WRITE_SECONDS:g} s") from None
 
-    @cached_property
-    def _consumer(self) -> Consumer:
-        return reader(self._settings, self._failures)
-
-    def _end(self, deadline: float) -> int:
-        return offsets_in(self._consumer, TopicPartition(self._name, 0), _left(deadline)).stop
-
     def _read(self, version: int, deadline: float) -> dict[int, ControlRecord]:
-        end = self._end(deadline)
+        return self._consumer.call(lambda consumer: self._read_by(consumer, version, deadline))
+
+    def _end(self, consumer: Consumer, deadline: float) -> int:
+        try:
+            return offsets_in(consumer, TopicPartition(self._name, 0), _left(deadline)).stop
+        except KafkaException:
+            consumer.poll(0)  # delivers its log lines, which say why
+            raise
+
+    def _read_by(
+        self, consumer: Consumer, version: int, deadline: float
+    ) -> dict[int, ControlRecord]:
+        end = self._end(consumer, deadline)
         if end < version:
             raise Unchanged(f"{self._name} has fewer records than the tables; run `prism migrate`")
         wanted = range(version + 1, end + 1)
@@ -129,23 +138,23 @@ class ControlTopic:
         try:
             for v in wanted:
                 if v not in self._records:
-                    self._fetch(v, deadline)
+                    self._fetch(consumer, v, deadline)
                 size += len(self._records[v])
                 if size > MAX_UNCOPIED_BYTES:
                     raise Lagging
         finally:
-            self._consumer.unassign()
+            consumer.unassign()
         return {v: ControlRecord.FromString(self._records[v]) for v in wanted}
 
-    def _fetch(self, version: int, deadline: float) -> None:
-        if not self._consumer.assignment():
-            self._consumer.assign([TopicPartition(self._name, 0, version - 1)])
+    def _fetch(self, consumer: Consumer, version: int, deadline: float) -> None:
+        if not consumer.assignment():
+            consumer.assign([TopicPartition(self._name, 0, version - 1)])
         while version not in self._records:
-            message = self._consumer.poll(_left(deadline))
+            message = consumer.poll(_left(deadline))
             if message is not None and not message.error():
                 self._records[(message.offset() or 0) + 1] = message.value() or b""
             elif time.monotonic() > deadline:
-                raise KafkaException(message.error()) if message else TimeoutError
+                raise KafkaException(message.error() if message else _NO_ANSWER)
 
     def _append(self, send: Callable[[Publisher], None]) -> int:
         publisher = self._publisher or Publisher(self._settings, self._give_up_in_time)
@@ -157,18 +166,16 @@ class ControlTopic:
             publisher.abandon()
             raise
         self._publisher = publisher
-        return self._end(self._deadline)
+        return self._confirming.call(lambda consumer: self._end(consumer, self._deadline))
 
     def _give_up_in_time(self) -> None:
         if time.monotonic() > self._deadline:
             raise TimeoutError
 
-    def _trouble(self, error: Exception) -> str:
-        with suppress(KafkaException):
-            self._consumer.poll(0)  # delivers its log lines
+    def _trouble(self, error: KafkaException) -> str:
         failure = self._failures.likeliest()
         self._failures.forget()
-        cause = failure.text if failure else error.args[0].str() if error.args else "no answer"
+        cause = failure.text if failure else error.args[0].str()
         trouble = f"Kafka does not give {self._name}: {cause}"
         if not self._failed_at:
             log.warning("%s", trouble)

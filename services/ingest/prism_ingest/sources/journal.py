@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator
+import time
+from collections.abc import AsyncGenerator, Generator
 from contextlib import closing, suppress
 
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, Message, TopicPartition
 
 from prism_core import topics
 from prism_core.chain import chain_name
@@ -22,6 +23,7 @@ from prism_runtime.logs import describe
 from prism_runtime.settings import Settings
 
 _LOOK_SECONDS = 0.5
+_DEAF_SECONDS = 60
 _AT_ONCE = 2000
 
 log = logging.getLogger(__name__)
@@ -43,9 +45,10 @@ async def follow_journal(
     keys = tuple(f"{chain}/{key}".encode() for key in ("accepted/", "doubt", "lack", "finality"))
     entries = [entry for entry in journal.values() if entry.HasField("acceptance")]
     accepted: set[Waived] = set()
-    with closing(Consumer(consumer_config(settings, reader_group(settings)))) as consumer:
-        consumer.assign([TopicPartition(topics.JOURNAL.name(settings.topic_prefix), 0, offset)])
-        while True:
+    with closing(_messages_from(settings, offset)) as batches:
+        for messages in batches:
+            wanted = (m for m in messages if (m.key() or b"").startswith(keys))
+            entries += (JournalEntry.FromString(message.value() or b"") for message in wanted)
             for entry in entries:
                 if entry.HasField("acceptance") and entry.acceptance.chain_id == ledger.chain_id:
                     accepted.add(Waived(entry.acceptance.gap.first, entry.acceptance.gap.last))
@@ -62,10 +65,21 @@ async def follow_journal(
             for waived in accepted:
                 if any(gap.attempts for gap in ledger.gaps.within(waived.first, waived.last)):
                     yield waived
-            messages = consumer.consume(_AT_ONCE, 0)
-            wanted = (m for m in messages if not m.error() and (m.key() or b"").startswith(keys))
-            entries = [JournalEntry.FromString(message.value() or b"") for message in wanted]
+            entries = []
             await asyncio.sleep(0 if messages else _LOOK_SECONDS)
+
+
+def _messages_from(settings: Settings, offset: int) -> Generator[list[Message], None, None]:
+    """Whatever has come, without waiting. A client that has long heard nothing may be deaf."""
+    name = topics.JOURNAL.name(settings.topic_prefix)
+    while True:
+        with closing(Consumer(consumer_config(settings, reader_group(settings)))) as consumer:
+            consumer.assign([TopicPartition(name, 0, offset)])
+            heard_at = time.monotonic()
+            while time.monotonic() < heard_at + _DEAF_SECONDS:
+                if messages := [m for m in consumer.consume(_AT_ONCE, 0) if not m.error()]:
+                    offset, heard_at = (messages[-1].offset() or 0) + 1, time.monotonic()
+                yield messages
 
 
 async def _final_at(cluster: Cluster, height: int) -> Final | None:

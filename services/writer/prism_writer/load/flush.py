@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -63,12 +64,17 @@ def write_records(store: Store, topic: Topic[Any], records: Sequence[Any]) -> di
 
 class Flusher:
     def __init__(
-        self, service: Service, topic: Topic[Any], console: Console, on_final: Callable[[], None]
+        self,
+        service: Service,
+        topic: Topic[Any],
+        session: StoreSession,
+        console: Console,
+        on_final: Callable[[], None],
     ) -> None:
         self._settings, self._health = service.settings, service.health
         self._topic = topic
         self._console = console
-        self._session = StoreSession(service.settings, service.health, topic.label)
+        self._session = session
         self._refused_at: list[float] = []
         self._rules_copied = 0
         self._on_final = on_final
@@ -114,7 +120,7 @@ class Flusher:
             self._rules_copied = OUTAGE.call(
                 lambda: self._session.run(lambda s: copy_rules(s.connection, self._settings)),
                 on=KafkaException,
-                failed=lambda _: self._health.beat(self._topic.label),
+                failed=lambda e: self._health.waits_for_kafka(self._topic.label, describe(e)),
             )
 
     def _refuse(self, message: Message, error: Exception) -> None:
@@ -132,7 +138,9 @@ class Flusher:
             created_at_us=max(message.timestamp()[1], 0) * 1000,
         )
         log.warning("%s[%d] offset %d %s", letter.topic, letter.partition, letter.offset, reason)
-        publisher = Publisher(self._settings)
+        publisher = Publisher(
+            self._settings, partial(self._health.waits_for_kafka, self._topic.label)
+        )
         publisher.send(topics.DLQ, str(letter.offset), letter.SerializeToString())
         publisher.flush()
         metrics.DEAD_LETTERS.inc()

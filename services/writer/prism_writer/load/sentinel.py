@@ -1,20 +1,24 @@
 """One quiet consumer waits on all topics that never had a record, such as an idle chain's."""
 
+import math
 import threading
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from prism_core.errors import PrismError
 from prism_core.topics import Topic
-from prism_runtime.kafka.clients import TIMEOUT, client_config, consumer_config, reader_group
+from prism_runtime.kafka.clients import TIMEOUT, admin_client, consumer_config, reader_group
 from prism_runtime.kafka.offsets import LATEST, offsets_at
+from prism_runtime.kafka.renewed import Renewed
 from prism_runtime.kafka.topic_setup import partitions_of
+from prism_runtime.logs import describe
+from prism_runtime.retry import OUTAGE
 from prism_runtime.service import Service
 
+_LOOP = "empty topics"
 _TURN_SECONDS = 0.25
 _RECOUNT_TURNS = 40  # for a partition that was added, and a fetch that went astray
 
@@ -31,15 +35,20 @@ class Sentinel:
 
     def run(self) -> None:
         settings, stopping = self._service.settings, self._service.stopping
-        admin = AdminClient(client_config(settings))
+        admin, health = Renewed(lambda: admin_client(settings)), self._service.health
         config = consumer_config(settings, reader_group(settings))
         config |= {"fetch.wait.max.ms": 1000, "max.partition.fetch.bytes": 1024}
         try:
             with closing(Consumer(config)) as consumer:
                 while not stopping.is_set() and not all(e.is_set() for e in self._woken.values()):
-                    with suppress(KafkaException, PrismError):  # the service's own watch reports it
-                        self._listen(consumer, self._still_empty(admin))
-                    stopping.wait(0.01)
+                    try:
+                        empty = admin.call(self._still_empty)
+                        health.beat(_LOOP, rest=_TURN_SECONDS * _RECOUNT_TURNS)
+                        self._listen(consumer, empty)
+                    except KafkaException as error:
+                        health.waits_for_kafka(_LOOP, describe(error))
+                        stopping.wait(OUTAGE.longest)
+            health.beat(_LOOP, rest=math.inf)
             stopping.wait()
         finally:
             for event in self._woken.values():

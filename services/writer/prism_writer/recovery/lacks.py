@@ -6,13 +6,12 @@ refractor, and then the writers, have read all that their topics held when it wa
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any
 
 from confluent_kafka import KafkaException
-from confluent_kafka.admin import AdminClient
 
 from prism_core import topics
 from prism_core.chain import chain_name
@@ -21,8 +20,10 @@ from prism_core.pb.pipeline_pb2 import Gap, JournalEntry, Lack
 from prism_core.topics import Topic
 from prism_runtime import metrics
 from prism_runtime.journal import write_entry
-from prism_runtime.kafka.clients import Publisher, client_config
+from prism_runtime.kafka.clients import Publisher, admin_client
 from prism_runtime.kafka.lag import unread
+from prism_runtime.kafka.renewed import Renewed
+from prism_runtime.logs import describe
 from prism_runtime.postgres.connection import Connection, column, scalar
 from prism_runtime.postgres.session import Session
 from prism_runtime.retry import Retry
@@ -69,8 +70,8 @@ class Lacks:
     def __init__(self, service: Service) -> None:
         self._service, self._settings = service, service.settings
         self._session = Session(service.settings, service.health, _LOOP)
-        self._beat = partial(service.health.beat, _LOOP)
-        self._admin = AdminClient(client_config(service.settings))
+        self._waiting = partial(service.health.waits_for_kafka, _LOOP)
+        self._admin = Renewed(lambda: admin_client(service.settings))
 
     def run(self) -> None:
         watching: dict[int, Iterator[None]] = {}
@@ -81,9 +82,12 @@ class Lacks:
                 ):
                     try:
                         next(watching.setdefault(chain_id, self._watch(chain_id)))
-                    except (KafkaException, PrismError):  # the service's own watch reports it
+                    except (KafkaException, PrismError) as error:
                         del watching[chain_id]
-                self._beat()
+                        self._waiting(describe(error))
+                        break
+                else:
+                    self._service.health.beat(_LOOP)
 
     def _watch(self, chain_id: int) -> Iterator[None]:
         """Each yield is a pause, in which the other chains have their turn."""
@@ -118,16 +122,19 @@ class Lacks:
         yield
 
     def _read_through(self, wanted: Sequence[Topic[Any]]) -> Iterator[None]:
-        left = unread(self._admin, self._settings, wanted)
+        left = self._unread(wanted)
         ends = {(t, p): span.stop for t in left for p, span in left[t].items() if span}
         while ends:
             yield
-            left = unread(self._admin, self._settings, {topic for topic, _ in ends})
+            left = self._unread({topic for topic, _ in ends})
             ends = {
                 (topic, partition): end
                 for (topic, partition), end in ends.items()
                 if (span := left[topic].get(partition)) and span.start < end
             }
+
+    def _unread(self, wanted: Collection[Topic[Any]]) -> dict[Topic[Any], dict[int, range]]:
+        return self._admin.call(lambda admin: unread(admin, self._settings, wanted))
 
     def _ask(self, chain_id: int, lost: list[Span]) -> None:
         params = [*map(list, zip(*lost, strict=True)), chain_id, _MOST_REVISIONS]
@@ -139,5 +146,5 @@ class Lacks:
             "%s: %d heights from %d to %d were published and did not arrive; asking ingest again",
             *(chain, count, lost[0].first, lost[-1].last),
         )
-        write_entry(Publisher(self._settings, self._beat), f"{chain}/lack", entry)
+        write_entry(Publisher(self._settings, self._waiting), f"{chain}/lack", entry)
         metrics.BLOCKS_LOST.labels(chain).inc(count)

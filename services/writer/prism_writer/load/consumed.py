@@ -1,0 +1,51 @@
+"""How far the tables have taken in each topic, kept in the database itself.
+
+The group's offsets in Kafka stay ahead when PostgreSQL is restored or fails over. These go back
+with the rows, so a writer reads again whatever the tables have lost.
+"""
+
+from collections.abc import Mapping
+
+from confluent_kafka import TopicCollection, TopicPartition
+
+from prism_core import topics
+from prism_runtime.kafka.clients import TIMEOUT, admin_client
+from prism_runtime.kafka.consume_loop import Place
+from prism_runtime.kafka.offsets import LATEST, offsets_at
+from prism_runtime.postgres.connection import Connection
+from prism_runtime.settings import Settings
+
+_READ = """
+SELECT partition, CASE topic_id WHEN %s THEN next_offset ELSE 0 END FROM consumed WHERE topic = %s
+"""
+_SAVE = """
+INSERT INTO consumed SELECT * FROM unnest(%s::text[], %s::int[], %s::text[], %s::int8[])
+ON CONFLICT (topic, partition)
+DO UPDATE SET topic_id = excluded.topic_id, next_offset = excluded.next_offset
+"""
+
+
+def read_consumed(connection: Connection, name: str, topic_id: str) -> dict[int, int]:
+    """By partition. Of a topic that was made anew, nothing has been read."""
+    return dict(connection.execute(_READ, [topic_id, name]).fetchall())
+
+
+def save_consumed(
+    connection: Connection, offsets: Mapping[Place, int], topic_ids: Mapping[str, str]
+) -> None:
+    """Only after the rows before these offsets have been committed."""
+    rows = [(name, n, topic_ids[name], offset) for (name, n), offset in sorted(offsets.items())]
+    if rows:
+        connection.execute(_SAVE, list(map(list, zip(*rows, strict=True))))
+
+
+def note_empty_partitions(connection: Connection, settings: Settings) -> None:
+    """No writer reads a topic until its first record, which a backup may precede."""
+    names = [topic.name(settings.topic_prefix) for topic in (*topics.WRITTEN, topics.JOURNAL)]
+    admin = admin_client(settings)
+    replies = admin.describe_topics(TopicCollection(names), request_timeout=TIMEOUT)
+    found = {name: reply.result() for name, reply in replies.items()}
+    every = [TopicPartition(name, p.id) for name in found for p in found[name].partitions]
+    ends = offsets_at(LATEST, admin, every, TIMEOUT)
+    empty = {(p.topic, p.partition): 0 for p, end in ends.items() if not end}
+    save_consumed(connection, empty, {name: str(found[name].topic_id) for name in found})

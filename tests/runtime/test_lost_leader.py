@@ -1,0 +1,43 @@
+"""A broker that thaws names no leader for a moment, and a client remembers that for 15 minutes."""
+
+import asyncio
+import time
+from contextlib import closing
+
+import pytest
+from confluent_kafka import KafkaException
+
+from prism_api.admin.control import ControlTopic, Unchanged
+from prism_core import topics
+from prism_core.pb.pipeline_pb2 import ControlRecord
+from prism_runtime.control import append
+from prism_runtime.kafka.clients import Publisher
+from prism_runtime.rules_stamp import RulesStamp
+from tests.support.mock_kafka import mock_kafka
+
+RECORD = ControlRecord(watch={"addresses": ["1" * 32]})
+
+
+@pytest.fixture
+def kafka():
+    with mock_kafka() as cluster:
+        append(publisher := Publisher(cluster.settings), RECORD)
+        publisher.flush()
+        cluster.lead(topics.CONTROL, -1)
+        yield cluster
+
+
+def test_the_rules_version_is_read_as_soon_as_the_leader_is_back(kafka):
+    with closing(RulesStamp(kafka.settings)) as stamp:
+        with pytest.raises(KafkaException):
+            stamp.read()
+        kafka.lead(topics.CONTROL, 1)
+        assert stamp.read() == 1
+
+
+def test_the_api_reads_the_control_topic_as_soon_as_the_leader_is_back(kafka):
+    control = ControlTopic(kafka.settings)
+    with pytest.raises(Unchanged):
+        asyncio.run(control.after(0, time.monotonic() + 1))
+    kafka.lead(topics.CONTROL, 1)
+    assert asyncio.run(control.after(0, time.monotonic() + 30)) == {1: RECORD}
