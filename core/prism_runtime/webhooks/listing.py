@@ -50,7 +50,9 @@ class Delivery(BaseModel):
 
 class Webhook(BaseModel):
     id: str
-    url: str = Field(description="Without any user, password or query")
+    url: str = Field(
+        description="Without any user, password or query; or path, for a role that only reads"
+    )
     events: list[str]
     to: str | None
     mint: str | None
@@ -73,7 +75,8 @@ def webhook_rows() -> Select[Any]:
         )
 
     return select(
-        *own["id", "number", "url", "chain_id", "created_at", "failures", "last_error"],
+        *own["id", "number", "chain_id", "created_at", "failures", "last_error"],
+        func.coalesce(func.webhook_url(own.number), own.url).label("url"),
         own.types.label("events"),
         own.wallet.label("to"),
         own.asset.label("mint"),

@@ -65,7 +65,7 @@ def add(
     notifiers = scalar(connection, "SELECT private_hosts FROM notifier")
     _require_reachable(url, Reach(f"{private_hosts or ''},{notifiers}"))
     made = {"id": f"wh_{secrets.token_hex(8)}", "secret": new_secret()}
-    urls = {"url": str(url), "shown": str(url.with_user(None).with_query(None))}
+    urls = {"url": str(url), "shown": str(url.origin())}
     if not connection.execute(_ADD, made | urls | vars(wanted) | {"most": MAX_WEBHOOKS}).rowcount:
         raise PrismError(f"there are {MAX_WEBHOOKS} webhooks already, which is the limit")
     if wanted.wallet and not scalar(connection, _IS_WATCHED, [wanted.wallet]):
