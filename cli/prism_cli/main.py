@@ -8,6 +8,7 @@ import typer
 
 from prism_cli.commands import (
     audit,
+    backup,
     decoder,
     dlq,
     export,
@@ -38,6 +39,7 @@ app.add_typer(decoder.app, name="decoder", rich_help_panel="Your own tables")
 app.add_typer(load.app)
 app.add_typer(audit.app)
 app.add_typer(export.app)
+app.add_typer(backup.app)
 app.add_typer(tail.app)
 app.add_typer(dlq.app, name="dlq", rich_help_panel=audit.PANEL)
 app.add_typer(simulate.app)

@@ -1,8 +1,6 @@
 """`prism export`."""
 
 import json
-import signal
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +8,7 @@ import typer
 
 from prism_cli.commands.audit import PANEL
 from prism_cli.commands.options import AsJson, ChainId, span
-from prism_cli.context import begin
+from prism_cli.context import begin, exit_on_signals
 from prism_core.chain import MAX_HEIGHT
 
 app = typer.Typer()
@@ -37,9 +35,7 @@ def export(
     from prism_ops.export import run
     from prism_ops.export.selection import Request
 
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the draft is removed
-        if signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    exit_on_signals()
     path = out.expanduser()
     record = run.export(settings, Request(table, first, last, chain_id, not every), path)
     typer.echo(json.dumps(record) if as_json else "\n".join(run.summary(record, path)))

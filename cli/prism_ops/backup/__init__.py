@@ -1,0 +1,1 @@
+"""`prism backup` and `prism restore`: rows by COPY, into tables that the migrations make."""
