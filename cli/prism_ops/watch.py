@@ -7,6 +7,7 @@ from psycopg.rows import class_row
 
 from prism_core.errors import PrismError
 from prism_ops.blocks import open_publisher
+from prism_runtime.control import control_end
 from prism_runtime.postgres.connection import Connection, column, connect, scalar
 from prism_runtime.postgres.history import EVM_CHAINS, SEVERAL_CHAINS
 from prism_runtime.postgres.watched import (
@@ -18,7 +19,7 @@ from prism_runtime.postgres.watched import (
     why_not_removable,
 )
 from prism_runtime.settings import Settings
-from prism_runtime.wallets import Wallets, change_list, is_evm, require_fit
+from prism_runtime.wallets import ByChain, Wallets, by_chain, is_evm, require_one_chain, send_change
 from prism_writer.load.rule_rows import copy_rules
 
 
@@ -26,31 +27,45 @@ def add(
     settings: Settings, wallets: Wallets, chain_id: int | None, history_from: int | None
 ) -> tuple[int, int]:
     """Returns the version that has them, and how many are new."""
-    require_fit(wallets, chain_id, history_from)
+    lists = checked(wallets, chain_id, history_from)
     publisher = open_publisher(settings)
     with connect(settings) as connection:
-        ambiguous = history_from is not None and not chain_id and any(map(is_evm, wallets))
+        ambiguous = history_from is not None and any(map(is_evm, lists.get(None, ())))
         if ambiguous and len(column(connection, EVM_CHAINS)) > 1:
             raise PrismError(SEVERAL_CHAINS)
-        entries = _entries(settings, connection, wallets)
-        new = sum((chain_id or 0, "watch") not in entries.get(address, ()) for address in wallets)
+        entries = _entries(settings, connection, lists)
+        new = sum(
+            (chain or 0, "watch") not in entries.get(address, ())
+            for chain, addresses in lists.items()
+            for address in addresses
+        )
         require_room(scalar(connection, LISTED_SQL), new)
-        version = change_list(settings, publisher, wallets, chain_id, history_from=history_from)
+        send_change(publisher, lists, history_from=history_from)
+        version = control_end(settings)
         copy_rules(connection, settings)
     return version, new
 
 
+def checked(wallets: Wallets, chain_id: int | None, history_from: int | None) -> ByChain:
+    """All that can be refused with no server."""
+    lists = by_chain(wallets, chain_id)
+    if history_from is not None:
+        require_one_chain(lists)
+    return lists
+
+
 def remove(settings: Settings, addresses: Collection[str], chain_id: int | None) -> int:
     """All of them or none. Returns the version that lacks them."""
-    wallets = dict.fromkeys(addresses)
-    require_fit(wallets, chain_id, None)
+    lists = by_chain(dict.fromkeys(addresses), chain_id)
     publisher = open_publisher(settings)
     with connect(settings) as connection:
-        entries = _entries(settings, connection, wallets)
-        for address in wallets:
-            if reason := why_not_removable(entries.get(address, []), chain_id):
-                raise PrismError(f"cannot remove {address}: {reason}")
-        version = change_list(settings, publisher, wallets, chain_id, remove=True)
+        entries = _entries(settings, connection, lists)
+        for chain, wallets in lists.items():
+            for address in wallets:
+                if reason := why_not_removable(entries.get(address, []), chain):
+                    raise PrismError(f"cannot remove {address}: {reason}")
+        send_change(publisher, lists, remove=True)
+        version = control_end(settings)
         copy_rules(connection, settings)
     return version
 
@@ -65,10 +80,11 @@ def listed(settings: Settings) -> Iterator[WatchedWallet]:
 
 
 def _entries(
-    settings: Settings, connection: Connection, wallets: Wallets
+    settings: Settings, connection: Connection, lists: ByChain
 ) -> dict[str, list[tuple[int, str]]]:
     copy_rules(connection, settings)
     entries = defaultdict(list)
-    for address, chain_id, source in connection.execute(ENTRIES_SQL, {"addresses": list(wallets)}):
+    asked = {"addresses": [address for wallets in lists.values() for address in wallets]}
+    for address, chain_id, source in connection.execute(ENTRIES_SQL, asked):
         entries[address].append((chain_id, source))
     return entries

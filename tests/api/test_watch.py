@@ -20,6 +20,7 @@ from prism_runtime.postgres import watched
 from prism_runtime.postgres.connection import connect
 from prism_runtime.rules_stamp import RulesStamp
 from prism_writer.load.rule_rows import copy_rules, write_rule
+from tests.support.key_shapes import HEX_KEY
 from tests.support.serving import get, serve
 from tests.support.stack import free_port, settings_of
 from tests.support.storing import begin, busy_block, records_of, through
@@ -106,8 +107,8 @@ def test_the_list_reads_the_same_before_and_after_the_writer_copies_it(api, shar
 
 
 def test_an_evm_address_has_an_entry_for_each_chain_in_any_case(api):
-    wallet = "0x" + "aB" * 20
-    path = f"/api/watch/{wallet}"
+    wallet = "0xfB6916095ca1df60bB79Ce92cE3Ea74c37c5d359"
+    path = f"/api/watch/{wallet.swapcase()}"
     add(api, wallet, chain_id=1)
     assert api.get(path, params={"chain_id": 10}).status_code == 404
     add(api, wallet)
@@ -139,6 +140,12 @@ BAD = {
     "file: line 3: '0x12' is neither": {"file": f"address\n{TILL}\n0x12"},
     "file: line 1: a label cannot": {"file": f"{TILL},\ud800"},
     "file: it holds no address": {"file": ""},
+    "file: line 1: it holds more than one address": {"file": f"{TILL},{OWN}"},
+    "column: it needs a file": {"addresses": [TILL], "column": "to"},
+    "label: a label must not look like": {"addresses": [TILL], "label": HEX_KEY},
+    "addresses[0].label: a label must not": {"addresses": [{"address": TILL, "label": HEX_KEY}]},
+    "addresses[0].address: what looks like a private key": {"addresses": [HEX_KEY]},
+    f"addresses[0].address: 0x{'aB' * 20} has a wrong checksum": {"addresses": ["0x" + "aB" * 20]},
     "chainId: Extra": {"addresses": [evm(1)], "chainId": 1},
     "chain_id: Input should be a valid integer": {"addresses": [evm(1)], "chain_id": True},
     f"chain_id: {TILL} is not an address of chain 1": {"addresses": [evm(1), TILL], "chain_id": 1},
@@ -156,6 +163,7 @@ def test_a_bad_entry_is_named_and_nothing_is_applied(api, shared_stack):
         reply = api.post("/api/watch", content=body if type(body) is bytes else json.dumps(body))
         assert reply.status_code == 400, problem
         assert reply.json()["error"].startswith(problem), reply.text
+        assert HEX_KEY[:4] not in reply.text
     assert api.post("/api/watch?chain_id=1", json={"addresses": [evm(1)]}).status_code == 400
     assert control_end(shared_stack.settings) == version
 
@@ -273,3 +281,27 @@ def test_a_file_can_hold_more_addresses_than_a_list(api, shared_stack):
     assert api.post("/api/watch", json={"file": text, "label": "bulk"}).json()["added"] == 10_002
     assert get(api, f"/api/watch/{evm(999)}")["label"] == "Köln; Süd"
     assert get(api, f"/api/watch/{evm(10**15)}")["label"] == "bulk"
+
+
+def test_a_dry_run_shows_how_a_file_is_read_and_changes_nothing(api, shared_stack):
+    wallet, version = evm(555), control_end(shared_stack.settings)
+    text = f"from,to,note,chain\n{evm(1)},{wallet},a,1\n{evm(1)},{wallet},{HEX_KEY},gnosis\n"
+    assert "`column`" in add(api, file=text, expect=400)["error"]
+    tried = add(api, file=text, column="to", label="b", dry_run=True)
+    assert (tried["added"], control_end(shared_stack.settings)) == (2, version)
+    assert tried["preview"]["columns"] == {
+        "header_line": 1,
+        "address": {"number": 2, "title": "to"},
+        "label": {"number": 3, "title": "note"},
+        "chain": {"number": 4, "title": "chain"},
+    }
+    rows = [(wallet, 1, "a"), (wallet, 100, "b")]
+    assert [tuple(row.values()) for row in tried["preview"]["rows"]] == rows
+    assert add(api, file=text, column=2, label="b") == tried | {"rules_version": version + 2}
+    before = get(api, f"/api/watch/{wallet}")
+    assert [(e["address"], e["chain_id"], e["label"]) for e in (before, *before["also"])] == rows
+    for _ in range(2):
+        assert [row["chain_id"] for row in walk(api, search=wallet, limit=1)] == [100, 1]
+        copy(shared_stack)
+    assert get(api, f"/api/watch/{wallet}") == before
+    assert add(api, f"gno:{wallet}")["added"] == 0

@@ -19,6 +19,7 @@ from tests.support.admin_page import (
     visit,
 )
 from tests.support.browser import panel
+from tests.support.key_shapes import HEX_KEY
 from tests.support.serving import get, serve
 
 TILL, SAFE = address("till"), "0x" + "ab" * 20
@@ -170,3 +171,23 @@ def test_a_spreadsheets_file_of_over_ten_thousand_is_added_whole(page, served, s
     told(page, "Added 10,001 to the list.")
     copy_rules(store.connection, shared_stack.settings)
     expect(panel(page, "Watch list").locator("tbody tr")).to_contain_text(["Köln; 10000"])
+
+
+def test_a_file_is_previewed_when_it_is_chosen_and_its_column_can_be_named(page, http):
+    payee = "0x" + "cd" * 20
+    text = f"from,to,{HOSTILE} name\n{SAFE},eth:{payee},{HEX_KEY}\n{SAFE},gno:{payee},Ann\n"
+    visit(page, http, "wallets")
+    unfold(page, "Add wallets")
+    file = {"name": "payees.csv", "mimeType": "text/csv", "buffer": text.encode()}
+    page.get_by_label("Or choose or drop a file").set_input_files(file)
+    told(page, "more than one address")
+    page.get_by_label("Column of addresses").fill("to")
+    page.get_by_label("Column of labels").fill("3")
+    press(page, "Preview")
+    for words in ("would add 2", "Address: column 2, to", "Line 2 has a label that looks", "Ann"):
+        told(page, words)
+    assert HEX_KEY[:8] not in page.content()
+    assert http.get(f"/api/watch/{payee}").status_code == 404
+    sound(page, "preview")
+    press(page, "Watch")
+    told(page, "Added 2 to the list.")

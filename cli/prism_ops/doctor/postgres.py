@@ -1,12 +1,15 @@
 """Tries PostgreSQL: its version, this role's rights, pooling, and the tables' version."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import psycopg
 from alembic.script import ScriptDirectory
+from psycopg.errors import UndefinedColumn, UndefinedTable
 
 from prism_ops.doctor.findings import Notes
 from prism_ops.migrate import alembic_config, unfit
+from prism_runtime.key_material import SHORTEST, looks_secret
 from prism_runtime.logs import describe
 from prism_runtime.postgres.connection import (
     Connection,
@@ -29,6 +32,8 @@ SELECT least(current_setting('max_connections')::int, nullif(rolconnlimit, -1),
 FROM pg_roles WHERE rolname = current_user
 """
 _OWNED = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = to_regclass('chains')"
+_LABELS = "SELECT address, label FROM watched_addresses WHERE length(label) >= %s ORDER BY id"
+_MOST_NAMED = 100
 
 
 class Examined(NamedTuple):
@@ -102,4 +107,24 @@ def _primary(notes: Notes, connection: Connection) -> dict[int, str]:
     else:
         advice = "run `prism migrate` with the newest release"
         notes.warning("tables", f"at version {version}, and this Prism's is {newest}", advice)
+    with suppress(UndefinedTable, UndefinedColumn):  # tables from before there were labels
+        _labels(notes, connection)
     return dict(connection.execute("SELECT chain_id, genesis FROM chains WHERE genesis <> ''"))
+
+
+def _labels(notes: Notes, connection: Connection) -> None:
+    """Of removed wallets too, since their entries stay."""
+    rows = connection.cursor().stream(_LABELS, [SHORTEST])
+    if not (wallets := list({address: 0 for address, label in rows if looks_secret(label)})):
+        notes.ok("labels", "none looks like a private key")
+        return
+    named = ", ".join(wallets[:_MOST_NAMED])
+    if more := len(wallets[_MOST_NAMED:]):
+        named += f", and {more:,} more that `prism watch list` marks as withheld"
+    advice = (
+        "if one is, move that wallet's funds to a new key, since others may have read it; "
+        "then replace the label with `prism watch add ADDRESS --label TEXT`"
+    )
+    notes.warning(
+        "labels", f"these wallets' look like private keys or seed phrases: {named}", advice
+    )

@@ -1,11 +1,12 @@
 """The watch list as the commands and the API read it."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from prism_core.errors import PrismError
+from prism_runtime.key_material import servable
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.history import HISTORY_OF_ENTRY, WalletHistory
 from prism_runtime.wallets import MAX_WATCHED
@@ -44,7 +45,7 @@ NOT_WATCHED = "it is not watched"
 class WatchedWallet(BaseModel):
     address: str
     chain_id: int | None = Field(description="0 for Solana; null for every EVM chain")
-    label: str | None
+    label: Annotated[str | None, AfterValidator(servable)]
     source: Literal["watch", "environment"] = Field(description="The latter is WATCH_ADDRESSES")
     rules_version: int = Field(description="The one that added it")
     added_at: datetime

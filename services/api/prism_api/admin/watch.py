@@ -25,9 +25,17 @@ from prism_api.http.openapi import WRITE_ERRORS
 from prism_api.http.paging import Paging
 from prism_core.errors import PrismError
 from prism_decode.watch import EVERY_CHAIN
-from prism_runtime.address_file import addresses_in
+from prism_runtime.address_file.preview import Preview, preview_of
+from prism_runtime.address_file.read import Choices, addresses_in
 from prism_runtime.postgres.watched import NOT_WATCHED, require_room, why_not_removable
-from prism_runtime.wallets import MAX_LABEL, Wallets, require_fit, send_change
+from prism_runtime.wallets import (
+    MAX_LABEL,
+    ByChain,
+    Wallets,
+    by_chain,
+    require_one_chain,
+    send_change,
+)
 
 router = APIRouter(tags=["Wallets"], route_class=JsonRoute)
 
@@ -57,26 +65,25 @@ log = logging.getLogger(__name__)
 )
 async def add_watched(db: Db, control: Control, body: WatchRequest) -> Row:
     """Watch wallets, all or none. Blocks received after the reply are decoded with them."""
-    wallets = await asyncio.to_thread(_named_in, body)  # a long file takes a while
-    _require_fit(wallets, body.chain_id, body.history_from)
+    lists, preview = await asyncio.to_thread(_named_in, body)  # a long file takes a while
+    named = [(chain or EVERY_CHAIN, address) for chain in lists for address in lists[chain]]
     async with control.changing() as deadline:
-        current = await for_changing(db, control, wallets, deadline)
-        listed = (body.chain_id or EVERY_CHAIN, "watch")
+        current = await for_changing(db, control, [address for _, address in named], deadline)
         new = sum(
-            all((entry.chain_id, entry.source) != listed for entry in current.entries[address])
-            for address in wallets
+            all((e.chain_id, e.source) != (chain, "watch") for e in current.entries[address])
+            for chain, address in named
         )
         try:
             require_room(current.listed, new)
         except PrismError as error:
             raise HTTPException(409, str(error)) from None
+        sent = {} if body.dry_run else lists
         version = await control.append(
-            lambda publisher: send_change(
-                publisher, wallets, body.chain_id, history_from=body.history_from
-            )
+            lambda publisher: send_change(publisher, sent, history_from=body.history_from)
         )
-    log.info("version %d of the rules watches %d more addresses", version, new)
-    return {"addresses": len(wallets), "added": new, "rules_version": version}
+    if not body.dry_run:
+        log.info("version %d of the rules watches %d more addresses", version, new)
+    return {"addresses": len(named), "added": new, "rules_version": version, "preview": preview}
 
 
 @router.delete(
@@ -95,17 +102,14 @@ async def remove_watched(
     ] = None,
 ) -> Row:
     """Stop watching a wallet. Its rows stay."""
-    wallets = {address: None}
-    _require_fit(wallets, chain_id, None)
+    lists = _by_chain({address: None}, chain_id)
     async with control.changing() as deadline:
-        current = await for_changing(db, control, wallets, deadline)
+        current = await for_changing(db, control, [address], deadline)
         entries = [(entry.chain_id, entry.source) for entry in current.entries[address]]
         if reason := why_not_removable(entries, chain_id):
             status = 404 if reason == NOT_WATCHED else 409
             raise HTTPException(status, f"cannot remove {address}: {reason}")
-        version = await control.append(
-            lambda publisher: send_change(publisher, wallets, chain_id, remove=True)
-        )
+        version = await control.append(lambda publisher: send_change(publisher, lists, remove=True))
     log.info("version %d of the rules no longer watches %s", version, address)
     return {"addresses": 1, "rules_version": version}
 
@@ -123,29 +127,41 @@ async def get_watched(db: Db, control: Control, address: Wallet, chain_id: OnCha
     """A watched wallet. Of several entries, the oldest that is not from WATCH_ADDRESSES."""
     current = await for_reading(db, control, address)
     entries = [entry for entry in current.entries[address] if on_chain(entry, chain_id)]
-    entries.sort(key=lambda entry: (entry.source != "watch", entry.added))
+    entries.sort(key=lambda entry: (entry.source != "watch", entry.added, entry.chain_id))
     if not (found := await described(db, current, entries)):
         doubt = "" if current.up_to_date else ", as far as the writer has copied the list"
         raise HTTPException(404, f"{address} is not watched{doubt}")
     return found[0] | {"also": found[1:], "up_to_date": current.up_to_date}
 
 
-def _named_in(body: WatchRequest) -> Wallets:
+def _named_in(body: WatchRequest) -> tuple[ByChain, Preview | None]:
     if bool(body.addresses) == (body.file is not None):
         raise BadInput("addresses", "give either these or a file")
+    columns = [None if each is None else str(each) for each in (body.column, body.label_column)]
+    if body.file is None and any(columns):
+        raise BadInput("column" if columns[0] else "label_column", "it needs a file")
     try:
-        wallets = {} if body.file is None else addresses_in(body.file)
+        file = (
+            None if body.file is None else addresses_in(body.file, Choices(columns[0], columns[1]))
+        )
     except ValueError as error:
-        raise BadInput("file", str(error)) from None
+        raise BadInput("file", str(error).replace("--column", "`column` (--column)")) from None
+    given = dict(file.wallets) if file else {}
     for wallet in body.addresses:
-        if wallet.label is not None or wallet.address not in wallets:
-            wallets[wallet.address] = wallet.label
-    return {address: body.label if own is None else own for address, own in wallets.items()}
-
-
-def _require_fit(wallets: Wallets, chain_id: int | None, history_from: int | None) -> None:
-    for name, given in (("chain_id", (chain_id, None)), ("from", (None, history_from))):
+        if wallet.label is not None or wallet.address not in given:
+            given[wallet.address] = wallet.label
+    wallets = {address: body.label if own is None else own for address, own in given.items()}
+    lists = _by_chain(wallets, body.chain_id)
+    if body.history_from is not None:
         try:
-            require_fit(wallets, *given)
+            require_one_chain(lists)
         except PrismError as error:
-            raise BadInput(name, str(error)) from None
+            raise BadInput("from", str(error)) from None
+    return lists, preview_of(wallets, body.chain_id, file) if file or body.dry_run else None
+
+
+def _by_chain(wallets: Wallets, chain_id: int | None) -> ByChain:
+    try:
+        return by_chain(wallets, chain_id)
+    except PrismError as error:
+        raise BadInput("chain_id", str(error)) from None

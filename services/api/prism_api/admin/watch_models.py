@@ -8,8 +8,9 @@ from prism_api.http.bodies import Body
 from prism_api.http.paging import Page
 from prism_api.http.parameters import Reply
 from prism_core.chain import MAX_CHAIN_ID, MAX_HEIGHT
+from prism_runtime.address_file.preview import Preview
 from prism_runtime.postgres.watched import WatchedWallet
-from prism_runtime.wallets import MAX_LABEL, read_address, read_label
+from prism_runtime.wallets import MAX_LABEL, read_address, read_label, read_wallet
 
 MAX_ADDRESSES = 10_000
 
@@ -20,10 +21,14 @@ ChainId = Annotated[int, Field(ge=0, le=MAX_CHAIN_ID)]
 _Label = Annotated[
     str, Field(json_schema_extra={"maxLength": MAX_LABEL}), AfterValidator(read_label)
 ]
+_Column = Annotated[str, Field(max_length=200)] | Annotated[int, Field(ge=1, le=100_000)]
 
 
 class NewWallet(Body):
-    address: AnyAddress
+    address: Annotated[str, Field(max_length=200), AfterValidator(read_wallet)] = Field(
+        description="A Solana or EVM address. The latter can name its chain, as in `eth:0x…`, and "
+        "in mixed case must have the right checksum."
+    )
     label: _Label | None = Field(None, description="With none, a listed wallet keeps its own")
 
     @model_validator(mode="before")
@@ -39,6 +44,10 @@ class WatchRequest(Body):
     file: str | None = Field(
         None, description="In place of `addresses`: an address a line, or CSV with labels"
     )
+    column: _Column | None = Field(
+        None, description="The file's column of addresses: its title, or its number from 1"
+    )
+    label_column: _Column | None = Field(None, description="The same for its labels")
     label: _Label | None = Field(None, description="For those that are given none of their own")
     chain_id: ChainId | None = Field(
         None, description="0 for Solana. With none, an EVM address is watched on every EVM chain."
@@ -46,6 +55,7 @@ class WatchRequest(Body):
     history_from: Annotated[int, Field(ge=0, le=MAX_HEIGHT)] | None = Field(
         None, alias="from", description="Also fetch their history from this slot or block"
     )
+    dry_run: bool = Field(False, description="Only tell what it would do")
 
 
 class WatchChanged(Reply):
@@ -55,6 +65,11 @@ class WatchChanged(Reply):
 
 class WatchAdded(WatchChanged):
     added: int = Field(description="How many of them were not on the list")
+    preview: Preview | None = Field(
+        None,
+        exclude_if=lambda preview: preview is None,
+        description="How the request was read; absent with neither `file` nor `dry_run`",
+    )
 
 
 class _Freshness(BaseModel):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Select, cast, column, func, literal, or_, select
+from sqlalchemy import ColumnElement, Select, case, cast, column, func, literal, or_, select
 from sqlalchemy.dialects.postgresql import JSONB
 
 from prism_api.admin.uncopied import Current, Entry
@@ -13,6 +13,7 @@ from prism_api.database import Database, Row
 from prism_api.http.paging import Listing, PageRequest, read_page
 from prism_core.chain import SOLANA
 from prism_decode.watch import EVERY_CHAIN
+from prism_runtime.key_material import SECRET, SHORTEST
 from prism_runtime.postgres.tables import watched_addresses
 from prism_runtime.postgres.watched import WATCHED_SQL
 from prism_runtime.wallets import is_evm
@@ -41,7 +42,9 @@ async def watch_page(
         branches.append(_as_rows(changed))
     if search:
         branches = [_matching(branch, search.strip() or search) for branch in branches]
-    page = await read_page(db, Listing(f"watch {chain_id}", _KEY, branches), paging)
+    # One file can add an address on several chains.
+    listing = Listing(f"watch {chain_id}", _KEY, branches, tiebreak=["chain_id"])
+    page = await read_page(db, listing, paging)
     if chain_id is None and not search:
         page |= {"total": current.listed, "total_exact": True}
     data = await described(db, current, [Entry(**row) for row in page["data"]])
@@ -51,12 +54,12 @@ async def watch_page(
 async def described(db: Database, current: Current, entries: Sequence[Entry]) -> list[Row]:
     """The fields of a WatchedWallet for each, less any that was removed this moment."""
     rows = await db.rows(_DETAILS, addresses=[entry.address for entry in entries])
-    stored = {(row["address"], row["rules_version"]): row for row in rows}
+    stored = {(row["address"], row["chain_id"] or 0, row["rules_version"]): row for row in rows}
     wallets = []
     for entry in entries:
         first = current.history_from.get((entry.address, entry.chain_id))
         asked = {} if first is None else {"history": _WAITING | {"from": first}}
-        if row := stored.get((entry.address, entry.added)):
+        if row := stored.get((entry.address, entry.chain_id, entry.added)):
             wallets.append(row | {"label": entry.label} | asked)
         elif entry.id is None:
             wallets.append(
@@ -91,7 +94,14 @@ def _matching(rows: Select[Any], text: str) -> Select[Any]:
     # Each letter's cases are spelt out: under the C locale, PostgreSQL folds only ASCII.
     cases = ({c for c in (own, own.lower(), own.upper()) if len(c) == 1} for own in text)
     pattern = "".join(f"[{re.escape(''.join(sorted(each)))}]" for each in cases)
-    found = [label.regexp_match(pattern)]
+    # Searches would spell out a label that is withheld. CASE keeps the costly test for last.
+    found: list[ColumnElement[bool]] = [
+        case(
+            (~label.regexp_match(pattern), False),
+            (func.length(label) < SHORTEST, True),
+            else_=~label.regexp_match(SECRET),
+        )
+    ]
     if len(text) >= _LEAST_OF_ADDRESS and text.isalnum():
         for typed in {text, text.lower()}:  # EVM addresses are kept in lower case
             found += [address.like(f"{typed}%"), func.right(address, len(typed)) == typed]

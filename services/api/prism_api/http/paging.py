@@ -71,6 +71,12 @@ class Listing:
     all_rows_of: Sequence[FromClause] = ()
     """Set when nothing is filtered out, so that the total is read instead of counted."""
     chain_id: int = SOLANA
+    tiebreak: Sequence[str] = ()
+    """Orders the few rows whose keys are equal. Only a cursor between two of them holds it."""
+
+    @property
+    def order(self) -> list[str]:
+        return [*self.key, *self.tiebreak]
 
     def first(
         self, count: int, after: Sequence[int | str] = (), keys_only: bool = False
@@ -78,14 +84,14 @@ class Listing:
         """Up to `count` rows of each branch: limited apart, each one stops early in its index."""
         limited = []
         for branch in self.branches:
-            key = [branch.selected_columns[name] for name in self.key]
+            order = [branch.selected_columns[name] for name in self.order]
             if keys_only:
-                branch = branch.with_only_columns(*key, maintain_column_froms=True)
-            if after:
+                branch = branch.with_only_columns(*order, maintain_column_froms=True)
+            if key := order[: len(after)]:
                 values = [literal(v, column.type) for v, column in zip(after, key, strict=True)]
                 # Partitions are pruned by the plain bound, never by a row comparison.
                 branch = branch.where(tuple_(*key) < tuple_(*values), key[0] <= values[0])
-            limited.append(branch.order_by(*(column.desc() for column in key)).limit(count))
+            limited.append(branch.order_by(*(column.desc() for column in order)).limit(count))
         return union_all(*limited).subquery()
 
 
@@ -93,15 +99,20 @@ async def read_page(db: Database, listing: Listing, paging: PageRequest) -> Row:
     """The fields of a Page."""
     after: list[int | str] = []
     if paging.cursor is not None:
-        key = [listing.branches[0].selected_columns[name] for name in listing.key]
-        after = decode_cursor(listing.name, paging.cursor, key)
+        key = [listing.branches[0].selected_columns[name] for name in listing.order]
+        try:
+            after = decode_cursor(listing.name, paging.cursor, key[: len(listing.key)])
+        except BadInput:
+            after = decode_cursor(listing.name, paging.cursor, key)
     merged = listing.first(paging.offset + paging.limit + 1, after)
-    ordered = select(merged).order_by(*(merged.c[name].desc() for name in listing.key))
+    ordered = select(merged).order_by(*(merged.c[name].desc() for name in listing.order))
     rows = await db.rows(ordered.offset(paging.offset).limit(paging.limit + 1))
 
     data, cursor = rows[: paging.limit], None
     if len(rows) > paging.limit:
-        cursor = encode_cursor(listing.name, [data[-1][name] for name in listing.key])
+        tied = all(data[-1][name] == rows[-1][name] for name in listing.key)
+        position = [data[-1][name] for name in (listing.order if tied else listing.key)]
+        cursor = encode_cursor(listing.name, position)
     if not (cursor or after or paging.offset):
         total, exact = len(data), True
     else:

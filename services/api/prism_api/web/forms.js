@@ -34,7 +34,7 @@ export function days(from, through) {
 }
 
 /** Each field's trimmed text by its name, or undefined if it is blank. */
-const valuesOf = (form) => Object.fromEntries([...form.elements].filter(({ name }) => name).map((box) =>
+export const valuesOf = (form) => Object.fromEntries([...form.elements].filter(({ name }) => name).map((box) =>
   [box.name, (box.type !== "checkbox" || box.checked) && box.value.trim() || undefined]));
 
 /** `submit(values, form)` is called in place of sending it. */

@@ -4,10 +4,10 @@ import { change } from "./admin.js";
 import { sure } from "./dialog.js";
 import { el } from "./dom.js";
 import { count, moment } from "./format.js";
-import { filtered, form, notice, numberBox, numberIn, report, textBox, textOrFile } from "./forms.js";
+import { filtered, form, notice, numberBox, numberIn, report, textBox, textOrFile, valuesOf } from "./forms.js";
 import { get, part, pathOf } from "./http.js";
 import { field } from "./layout.js";
-import { pagedPanel } from "./paged.js";
+import { pagedPanel, table } from "./paged.js";
 import { chainText, fold, foreign, headed, heightText, historyProgress, isEvm, remark } from "./running-parts.js";
 import { keyLink } from "./values.js";
 
@@ -41,29 +41,74 @@ export const watchFields = () => [
   field("History from", numberBox("from"), "A slot or block. With none, it is watched from now on."),
 ];
 
+const post = (named, { label, chain, from }) =>
+  change("POST", "watch", { ...named, label, chain_id: numberIn(chain), from: numberIn(from) });
+
+const labelOf = ({ label }) => (label ? foreign(label) : "–");
+
+/** The columns that were chosen from a file, what was left out, and the first rows. */
+function reading({ columns, rows, notes }) {
+  const chosen = (name, column) => el("li", `${name}: `,
+    column ? [`column ${column.number}`, column.title && [", ", foreign(column.title)]] : "no column");
+  return [
+    el("ul",
+      el("li", columns.header_line ? `The header is line ${columns.header_line}.` : "There is no header."),
+      chosen("Address", columns.address), chosen("Label", columns.label), columns.chain && chosen("Chain", columns.chain),
+      notes.map((note) => el("li", `${note}.`))),
+    table({
+      "First wallets": { look: "flowing", cell: (row) => el("span.mono.foreign", row.address) },
+      "Label": { look: "flowing", cell: labelOf },
+      "Chain": (row) => chainText(row.chain_id),
+    }, rows),
+  ];
+}
+
+function known({ addresses, added }, one, many) {
+  const number = addresses - added;
+  return number > 0 && ` ${count(number)} ${number === 1 ? one : many} on it already.`;
+}
+
 /** `named` has `file` or `addresses`; the values are those of `watchFields`. */
-export async function watch(named, { label, chain, from }) {
-  const reply = await change("POST", "watch", { ...named, label, chain_id: numberIn(chain), from: numberIn(from) });
-  const known = reply.addresses - reply.added;
-  return notice("good", `Added ${count(reply.added)} to the list.`,
-    known > 0 && ` ${count(known)} ${known === 1 ? "was" : "were"} on it already.`,
-    from && ` History from ${count(numberIn(from))} is asked for.`);
+export async function watch(named, values) {
+  const reply = await post(named, values);
+  return notice("good", `Added ${count(reply.added)} to the list.`, known(reply, "was", "were"),
+    values.from && ` History from ${count(numberIn(values.from))} is asked for.`,
+    reply.preview && reading(reply.preview));
 }
 
 function adding(refresh) {
   const outcome = report();
+  let previewed;
   const source = textOrFile({
     label: "Addresses", fileLabel: "Or choose or drop a file",
     hint: "One, or an address a line, or rows from a spreadsheet with a label beside each.",
+    onfile: preview,
   });
-  const submit = (values, node) => outcome.run(async () => {
-    const told = await watch({ file: await source.text() }, values);
-    node.reset();
-    refresh();
-    return told;
-  });
-  return fold("Add wallets",
-    form("spaced", submit, source.node, el("div.field-grid", watchFields()), el("button.primary", "Watch")), outcome);
+  const named = async (values) => ({ file: await source.text(), column: values.column, label_column: values.labels });
+
+  function preview() {
+    previewed = Promise.resolve(previewed).then(() => outcome.run(async () => {
+      const values = valuesOf(node);
+      const reply = await post({ ...await named(values), dry_run: true }, values);
+      return notice("plain", `This would add ${count(reply.added)} to the list.`, known(reply, "is", "are"),
+        " Nothing has been changed yet.", reading(reply.preview));
+    }));
+  }
+  async function submit(values) {
+    await previewed; // the box runs one thing at a time
+    outcome.run(async () => {
+      const told = await watch(await named(values), values);
+      node.reset();
+      refresh();
+      return told;
+    });
+  }
+  const node = form("spaced", submit, source.node,
+    el("div.field-grid", watchFields(),
+      field("Column of addresses", textBox("column"), "Its title or its number, where the header does not decide."),
+      field("Column of labels", textBox("labels"), "With none, the one that the header calls a label or a name.")),
+    el("div", el("button.primary", "Watch"), " ", el("button", { type: "button", onclick: preview }, "Preview")));
+  return fold("Add wallets", node, outcome);
 }
 
 export function walletsView({ parameters, signal }) {
@@ -72,7 +117,7 @@ export function walletsView({ parameters, signal }) {
   const refresh = () => list.refresh();
   const columns = {
     "Wallet": (entry) => keyLink("wallet")(entry.address),
-    "Label": { look: "flowing", cell: (entry) => (entry.label ? foreign(entry.label) : "–") },
+    "Label": { look: "flowing", cell: labelOf },
     "Chain": (entry) => chainText(entry.chain_id),
     "Added (UTC)": watchedSince,
     "History": { look: "flowing", cell: (entry) => (entry.history ? historyProgress(entry.chain_id, entry.history) : "–") },

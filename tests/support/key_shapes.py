@@ -1,0 +1,35 @@
+"""Wallets' secrets as generators write them. None guards anything."""
+
+import base64
+import json
+import re
+from hashlib import sha256
+
+from solders.keypair import Keypair
+
+_SEED = sha256(b"no wallet's key").digest()
+_PAIR = Keypair.from_seed(_SEED)
+_BASE58 = str(_PAIR) * 2
+_WORDS = "legal winner thank year wave sausage worth useful legal winner thank yellow"
+
+HEX_KEY = _SEED.hex()
+SECRETS = {
+    "hex": HEX_KEY,
+    "0x": f"0x{HEX_KEY.upper()}",
+    "long hex": bytes(_PAIR).hex(),
+    "base58": str(_PAIR),
+    "base64": base64.b64encode(_SEED).decode(),
+    "long base64": base64.b64encode(bytes(_PAIR)).decode(),
+    "bytes": json.dumps(list(bytes(_PAIR)), separators=(",", ":")),
+    "spaced bytes": json.dumps(list(_SEED)),
+    "12 words": _WORDS,
+    "24 words": f"{_WORDS} {_WORDS}".title(),
+    "numbered words": " ".join(f"{n}. {word}" for n, word in enumerate(_WORDS.split(), 1)),
+    "xprv": f"xprv9s21ZrQH143K{_BASE58[:95]}",
+    "WIF": f"L{_BASE58[:51]}",
+}
+
+
+def pieces_of(secret, text):
+    """The start of the secret, or of any of its words, if the text repeats it."""
+    return [p for p in (secret[:6], *re.findall(r"\w{5,12}", secret)) if p in text]
