@@ -76,6 +76,10 @@ def simulate(
     from_slot: Annotated[
         FromSlot, Option(help="What gRPC does with from_slot.", rich_help_panel=FAULTS)
     ] = "serve",
+    yellowstone_config: Annotated[
+        Path | None,
+        Option(help="Refuse what a server with this config.json would.", rich_help_panel=FAULTS),
+    ] = None,
 ) -> None:
     """Run a simulated Solana node: JSON-RPC, blockSubscribe and Yellowstone gRPC."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -86,6 +90,7 @@ def simulate(
     from prism_dev.simulator.node import GENESIS, SimulatedNode
     from prism_dev.simulator.recorded import load_blocks
     from prism_dev.simulator.solana.addresses import address
+    from prism_dev.simulator.solana.geyser_config import GeyserConfig, read_config
 
     if more_blocks and not blocks:
         raise PrismError(f"unexpected argument {more_blocks[0]}; saved blocks follow --blocks")
@@ -93,6 +98,7 @@ def simulate(
         raise PrismError("--spare takes three ports: JSON-RPC, gRPC and EVM")
     if age_file and epoch is not None:
         raise PrismError("--age-file sets the epoch, so leave --epoch out")
+    geyser = read_config(yellowstone_config) if yellowstone_config else GeyserConfig()
     if age_file:
         epoch = resumed_epoch(age_file)
     slot_seconds, now = slot_ms / 1000, time.time()
@@ -130,6 +136,7 @@ def simulate(
 
     node = solana(port, grpc_port)
     faults = node.faults
+    faults.geyser = geyser
     faults.drop_rate, faults.rate_limit_every = drop_rate, rate_limit_every
     faults.no_block_subscribe, faults.from_slot = no_block_subscribe, from_slot
     with suppress(KeyboardInterrupt), node, ExitStack() as others:

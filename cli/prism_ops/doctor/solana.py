@@ -12,10 +12,12 @@ from prism_ingest.providers.errors import NoSubscription, SourceError
 from prism_ingest.providers.pool import Pool, Provider
 from prism_ingest.providers.solana import SolanaNode
 from prism_ingest.sources.geyser import PATH_IS_NOT_SENT, has_path
+from prism_ingest.sources.geyser_config import FOR_STATUSES
 from prism_ingest.sources.reconnect import Stream
 from prism_ingest.sources.solana import stream_endpoints, yellowstones
 from prism_ingest.sources.vetting import is_on_node
 from prism_ingest.sources.websocket import subscribe
+from prism_ingest.sources.yellowstone import Yellowstone
 from prism_ops.doctor import endpoints
 from prism_ops.doctor.endpoints import REACH, trying
 from prism_ops.doctor.findings import Notes
@@ -112,7 +114,8 @@ async def _stream(
     else:
         stream = subscribe(url, None)
     header = None
-    async with trying(notes.fault, "subscription", REACH):
+    advice = f"{REACH}; docs/providers.md has the server's settings" if grpc else REACH
+    async with trying(notes.fault, "subscription", advice):
         try:
             header = await _first_block(stream)
         except NoSubscription as error:
@@ -123,11 +126,13 @@ async def _stream(
     notes.ok("subscription", f"it sent slot {header.height}")
     if grpc and grpc.no_blocks:
         finding = f"it serves no blocks, so ingest reads single transactions: {grpc.no_blocks}"
-        advice = "ask the provider to allow the blocks filter, or set GRPC_BLOCKS=false"
+        advice = "allow the blocks filter, or ask the provider to, or set GRPC_BLOCKS=false"
         notes.warning("blocks", finding, advice)
     if header.proof != PROOF_COUNTS:
         finding = "it sends no vote statuses, so a dropped transaction would not be noticed"
-        notes.warning("proof", finding, "ask the provider to allow the transactions_status filter")
+        notes.warning("proof", finding, f"{FOR_STATUSES}, or ask the provider to")
+    if grpc:
+        await _replay(notes, grpc, header.height, bool(pool))
     try:
         with suppress(SourceError, TimeoutError):  # the RPC endpoint's own checks tell of it
             async with asyncio.timeout(endpoints.SECONDS):
@@ -140,6 +145,23 @@ async def _stream(
     else:
         finding = f"no RPC endpoint confirms its slot {header.height}"
         notes.warning("cluster", finding, "check that RPC_HTTP_ENDPOINT is on the same cluster")
+
+
+async def _replay(notes: Notes, grpc: Yellowstone, slot: int, has_rpc: bool) -> None:
+    """With neither replay nor RPC, each reconnect leaves a gap for good."""
+    advice = (
+        "set grpc.replay_stored_slots to 150 in the server's config.json, or ask the provider to"
+    )
+    if has_rpc:
+        note, advice = notes.warning, f"{advice}; until then, missed slots are fetched over RPC"
+    else:
+        note, advice = notes.fault, f"{advice}, or set RPC_HTTP_ENDPOINT"
+    async with trying(notes.warning, "replay", advice), aclosing(grpc.replay(slot, slot)) as again:
+        try:
+            await anext(again)
+            notes.ok("replay", f"it sent slot {slot} again")
+        except SourceError as error:
+            note("replay", f"it replays no slot: {describe(error.__cause__ or error)}", advice)
 
 
 async def _first_block(stream: Stream) -> RawBlock:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from prism_dev.simulator.provider_faults import ProviderFaults
+from prism_dev.simulator.solana.geyser_config import GeyserConfig
 
 FromSlot = Literal["serve", "out_of_range", "unsupported", "ahead", "ignore"]
 
@@ -32,6 +33,7 @@ class Faults(ProviderFaults):
     cut_mid_slot: set[int] = field(default_factory=set)  # INTERNAL halfway through, once
     late_transactions: bool = False  # some follow block_meta and the status
     straggler_slots: set[int] = field(default_factory=set)  # one follows the next block, once
+    geyser: GeyserConfig = field(default_factory=GeyserConfig)  # the limits of its config.json
     from_slot: FromSlot = "serve"
     status_filter: Literal["serve", "refuse", "ignore"] = "serve"
     blocks_filter: Literal["serve", "refuse", "ignore"] = "serve"

@@ -6,11 +6,11 @@ from grpc import StatusCode
 
 from prism_core.pb import simulator_pb2 as pb
 from prism_dev.simulator.solana.addresses import key_bytes
+from prism_dev.simulator.solana.geyser_config import too_many
 from prism_dev.simulator.solana.grpc_transport import Call, Status
 from prism_dev.simulator.solana.node_state import Event, NodeState, Subscriber
 from prism_dev.simulator.solana.updates import updates_for
 
-REPLAY_SLOTS = 150
 _PING = pb.Update(ping=pb.Nothing()).SerializeToString()
 _AT_ONCE = 100  # a subscription can end between these, in mid-slot
 
@@ -97,10 +97,10 @@ class _Stream:
 
     def _refuse_filters(self, request: pb.Request) -> Status | None:
         faults = self._state.faults
-        if (request.transactions_status and faults.status_filter == "refuse") or (
+        refused = (request.transactions_status and faults.status_filter == "refuse") or (
             request.blocks and faults.blocks_filter == "refuse"
-        ):
-            reason = "Max amount of filters reached, only 0 allowed"
+        )
+        if reason := too_many(0) if refused else faults.geyser.refusal(request):
             return StatusCode.INVALID_ARGUMENT, f"failed to create filter: {reason}"
         try:
             for wanted in (*request.transactions.values(), *request.transactions_status.values()):
@@ -114,10 +114,11 @@ class _Stream:
         mode, tip, wanted = self._state.faults.from_slot, self._state.tip, request.from_slot
         if not request.HasField("from_slot") or mode == "ignore":
             return None
-        if mode == "unsupported":
+        stored = int(self._state.faults.geyser.replay_stored_slots)
+        if mode == "unsupported" or not stored:
             return StatusCode.INTERNAL, "from_slot is not supported"
-        if mode == "out_of_range" or (mode == "serve" and wanted < tip - REPLAY_SLOTS):
-            oldest = max(tip - REPLAY_SLOTS, wanted + 1)
+        if mode == "out_of_range" or (mode == "serve" and wanted < tip - stored):
+            oldest = max(tip - stored, wanted + 1)
             reason = f"broadcast from {wanted} is not available, last available: {oldest}"
             return StatusCode.OUT_OF_RANGE, reason
         if mode == "ahead" or wanted > tip:

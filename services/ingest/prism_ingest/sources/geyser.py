@@ -14,6 +14,7 @@ from prism_core.pb import geyser_pb2 as pb
 from prism_ingest.events import Event, Rooted
 from prism_ingest.providers.errors import SourceError
 from prism_ingest.sources.blocks import Blocks, NoBlocks
+from prism_ingest.sources.geyser_config import remedy
 from prism_ingest.sources.grpc_call import Call, Server
 from prism_ingest.sources.slots import Slots
 from prism_runtime.logs import public_url
@@ -33,9 +34,9 @@ _BLOCK_PARTS = ("transaction", "transaction_status", "block_meta")
 class Refused(SourceError):
     """The call ended before it gave any data."""
 
-    def __init__(self, message: str, code: grpc.StatusCode) -> None:
-        super().__init__(message)
-        self.code = code
+    def __init__(self, message: str, code: grpc.StatusCode, remedy: str | None = None) -> None:
+        super().__init__(f"{message}; {remedy}" if remedy else message)
+        self.code, self.remedy = code, remedy
 
 
 class Compresses(SourceError):
@@ -80,9 +81,10 @@ async def subscribe(
 ) -> AsyncGenerator[Event | None, None]:
     """Yields None once connected. Always ends with a SourceError."""
     await _keep_token_private(server)
-    call = Call(server, _METHOD, first_request(from_slot, reader).SerializeToString())
+    request = first_request(from_slot, reader)
+    call = Call(server, _METHOD, request.SerializeToString())
     loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "geyser")
-    steps = _read(call, reader, server.url)
+    steps = _read(call, request, reader, server.url)
     step = loop.run_in_executor(thread, next, steps)
     try:
         while True:
@@ -102,7 +104,9 @@ async def subscribe(
         thread.shutdown(wait=False)
 
 
-def _read(call: Call, reader: Blocks | Slots, url: str) -> Iterator[Event | None]:
+def _read(
+    call: Call, request: pb.SubscribeRequest, reader: Blocks | Slots, url: str
+) -> Iterator[Event | None]:
     """Yields None when the call opens, then what its updates come to."""
     flowed, server = False, public_url(url)
     for data in call.messages():
@@ -140,4 +144,6 @@ def _read(call: Call, reader: Blocks | Slots, url: str) -> Iterator[Event | None
         message = f"{server}: its certificate is not trusted; name its authority in GRPC_CA_FILE"
     elif "WRONG_VERSION_NUMBER" in call.details:
         message = f"{server} does not speak TLS; if it is on your own network, write http://"
-    raise SourceError(message) if flowed else Refused(message, call.code)
+    if flowed:
+        raise SourceError(message)
+    raise Refused(message, call.code, remedy(call.details, request))

@@ -16,6 +16,7 @@ from prism_ingest.providers.errors import SourceError
 from prism_ingest.providers.node import Fetched
 from prism_ingest.sources.blocks import Blocks, NoBlocks
 from prism_ingest.sources.geyser import PATH_IS_NOT_SENT, Compresses, Refused, has_path, subscribe
+from prism_ingest.sources.geyser_config import FOR_STATUSES
 from prism_ingest.sources.grpc_call import Server
 from prism_ingest.sources.reconnect import Stream
 from prism_ingest.sources.slots import Slots
@@ -43,6 +44,7 @@ class Yellowstone:
         """With no ledger to resume, from the tip."""
         from_slot, counted = _resume_slot(ledger) if ledger else None, True
         no_blocks: str | None = None
+        for_blocks: str | None = None
         while True:
             reader = self._reader(from_slot, counted, self._blocks and not no_blocks)
             told = None
@@ -70,9 +72,11 @@ class Yellowstone:
                     )
                     from_slot = None
                 elif isinstance(reader, Blocks) and refusal.code in _NO_FILTER:
-                    no_blocks = str(refusal)
+                    no_blocks, for_blocks = str(refusal), refusal.remedy
                 elif counted and refusal.code in _NO_FILTER:
                     counted = False
+                elif for_blocks and refusal.remedy:
+                    raise SourceError(f"{refusal}; or {for_blocks}") from refusal
                 else:
                     raise
 
@@ -98,7 +102,8 @@ class Yellowstone:
         if self._counted and not slots.counted:
             log.warning(
                 "the provider sends no vote statuses, so a slot's transactions cannot be counted: "
-                "completeness rests on parent links alone"
+                "completeness rests on parent links alone; %s",
+                FOR_STATUSES,
             )
         self._counted, self._counting_works = slots.counted, slots.counted and slots.counting_works
         return Counting(slots.counted)
