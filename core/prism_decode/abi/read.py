@@ -7,7 +7,7 @@ from typing import Any
 from prism_decode.abi.declared import TOO_MUCH, Checker, Event
 from prism_decode.abi.event import EventReader
 from prism_decode.abi.files import event_entries
-from prism_decode.decoders.layout import BadInterface, Layout
+from prism_decode.decoders.layout import MAX_LAYOUTS, TOO_MANY, BadInterface, Layout
 
 MAX_SOURCE_BYTES = 512 * 1024
 """It has to fit one Kafka record."""
@@ -33,6 +33,8 @@ def read_abi(document: Any) -> Abi:
         # No log tells apart two that differ only in their inputs' names, so the first stands.
         indexed = tuple(each.indexed for each in event.inputs)
         distinct.setdefault((event.signature, indexed, event.anonymous), event)
+        if len(distinct) > MAX_LAYOUTS:
+            raise BadInterface(TOO_MANY)
     if not (events := list(distinct.values())):
         raise BadInterface("the ABI declares no event")
     source = [event.to_json() for event in events]

@@ -5,15 +5,18 @@ import re
 from typing import Any
 
 from prism_decode.abi.read import Abi, read_abi
-from prism_decode.decoders.layout import MAX_FILE_BYTES, BadInterface
+from prism_decode.decoders.layout import MAX_CONTAINERS, MAX_FILE_BYTES, BadInterface
 from prism_decode.idl.read import Idl, read_idl
 
+_MAX_COMMAS = 1_000_000
 _AFTER_REMARKS = re.compile(r"(?:(?:```|//|#)[^\n]*+\s++)++(?:\[\s*+)?\{")
 
 
 def read_interface(data: bytes) -> Idl | Abi:
     if len(data) > MAX_FILE_BYTES:
         raise BadInterface(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+    if data.count(b"{") + data.count(b"[") > MAX_CONTAINERS or data.count(b",") > _MAX_COMMAS:
+        raise BadInterface("it holds too many values for an IDL or an ABI; leave some out")
     try:
         text = data.decode(json.detect_encoding(data)).strip()
     except UnicodeError:

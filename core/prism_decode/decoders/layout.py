@@ -3,6 +3,10 @@
 from typing import Any, Literal, NamedTuple
 
 MAX_FILE_BYTES = 16 * 2**20
+MAX_CONTAINERS = 250_000
+"""Objects and arrays in one JSON text. Parsed, each takes thirty times its bytes."""
+MAX_LAYOUTS = 2500
+TOO_MANY = f"it has more than {MAX_LAYOUTS:,} instructions and events"
 MAX_NESTING = 32
 """Of a type in a file, and of a value on the chain."""
 MAX_FIELDS = 400

@@ -61,8 +61,6 @@ def _names(layouts: Sequence[Layout], earlier: dict[str, Table]) -> list[str]:
     known = {(table.name[:3], table.selector): table.name for table in earlier.values()}
     kept = [known.pop((layout.kind[:3], layout.selector), None) for layout in layouts]
     taken = set(filter(None, kept))
-    if len(layouts) > 10 * MAX_TABLES:
-        raise BadInterface(f"it has more than {10 * MAX_TABLES:,} instructions and events")
     names = []
     for name, own in zip(plain, kept, strict=True):
         # An ABI's other signature is another event, where an IDL's instruction may be renumbered.

@@ -6,7 +6,7 @@ from typing import Any
 
 from solders.pubkey import Pubkey
 
-from prism_decode.decoders.layout import MAX_NESTING, BadInterface
+from prism_decode.decoders.layout import MAX_LAYOUTS, MAX_NESTING, TOO_MANY, BadInterface
 from prism_decode.idl.checks import Budget, Json, is_count, listed, name_of, quote
 from prism_decode.idl.spelling import Speller
 
@@ -18,6 +18,8 @@ def to_source(document: Any) -> Json:
     """What it returns has been checked for shape, and comes through it again unchanged."""
     if not isinstance(document, dict) or not isinstance(document.get("instructions"), list):
         raise BadInterface("not an Anchor IDL: it has no list of `instructions`")
+    if len(document["instructions"]) + len(listed(document, "events", "the IDL")) > MAX_LAYOUTS:
+        raise BadInterface(TOO_MANY)
     speller = Speller(document)
     instructions = [
         _instruction(entry, name_of(entry, f"instruction {number}"), speller)

@@ -22,6 +22,14 @@ MAX_BYTES = 256 << 20
 _EPOCH_SLOTS = 432_000
 
 
+class _Envelope(msgspec.Struct):
+    """Any other key is skipped unread. One that is absent is empty."""
+
+    receipts: msgspec.Raw = msgspec.Raw()
+    result: msgspec.Raw = msgspec.Raw()
+    error: msgspec.Raw = msgspec.Raw()
+
+
 def read_file(path: Path, slot: int | None, chain_id: int = SOLANA) -> SourceBlock:
     """Raises a PrismError that names the file and the cause."""
     try:
@@ -49,10 +57,10 @@ def _json(path: Path) -> bytes:
 
 
 def _block(data: bytes, name: str, slot: int | None) -> SourceBlock:
-    fields = parse(data, dict[str, msgspec.Raw])
-    if "receipts" in fields:
+    fields = parse(data, _Envelope)
+    if fields.receipts:
         raise SourceError("this is an EVM block: pass --chain-id")
-    if "result" in fields or "error" in fields:
+    if fields.result or fields.error:
         data = bytes(parse(data, Reply).unwrap(msgspec.Raw))
         if data == b"null":
             raise SourceError("the saved reply holds no block: its result is null")

@@ -48,9 +48,15 @@ class NewDecoder(Body):
     file: str | dict[str, Any] | list[Any] = Field(description="An IDL or ABI, as text or JSON")
     program: _Word | None = Field(None, description="If the IDL names none, or another")
     chain_id: ChainId | None = Field(None, description="By default, every EVM chain")
-    addresses: list[_Word] = Field([], max_length=MAX_ADDRESSES, description="By default, any")
-    only: list[_Word] = Field([], max_length=1000, description="Instructions and events")
-    indexes: list[_Word] = Field([], max_length=1000, description="Columns, or `table.column`")
+    addresses: list[_Word] = Field(
+        [], max_length=MAX_ADDRESSES, fail_fast=True, description="By default, any"
+    )
+    only: list[_Word] = Field(
+        [], max_length=1000, fail_fast=True, description="Instructions and events"
+    )
+    indexes: list[_Word] = Field(
+        [], max_length=1000, fail_fast=True, description="Columns, or `table.column`"
+    )
     history_from: int | None = Field(None, alias="from", ge=0, le=MAX_HEIGHT)
     dry_run: bool = Field(False, description="Only tell what it would do")
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from prism_api.database import QueryFailed
+from prism_runtime.key_material import servable
 from prism_runtime.logs import inert
 
 
@@ -42,8 +43,12 @@ def _explained(error: Mapping[str, Any]) -> str:
     problem = error["msg"].removeprefix("Value error, ")
     if source != "body":
         return f"{path[0]}: {problem}"
-    place = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:40]}" for step in path)
+    place = "".join(f"[{step}]" if isinstance(step, int) else f".{_name(step)}" for step in path)
     return f"{place[1:]}: {problem}" if place else "body: must be a JSON object"
+
+
+def _name(field: str) -> str:
+    return (servable(field[:1000]) or "")[:40]
 
 
 def handle_errors(app: FastAPI) -> None:
