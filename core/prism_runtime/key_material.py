@@ -7,12 +7,13 @@ SHORTEST = 44
 """32 bytes in base64."""
 
 _BASE58, _HEX, _ALNUM = "[1-9A-HJ-NP-Za-km-z]", "[0-9a-fA-F]", "[0-9A-Za-z]"
+_MIXED = "(?=[a-z]*[A-Z0-9])(?=[A-Z]*[a-z0-9])"
 # Few sentences of twelve words lack all of these, and BIP-39's English list has none.
 _PROSE = "[Tt]he|and|for|with|from|was|has|are|our|not|but|his|her|who|its|per|und|der|die|das"
 _WORD = f"(?!(?:{_PROSE})(?![a-z]))(?:[A-Za-z][a-zà-ÿ]{{2,7}}|[A-Z]{{3,8}})"
 _SHAPES = (
     f"(?:0[xX])?{_HEX}{{60,192}}(?!{_HEX})",  # so is a transaction's hash, and nothing tells which
-    f"{_BASE58}{{80,90}}(?!{_ALNUM})",  # a Solana keypair
+    f"{_MIXED}{_BASE58}{{80,90}}(?!{_ALNUM})",  # a Solana keypair
     f"[5KL9c]{_BASE58}{{50,51}}(?!{_ALNUM})",  # WIF
     f"(?:[A-Za-z]prv|suiprivkey1|nsec1){_ALNUM}{{40}}",
     "[0-9A-Za-z+/]{43}=",

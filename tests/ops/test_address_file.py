@@ -195,6 +195,7 @@ def test_a_seed_phrase_that_commas_have_split_gives_no_label():
         "order 550e8400-e29b-41d4-a716-446655440000 of 2026-01-02 10:15:00",
         f"https://shop.example/orders/{HEX_KEY[:32]}?from=",
         "a" * 200,
+        "w" * 88,
     ],
 )
 def test_a_long_label_is_no_secret(label):

@@ -91,7 +91,9 @@ class Listing:
                 values = [literal(v, column.type) for v, column in zip(after, key, strict=True)]
                 # Partitions are pruned by the plain bound, never by a row comparison.
                 branch = branch.where(tuple_(*key) < tuple_(*values), key[0] <= values[0])
-            limited.append(branch.order_by(*(column.desc() for column in order)).limit(count))
+            branch = branch.order_by(*(column.desc() for column in order[: len(self.key)]))
+            tied = branch.fetch(count, with_ties=True)  # no index has the tiebreak
+            limited.append(tied if self.tiebreak else branch.limit(count))
         return union_all(*limited).subquery()
 
 
