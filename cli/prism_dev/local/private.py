@@ -8,7 +8,9 @@ from pathlib import Path
 
 def private_folder(folder: Path) -> None:
     """Makes it, or closes one that exists. Somebody else's, or /tmp, is not Prism's to close."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not folder.parent.exists():  # such as PRISM_HOME, above a demo's home
+        private_folder(folder.parent)
+    folder.mkdir(mode=0o700, exist_ok=True)
     found = folder.stat()
     if found.st_uid == os.geteuid() and not found.st_mode & stat.S_ISVTX:
         folder.chmod(0o700)
