@@ -43,7 +43,6 @@ class Rig:
     def __enter__(self):
         with ExitStack() as cleanup:
             self.home = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
-            self.home.chmod(0o711)  # under root, PostgreSQL runs as another user
             self.kafka, self.postgres = LocalKafka(self.home), LocalPostgres(self.home)
             for server in (self.postgres, self.kafka):
                 cleanup.callback(server.kill)
@@ -58,7 +57,6 @@ class Rig:
     def with_new_postgres(self, settings):
         """The same Kafka, and a PostgreSQL with these settings over the shipped ones."""
         other, home = copy.copy(self), Path(tempfile.mkdtemp(dir=self.home))
-        home.chmod(0o711)
         other.postgres = LocalPostgres(home, settings)
         try:
             other.postgres.start()

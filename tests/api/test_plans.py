@@ -134,7 +134,7 @@ async def statements_of(settings, path):
     event.listen(Engine, "before_cursor_execute", note)
     try:
         async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
-            assert (await client.get(f"http://api/api/{path}")).status_code in (200, 404)
+            assert (await client.get(f"http://localhost/api/{path}")).status_code in (200, 404)
     finally:
         event.remove(Engine, "before_cursor_execute", note)
         await database.close()

@@ -214,8 +214,8 @@ def test_watched_addresses_are_read_as_people_paste_them(monkeypatch, form):
 @pytest.mark.parametrize(
     ("value", "error"),
     [
-        (f"{ANN},{BOB[:20]}", f"'{BOB[:20]}' is not a Solana address"),
-        (f"{ANN} {BOB}{EVE}", f"entry 2, '{BOB[:4]}'..., is not a Solana address"),
+        (f"{ANN},{BOB[:20]}", f"entry 2: '{BOB[:20]}' is not a Solana address"),
+        (f"{ANN} {BOB}{EVE}", "holds what looks like a private key"),
         (",", "holds no address"),
     ],
 )

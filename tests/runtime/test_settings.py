@@ -12,6 +12,7 @@ from prism_core.errors import PrismError
 from prism_runtime.logs import configure_logging, describe
 from prism_runtime.settings import Settings, find_settings, load_settings
 from prism_runtime.settings.stack_file import DEMO_FOLDER, STACK_FILE, published
+from tests.support.key_shapes import SECRETS, pieces_of
 from tests.support.stack import PRISM
 
 
@@ -93,6 +94,13 @@ def test_secrets_reach_neither_logs_nor_errors(load, capsys, monkeypatch):
     for text in (capsys.readouterr().err, describe(error)):
         assert "node.example" in text
         assert "secret" not in text
+
+
+@pytest.mark.parametrize("secret", SECRETS.values(), ids=SECRETS)
+def test_a_private_key_among_the_addresses_is_refused_and_not_repeated(secret):
+    with pytest.raises(PrismError, match="private key") as refusal:
+        load_settings(watch_addresses=secret)
+    assert not pieces_of(secret, str(refusal.value))
 
 
 def test_the_manual_lists_every_setting():

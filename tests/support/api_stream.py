@@ -62,6 +62,6 @@ def stalled(http):
         stuck.settimeout(60)
         stuck.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         stuck.connect((http.base_url.host, http.base_url.port))
-        stuck.sendall(b"GET /api/stream HTTP/1.1\r\nHost: api\r\n\r\n")
+        stuck.sendall(b"GET /api/stream HTTP/1.1\r\nHost: localhost\r\n\r\n")
         assert b"200 OK" in stuck.recv(100)
         yield stuck

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 from solders.pubkey import Pubkey
 
 from prism_core.chain import MAX_HEIGHT
+from prism_runtime.key_material import looks_secret, quoted
 from prism_runtime.settings.kafka_security import SecurityProtocol
 
 
@@ -37,6 +38,8 @@ def _brokers(value: str, info: ValidationInfo) -> str:
 
 def _addresses(value: str) -> str:
     """A pasted list may bring brackets and quotes along."""
+    if looks_secret(value):  # whole, since a seed phrase would be quoted in pieces
+        raise ValueError("holds what looks like a private key or a seed phrase; give addresses")
     addresses = re.findall(r"[^\s,;\[\]'\"\ufeff\u200b]+", value)
     if not addresses:
         raise ValueError("holds no address; leave it unset to keep every transaction")
@@ -44,9 +47,7 @@ def _addresses(value: str) -> str:
         try:
             Pubkey.from_string(text)
         except ValueError:
-            # Anything much longer than an address could be a private key.
-            shown = repr(text) if len(text) <= 50 else f"entry {position}, {text[:4]!r}...,"
-            raise ValueError(f"{shown} is not a Solana address") from None
+            raise ValueError(f"entry {position}: {quoted(text)} is not a Solana address") from None
     return ",".join(dict.fromkeys(addresses))
 
 
