@@ -126,6 +126,7 @@ def primary_and_replica():
     """Yields both servers and the certificates' folder. Neither takes a connection without TLS."""
     with tempfile.TemporaryDirectory(prefix="prism-test-") as name:
         home = Path(name)
+        home.chmod(0o711)  # the replica looks for a certificate here, as another user under root
         make_certificates(home)
         primary = LocalPostgres(home / "primary", {"fsync": "off"})
         shutil.copytree(home / "primary", home / "replica", ignore=shutil.ignore_patterns("port"))
