@@ -7,6 +7,9 @@ So an EVM chain is measured against its own past.
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
+DEEPEST_REORG = 4096
+"""Blocks. Ingest follows none that is deeper."""
+
 FOLLOW_SECONDS = 15
 """For the tables to follow the node's finalized height, or for a node to name its first."""
 

@@ -205,6 +205,7 @@ def test_csv_has_the_whole_range_and_keeps_a_memo_text(books, monkeypatch):
 @pytest.mark.parametrize("lapse", [None, "removed", "none"])
 def test_retention_keeps_the_opening_and_vouches_for_it_only_if_it_was_watched_on(books, lapse):
     def expire():
+        books.stack.query("UPDATE notifier SET read_through = 2 ^ 62")  # as if one had run
         assert (
             retain(books.store, books.stack.settings.model_copy(update={"retention_slots": 1}))
             is None

@@ -249,6 +249,7 @@ def test_the_writer_goes_on_beside_an_export_which_sees_one_moment(
     assert "watched wallets only" in record["complete_for"]
     assert pyarrow.parquet.read_metadata(tmp_path / "a.parquet").num_rows == 15
     upgrade_tables(stack.settings.database)
+    stack.query("UPDATE notifier SET read_through = 2 ^ 62")  # as if one had run
     retain(store, limits)
     assert stack.value("SELECT min(slot) FROM transactions") == 40
 

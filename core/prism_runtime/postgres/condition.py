@@ -11,6 +11,7 @@ from prism_core.chain import SOLANA
 from prism_core.pb.pipeline_pb2 import Report, SourceState
 from prism_runtime.finality_pace import FinalityPace
 from prism_runtime.problems import NO_CHAIN, Facts, Heard, Judge
+from prism_runtime.webhooks.awaited import EVM_FINALITY_AWAITED
 
 CONDITION_COLUMNS = SQL("""
 c.saved_at_us > 0 AS ingested, pg_is_in_recovery() AS on_replica,
@@ -21,18 +22,8 @@ extract(epoch FROM now() - CASE WHEN c.chain_id = 0
         SELECT max(height) FROM block_checks
         WHERE chain_id = c.chain_id AND height <= c.complete_through))
 END)::float8 AS age,
-c.finality, extract(epoch FROM now())::float8 AS now,
-EXISTS (
-    SELECT FROM webhooks w, unnest(w.types) type
-    WHERE coalesce(w.chain_id, c.chain_id) = c.chain_id
-        AND split_part(type, '.', -1) = 'finalized' AND NOT starts_with(type, 'balance_change.')
-        AND starts_with(coalesce(w.wallet, nullif(w.asset, 'native'), '0x'), '0x')
-        AND NOT EXISTS (
-            SELECT FROM decoders d
-            JOIN decoder_editions x ON (x.decoder, x.edition) = (d.id, d.edition)
-            WHERE starts_with(type, d.name || '.') AND NOT d.dropped
-                AND (x.family = 'solana' OR x.chain_id <> c.chain_id))
-) AS evm_finality_awaited,
+c.finality, c.retention_hold, extract(epoch FROM now())::float8 AS now,
+{awaited} AS evm_finality_awaited,
 EXISTS (SELECT FROM webhooks) OR (EXISTS (SELECT FROM events) AND (
     SELECT listed > 0 FROM rule_versions ORDER BY version DESC LIMIT 1) IS TRUE) AS needs_notifier,
 EXISTS (SELECT FROM history_requests h WHERE state IN ('waiting', 'running', 'retrying')
@@ -41,7 +32,7 @@ EXISTS (SELECT FROM history_requests h WHERE state IN ('waiting', 'running', 're
 extract(epoch FROM now() - pg_postmaster_start_time())::float8 AS uptime,
 (SELECT coalesce(json_agg(
     json_build_array(stage, chain_id, extract(epoch FROM now() - heard_at), report)), '[]')
-FROM reports) AS reports""")
+FROM reports) AS reports""").format(awaited=EVM_FINALITY_AWAITED)
 """Of the row `c` of chains. `conditions` also needs that row's figures, named as in the status."""
 
 
@@ -75,6 +66,8 @@ def conditions(rows: Sequence[dict[str, Any]]) -> dict[int, dict[str, Any]]:
     for row in rows:
         if judge.is_followed(chains[row["chain_id"]]):
             problems[row["chain_id"]] += _finality(row)
+        if (hold := row["retention_hold"]) and row["now"] - hold["since"] > hold["patience"]:
+            problems[row["chain_id"]] += [f"retention is held back: {hold['reason']}"]
     sources = {chain_id: judge.sources(chain_id) for chain_id in chains}
     evm = [chain_id for chain_id in chains if chain_id != SOLANA]
     followed = [chain_id for chain_id in evm if judge.is_followed(chains[chain_id])]

@@ -89,6 +89,7 @@ chains = _table(
     gaps=JSONB,
     dead_letters=BigInteger,
     finality=JSONB,
+    retention_hold=JSONB,
 )
 
 block_checks = _table(
@@ -203,6 +204,7 @@ webhooks = _table(
     probed_at=_TIME,
     swept_at=_TIME,
     replay=JSONB,
+    disabled_at=_TIME,
 )
 
 deliveries = _table(

@@ -6,8 +6,9 @@ from collections.abc import Container
 from prism_core.chain import UNKNOWN_HASH
 from prism_ingest.ledger import Ledger
 from prism_ingest.links import Link
+from prism_runtime.finality_pace import DEEPEST_REORG
 
-MAX_LINKS = 4096
+MAX_LINKS = DEEPEST_REORG
 _KEPT_SHORT_BLOCKS = 16  # of those that are no longer owed
 
 

@@ -1,6 +1,6 @@
 """Drops one range's partitions. The totals and the watermark change in the same transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -64,8 +64,13 @@ class Partition(NamedTuple):
         return f"{chain_name(self.chain_id)} {self.low} to {self.high - 1}"
 
 
-def drop_partition(connection: Connection, partition: Partition) -> int:
-    """Returns how many rows went. Raises, with nothing changed, if others keep the tables busy."""
+def drop_partition(
+    connection: Connection, partition: Partition, last_look: Callable[[], object] = lambda: None
+) -> int:
+    """Returns how many rows went. Raises, with nothing changed, if others keep the tables busy.
+
+    `last_look` is called once no block can come any more, and may raise too.
+    """
     chain_id, params = partition.chain_id, partition._asdict()
     tables = tables_of(chain_id)
     with connection.transaction():
@@ -74,6 +79,7 @@ def drop_partition(connection: Connection, partition: Partition) -> int:
         connection.execute(sql("SELECT pg_advisory_xact_lock({key})", key=key))
         absent = lacking(connection, chain_id, partition.low)
         rows = _drop(connection, partition, [t for t in tables.partitioned if t not in absent])
+        last_look()
         for table in _BY_HEIGHT:
             delete = sql("DELETE FROM {table} WHERE {within}", table=table, within=sql(_WITHIN))
             connection.execute(delete, params)

@@ -16,8 +16,8 @@ from prism_runtime.service import Service
 from prism_runtime.settings import Settings
 from prism_writer.chain_tables import tables_of
 from prism_writer.load.store import Store
-from prism_writer.retention.drop import Partition, drop_leftovers, drop_partition
-from prism_writer.retention.unannounced import release_to_retention
+from prism_writer.retention.drop import Partition, drop_leftovers
+from prism_writer.retention.holds import Held, drop_unless_held, note_holds
 
 PAUSE_RETENTION = "SELECT pg_advisory_lock_shared(hashtext('prism.retention'))"
 """Until the connection closes."""
@@ -112,15 +112,18 @@ def retain(store: Store, settings: Settings) -> str | None:
     if limited and scalar(connection, "SELECT pg_try_advisory_lock(hashtext('prism.retention'))"):
         try:
             drop_leftovers(connection)
-            waiting: set[int] = set()
+            holds: dict[int, tuple[int, Held]] = {}
             for partition, limit in _expired(connection, settings, over_size):
-                if partition.chain_id in waiting or not release_to_retention(connection, partition):
-                    waiting.add(partition.chain_id)  # a higher drop would pass over these blocks
-                    trouble = "expired blocks wait for `prism notifier` to make their events"
+                if partition.chain_id in holds:  # a higher drop would pass over the held blocks
                     continue
-                rows = drop_partition(connection, partition)
+                try:
+                    rows = drop_unless_held(connection, partition)
+                except Held as held:
+                    holds[partition.chain_id], trouble = (partition.low, held), str(held)
+                    continue
                 size.cache_clear()
                 log.info("%s: dropped %s, %d rows", limit, partition, rows)
+            note_holds(connection, holds)
             if over_size() and not trouble:
                 trouble = (
                     "the accounts and each chain's newest partition alone exceed RETENTION_GB; "
@@ -129,6 +132,8 @@ def retain(store: Store, settings: Settings) -> str | None:
         except (QueryCanceled, LockNotAvailable, DeadlockDetected):
             trouble = "a long query or a backfill is using an expired partition; will try again"
         connection.execute("SELECT pg_advisory_unlock(hashtext('prism.retention'))")
+    elif not limited:
+        note_holds(connection, {})
     metrics.DATABASE_BYTES.set(size())
     return trouble
 

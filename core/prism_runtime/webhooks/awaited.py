@@ -1,0 +1,15 @@
+"""Whether a webhook waits for an EVM chain to finalize."""
+
+from psycopg.sql import SQL
+
+EVM_FINALITY_AWAITED = SQL("""EXISTS (
+    SELECT FROM webhooks w, unnest(w.types) type
+    WHERE coalesce(w.chain_id, c.chain_id) = c.chain_id
+        AND split_part(type, '.', -1) = 'finalized' AND NOT starts_with(type, 'balance_change.')
+        AND starts_with(coalesce(w.wallet, nullif(w.asset, 'native'), '0x'), '0x')
+        AND NOT EXISTS (
+            SELECT FROM decoders d
+            JOIN decoder_editions x ON (x.decoder, x.edition) = (d.id, d.edition)
+            WHERE starts_with(type, d.name || '.') AND NOT d.dropped
+                AND (x.family = 'solana' OR x.chain_id <> c.chain_id)))""")
+"""Of the row `c` of chains. One that only Solana's events can match does not."""
