@@ -73,6 +73,7 @@ WEBHOOK_ATTEMPTS = Counter("indexer_webhook_attempts", "Requests to endpoints", 
 WEBHOOK_SECONDS = Histogram("indexer_webhook_seconds", "Time for a request", buckets=_SECONDS)
 WEBHOOK_PENDING = Gauge("indexer_webhook_pending", "Deliveries still being tried", _WEBHOOK)
 WEBHOOK_PARKED = Gauge("indexer_webhook_parked", "Deliveries that wait for a replay", _WEBHOOK)
+WEBHOOK_DISABLED = Gauge("indexer_webhook_disabled", "1 since it answered 410 Gone", _WEBHOOK)
 WEBHOOK_OLDEST = Gauge("indexer_webhook_oldest_seconds", "The age of the oldest pending", _WEBHOOK)
 
 # API

@@ -9,7 +9,7 @@ from prism_notifier.events.announce import announce
 from prism_notifier.events.decoded import announce_decoded
 from prism_writer.decoded.settling import tidy
 from prism_writer.retention.drop import Partition
-from prism_writer.retention.unannounced import release_to_retention
+from prism_writer.retention.holds import Held, drop_unless_held
 from tests.support.decoders import add, market_idl
 from tests.support.receiver import Receiver
 from tests.support.storing import finalize
@@ -102,14 +102,35 @@ def test_events_wait_for_rows_whose_loss_is_not_noticed_yet(books):
     assert told(books, books.name) == {"confirmed": count}
 
 
-def test_retention_waits_for_events_that_are_due_and_tells_of_those_that_cannot_be_made(books):
+def test_retention_waits_for_a_hole_to_be_filled(books):
     subscribe(books, books.name)
     connection, partition = books.store.connection, Partition(0, books.first, books.first + 10)
-    books.write(*ingest(books, books.slots[0]))
-    books.write(ingest(books, books.slots[1])[0])
-    announce(connection)
-    assert not release_to_retention(connection, partition)
-    told(books, books.name)
-    before = books.stack.value("SELECT expired_through FROM notifier")
-    assert release_to_retention(connection, partition)
-    assert books.stack.value("SELECT expired_through FROM notifier") > before
+    own, decoded = ingest(books, slot := books.slots[0])
+    books.write(own)
+    make_final(books, slot)
+    assert told(books, books.name) == {}
+    with pytest.raises(Held, match=f"the decoder {books.name}"):
+        drop_unless_held(connection, partition)
+    books.write(decoded=decoded)
+    assert told(books, books.name)["finalized"] == rows(books, books.name)
+    assert drop_unless_held(connection, partition)
+
+
+def test_a_dropped_decoders_confirmed_rows_are_still_settled(books):
+    subscribe(books, books.name)
+    kept, gone = books.slots[:2]
+    books.write(*ingest(books, kept))
+    final = told(books, books.name)["confirmed"]
+    books.write(*ingest(books, gone))
+    count = told(books, books.name)["confirmed"]
+    books.withdraw(books.chain.block(gone), 1)
+    announce(books.store.connection)
+    books.http.delete(f"/api/decoders/{books.name}?drop=true")
+    add(books.stack, books.name)  # another, which has only the name in common
+    make_final(books, kept)
+    assert count > final > 0
+    assert told(books, books.name) == {
+        "confirmed": count,
+        "finalized": final,
+        "withdrawn": count - final,
+    }

@@ -225,6 +225,22 @@ tests:
               summary: A webhook has deliveries that are no longer being tried
               runbook: docs/runbook.md#prismwebhookparked
 
+  - name: a disabled webhook fires its own alert, and not the one for a failing endpoint
+    interval: 1m
+    input_series:
+      - {series: 'indexer_webhook_oldest_seconds{webhook="a"}', values: 0+60x30}
+      - {series: 'indexer_webhook_disabled{webhook="a"}', values: 0x5 1x25}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: PrismWebhookDisabled}
+      - {eval_time: 25m, alertname: PrismWebhookFailing}
+      - eval_time: 25m
+        alertname: PrismWebhookDisabled
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: A webhook answered 410 Gone, and is sent nothing
+              runbook: docs/runbook.md#prismwebhookdisabled
+
   - name: a watermark below the head is stuck if it stands or its writers are gone, not if it crawls
     interval: 1m
     input_series:

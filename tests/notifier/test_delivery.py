@@ -102,6 +102,43 @@ def test_a_failure_is_tried_again_as_asked_then_parked_and_replayed(till, start,
     assert len({(r.path, r.headers["webhook-id"], r.body) for r in receiver.requests}) == 1
 
 
+def test_an_endpoint_that_is_gone_is_disabled_and_loses_nothing(till, start, receiver):
+    webhook = receiver.subscribe(till.stack, "payment.finalized")
+    path, receiver.answer = f"/api/webhooks/{webhook}", 410
+    pay(till)
+    notifier = start()
+    wait_for(lambda: get(till.http, path).get("disabled_at"), "the disabling", 15)
+    pay(till, 2)
+    wait_until_equal(lambda: get(till.http, path)["pending"], 3)
+    till.stack.query("UPDATE deliveries SET due_at = now(), first_tried_at = '2000-01-01'")
+    wait_for(lambda: notifier.metric("indexer_webhook_disabled") == 1)
+    assert f"prism webhook enable {webhook}" in till.stack.run("webhook", "list")
+
+    receiver.answer = 204
+    assert till.http.post(f"{path}/test").json()["delivered"]
+    assert [r.event["type"] for r in receiver.requests] == ["payment.finalized", "webhook.test"]
+    answers = iter([500])  # its three days begin anew
+    receiver.answer = lambda _: next(answers, 204)
+    assert "3 " in till.stack.run("webhook", "enable", webhook)
+    wait_until_equal(lambda: len(receiver.events()), 4)
+    assert get(till.http, path)["disabled_at"] is None
+
+
+def test_a_cursor_from_before_a_restore_skips_no_new_event(till, start):
+    def types(**params):
+        return [e["type"] for e in get(till.http, "/api/events", types="payment", **params)["data"]]
+
+    notifier = start()
+    pay(till)
+    wait_for(lambda: len(types()) == 2)
+    cursor = get(till.http, "/api/events")["resume_cursor"]
+    notifier.kill()
+    till.stack.query("DELETE FROM events; ALTER SEQUENCE events_sequence_seq RESTART")
+    start()
+    pay(till)
+    wait_until_equal(lambda: types(cursor=cursor), ["payment.confirmed", "payment.finalized"])
+
+
 def test_an_endpoint_that_is_back_gets_a_backlog_that_was_not_due_for_an_hour(
     till, start, receiver
 ):

@@ -10,14 +10,15 @@ from prism_decode.rules import Rules
 from prism_dev.simulator import build
 from prism_dev.simulator.build import DOLLAR, PAYER, address, make_block, memo, sol_transfer
 from prism_dev.simulator.solana.addresses import token_account
-from prism_notifier.delivery.outbox import Outbox
 from prism_notifier.events.expiry import expire_some
 from prism_notifier.events.replay import replay_some
-from prism_runtime.postgres.connection import connect
+from prism_runtime.clock import now_us
+from prism_runtime.key_material import WITHHELD
 from prism_runtime.webhooks import requests
 from prism_writer.load.rule_rows import write_rule
 from prism_writer.retention.limits import retain
 from tests.support import evm_blocks as evm
+from tests.support.key_shapes import HEX_KEY
 from tests.support.serving import get
 from tests.support.storing import decoded, finalize, records_of, through, withdrawal
 
@@ -66,6 +67,12 @@ def test_a_payment_is_confirmed_then_finalized_with_the_apis_row_and_a_derived_i
     assert events[0]["data"] == row | extra | {"finalized": False}
     named = f"solana|{block.blockhash}|{row['id']}|payment.finalized"
     assert events[2]["id"] == f"evt_{sha256(named.encode()).hexdigest()[:32]}"
+
+
+def test_a_stored_label_that_looks_like_a_private_key_is_not_sent(till):
+    add_to_list(till, ANN, HEX_KEY)
+    till.block(pay(till, 7))
+    assert {event["data"]["label"] for event in till.feed()} == {WITHHELD}
 
 
 def test_a_transaction_that_moves_to_another_block_is_withdrawn_there_and_final_once(till):
@@ -132,6 +139,22 @@ def test_history_and_rebuilt_blocks_give_events_only_to_a_replay(till, receiver)
         pass
     assert sorted(queued(till)) == [("finalized", amount) for amount in (1, 2, 3)]
     assert len(payments(till)) == 2
+
+
+def test_a_block_that_was_received_while_there_was_no_database_gives_its_events(till):
+    block, hour_ago = make_block(100, [pay(till, 1)]), now_us() - 3600 * 10**6
+    records = records_of(till.stack, block, 0, till.rules, created_at_us=hour_ago)
+    through(till.stack, till.store, records)
+    till.settle(block)
+    assert payments(till) == [("confirmed", 1), ("finalized", 1)]
+
+
+def test_block_events_after_a_restore_are_numbered_above_those_that_were_lost(till):
+    till.block()
+    lost = till.stack.value("SELECT max(sequence) FROM block_events")
+    till.stack.query("DELETE FROM block_events; ALTER SEQUENCE block_events_sequence_seq RESTART")
+    till.block()
+    assert till.stack.value("SELECT min(sequence) FROM block_events") > lost
 
 
 def test_a_replay_waits_for_history_that_the_notifier_has_yet_to_read(till, receiver):
@@ -297,44 +320,3 @@ def test_retention_waits_for_the_notifier_and_expiry_keeps_what_is_undelivered(t
     expire_some(till.store.connection, 1, 0)
     assert brief(till.feed()) == queued(till) == [("finalized", 1)]
     assert get(till.http, "/api/events", cursor=cursor)["expired"]
-
-
-def test_retention_passes_no_unread_block_for_a_webhook_and_else_tells_the_feed(till, receiver):
-    limits = till.stack.settings.model_copy(update={"retention_slots": 1})
-    webhook = receiver.subscribe(till.stack)
-    missed = make_block(105, [pay(till, 1)], 100)
-    till.block()
-    till.slot = 105
-    till.block(pay(till, 2), slot=115)
-    till.block(slot=125)
-    till.announce()
-    cursor = get(till.http, "/api/events")["resume_cursor"]
-    through(till.stack, till.store, records_of(till.stack, missed, rules=till.rules))
-    assert "prism notifier" in retain(till.store, limits)
-    assert till.stack.value("SELECT retained_from FROM chains") == 0
-
-    till.http.delete(f"/api/webhooks/{webhook}")
-    assert retain(till.store, limits) is None
-    page = get(till.http, "/api/events", cursor=cursor)
-    assert page["expired"]
-    assert not get(till.http, "/api/events", cursor=page["resume_cursor"])["expired"]
-
-
-def test_the_withdrawal_of_a_block_that_came_back_is_not_sent_once_it_is_final(till, receiver):
-    add_to_list(till, evm.SHOP, "shop")
-    webhook = receiver.subscribe(till.stack, "payment.withdrawn,payment.finalized")
-    for revision, (fork, wei) in enumerate([("", 1), ("x", 2), ("", 1)]):
-        block = evm.block(7, 5, [evm.sent(f"{wei}", evm.SHOP, wei)], fork=fork, revision=revision)
-        block.header.origin = ORIGIN_INGEST
-        through(till.stack, till.store, decoded(till.stack, block, Rules(version=2)))
-        till.announce()
-    finalize(till.store, 5, block.header.hash, chain_id=7)
-    through(till.stack, till.store)
-    till.announce()
-    assert queued(till) == [("withdrawn", 1), ("withdrawn", 2), ("finalized", 1)]
-    with connect(till.stack.settings) as connection:
-        for _ in range(2):  # the finalized event waits its turn behind the other
-            (orders,) = Outbox().exchange(connection, [], {}).values()
-    assert brief(json.loads(parcel.body) for parcel in orders.parcels) == queued(till)
-    assert queued(till) == [("withdrawn", 2), ("finalized", 1)]
-    assert get(till.http, f"/api/webhooks/{webhook}/deliveries", state="superseded")["total"] == 1

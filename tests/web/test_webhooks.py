@@ -148,3 +148,15 @@ def test_a_tables_events_can_be_chosen(page, books, receiver):
     assert get(books.http, "/api/webhooks")["data"][-1]["events"] == [
         f"market.evt_order_cancelled.{step}" for step in ("finalized", "withdrawn")
     ]
+
+
+def test_a_disabled_webhook_says_so_and_can_be_enabled(page, books, receiver):
+    webhook, receiver.answer = receiver.subscribe(books.stack), 410
+    visit(page, books.http, f"webhooks/{webhook}")
+    expect(figure(page, "State")).to_have_text("No failures")
+    expect(page.get_by_role("button", name="Enable")).to_be_hidden()
+    press(page, "Send a test")
+    expect(figure(page, "State")).to_contain_text("It answered 410 Gone")
+    press(page, "Enable")
+    told(page, "Enabled.")
+    expect(figure(page, "State")).to_have_text("No failures")

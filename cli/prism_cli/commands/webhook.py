@@ -66,6 +66,8 @@ def list_webhooks(as_json: AsJson = False) -> None:
         words = [hook.id, hook.url, ",".join(hook.events), *(f"{k}={v}" for k, v in only.items())]
         words.append(f"{hook.pending:,} pending, {hook.parked:,} parked")
         words += [f"failing: {hook.last_error}"] * bool(hook.failures)
+        if hook.disabled_at:
+            words.append(f"disabled by 410 Gone; run `prism webhook enable {hook.id}`")
         typer.echo(json.dumps(hook.model_dump(mode="json")) if as_json else inert("  ".join(words)))
     if not (found or as_json):
         typer.echo("There is no webhook.")
@@ -132,6 +134,18 @@ def test(webhook_id: Id, as_json: AsJson = False) -> None:
     told = f"{verdict}, in {attempt.duration_ms} ms: {inert(attempt.outcome)}"
     typer.echo(json.dumps(result) if as_json else told)
     raise typer.Exit(not attempt.succeeded)
+
+
+@app.command()
+def enable(webhook_id: Id) -> None:
+    """Send to a webhook again that answered 410 Gone, starting with what it has missed."""
+    settings = begin("webhook")
+    from prism_runtime.postgres.connection import connect
+    from prism_runtime.webhooks import requests
+
+    with connect(settings) as connection:
+        resumed = requests.enable(connection, webhook_id)
+    typer.echo(f"It is enabled. The notifier will send the {resumed:,} deliveries that were kept.")
 
 
 @app.command()

@@ -217,5 +217,5 @@ def _drop_tables(connection: Connection, decoder: Decoder) -> None:
         used = "SELECT true FROM pg_depend WHERE refobjid = to_regnamespace(%s) AND deptype = 'n'"
         if not scalar(connection, used, [f'"{decoder.name}"']):
             connection.execute(sql("DROP SCHEMA {name}", name=decoder.name))
-    for book in (*_BOOKS, "decoded_notices"):
+    for book in _BOOKS:
         connection.execute(sql("DELETE FROM {book} WHERE decoder = %s", book=book), [decoder.id])

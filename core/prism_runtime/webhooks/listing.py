@@ -41,7 +41,7 @@ class Delivery(BaseModel):
     type: str
     created_at: datetime
     state: State = Field(
-        description="`failed`: a test, tried once. `superseded`: a withdrawal that was undone"
+        description="`failed`: a test, tried once. `superseded`: a later event has overtaken it"
     )
     next_attempt_at: datetime | None = Field(description="At the latest, unless it is paused")
     attempt_count: int
@@ -63,6 +63,9 @@ class Webhook(BaseModel):
     failures: int = Field(description="Attempts that have failed since the last that did not")
     last_error: str | None = Field(description="Of those")
     paused_until: datetime | None = Field(description="As after a Retry-After")
+    disabled_at: datetime | None = Field(
+        description="When it answered 410 Gone. Its deliveries wait until it is enabled"
+    )
     replaying_since: datetime | None = Field(description="While a replay is being queued")
 
 
@@ -77,6 +80,7 @@ def webhook_rows() -> Select[Any]:
     return select(
         *own["id", "number", "chain_id", "created_at", "failures", "last_error"],
         func.coalesce(func.webhook_url(own.number), own.url).label("url"),
+        own.disabled_at,
         own.types.label("events"),
         own.wallet.label("to"),
         own.asset.label("mint"),

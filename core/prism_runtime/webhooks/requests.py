@@ -1,4 +1,4 @@
-"""What a user asks of the notifier: a test, or a replay."""
+"""What a user asks of the notifier: a test, a replay, or to enable a webhook."""
 
 import json
 import secrets
@@ -28,6 +28,15 @@ RETURNING event
 _UNPAUSE = "UPDATE webhooks SET paused_until = now(), failures = 0 WHERE number = %s"
 _PARKED = sql(
     "UPDATE deliveries SET {again} WHERE webhook = %s AND state = 'parked'", again=REQUEUE
+)
+_ENABLE = sql(
+    """
+WITH enabled AS (
+    UPDATE webhooks SET disabled_at = NULL, paused_until = now(), failures = 0
+    WHERE number = %s AND disabled_at IS NOT NULL RETURNING number)
+UPDATE deliveries SET {again} WHERE webhook = (TABLE enabled) AND state IN ('pending', 'parked')
+""",
+    again=REQUEUE,
 )
 # A replay that is under way starts again, from the earlier of the two times.
 _ASK = """
@@ -61,6 +70,13 @@ def send_test(connection: Connection, webhook_id: str) -> Attempt | None:
     return Attempt.model_validate(attempt)
 
 
+def enable(connection: Connection, webhook_id: str) -> int:
+    """Returns how many deliveries it had kept. One that is not disabled stays as it is."""
+    resumed = connection.execute(_ENABLE, [number_of(connection, webhook_id)]).rowcount
+    connection.execute(WAKE_COURIERS)
+    return resumed
+
+
 def replay(connection: Connection, webhook_id: str, since: datetime | None) -> int:
     """With no time, only what is parked, whose number it returns. The notifier does the rest."""
     number = number_of(connection, webhook_id)
@@ -69,5 +85,5 @@ def replay(connection: Connection, webhook_id: str, since: datetime | None) -> i
         if since:
             connection.execute(_ASK, [since, number])
         parked = connection.execute(_PARKED, [number]).rowcount
-        connection.execute(WAKE_COURIERS)
+        enable(connection, webhook_id)
     return parked

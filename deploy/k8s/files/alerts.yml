@@ -132,7 +132,7 @@ groups:
           runbook: docs/runbook.md#prismnotifierbehind
 
       - alert: PrismWebhookFailing
-        expr: max by (namespace) (indexer_webhook_oldest_seconds) > 900
+        expr: max by (namespace) (indexer_webhook_oldest_seconds unless indexer_webhook_disabled == 1) > 900
         for: 1m
         labels:
           severity: warning
@@ -157,6 +157,15 @@ groups:
         annotations:
           summary: A webhook has deliveries that are no longer being tried
           runbook: docs/runbook.md#prismwebhookparked
+
+      - alert: PrismWebhookDisabled
+        expr: max by (namespace) (indexer_webhook_disabled) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: A webhook answered 410 Gone, and is sent nothing
+          runbook: docs/runbook.md#prismwebhookdisabled
 
       # Averages, since a crash loop answers now and then. In order: a replica that is down,
       # a child of `prism up` that is down, and a service whose last replica has gone.

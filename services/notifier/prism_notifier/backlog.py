@@ -5,7 +5,8 @@ from prism_runtime.postgres.connection import Connection
 from prism_runtime.webhooks.listing import SECONDS_BEHIND
 
 _WEBHOOKS = """
-SELECT w.id, pending, parked, coalesce(extract(epoch FROM now() - made_at), 0)
+SELECT w.id, pending, parked, coalesce(extract(epoch FROM now() - made_at), 0),
+    (disabled_at IS NOT NULL)::int
 FROM webhooks w, LATERAL (
     SELECT count(*) FILTER (WHERE state = 'pending') AS pending,
         count(*) FILTER (WHERE state = 'parked') AS parked,
@@ -13,12 +14,17 @@ FROM webhooks w, LATERAL (
     FROM deliveries WHERE webhook = number AND state <> 'delivered') undelivered
 LEFT JOIN events ON sequence = oldest
 """
-_GAUGES = (metrics.WEBHOOK_PENDING, metrics.WEBHOOK_PARKED, metrics.WEBHOOK_OLDEST)
+_GAUGES = (
+    metrics.WEBHOOK_PENDING,
+    metrics.WEBHOOK_PARKED,
+    metrics.WEBHOOK_OLDEST,
+    metrics.WEBHOOK_DISABLED,
+)
 
 
 def export_backlog(connection: Connection) -> None:
     # With none, one row of zeros shows that the figures are measured.
-    rows = connection.execute(_WEBHOOKS).fetchall() or [("", 0, 0, 0)]
+    rows = connection.execute(_WEBHOOKS).fetchall() or [("", 0, 0, 0, 0)]
     for place, gauge in enumerate(_GAUGES, 1):
         gauge.clear()
         for row in rows:

@@ -60,6 +60,11 @@ class Tested(Reply, Attempt):
     delivered: bool
 
 
+class Enabled(Reply):
+    id: str
+    resumed: int = Field(description="Deliveries that were kept, and are now sent")
+
+
 class Replayed(Reply):
     id: str
     unparked: int = Field(description="Parked deliveries that are tried again")

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Depends, HTTPException, Path, Query
 
 from prism_api.admin.primary import Primary, Writing
 from prism_api.admin.webhook_models import (
+    Enabled,
     NewWebhook,
     Removed,
     Replay,
@@ -91,6 +92,13 @@ async def test_webhook(primary: Writing, webhook_id: WebhookId) -> Row:
     if attempt is None:
         raise HTTPException(504, requests.NO_NOTIFIER)
     return attempt.model_dump() | {"delivered": attempt.succeeded}
+
+
+@router.post("/api/webhooks/{webhook_id}/enable", response_model=Enabled, responses=_UNKNOWN)
+async def enable_webhook(primary: Writing, webhook_id: WebhookId) -> Row:
+    """Send to it again after it answered 410 Gone, starting with what it has missed."""
+    resumed = await _change(primary, lambda c: requests.enable(c, webhook_id))
+    return {"id": webhook_id, "resumed": resumed}
 
 
 @router.post("/api/webhooks/{webhook_id}/rotate", response_model=Rotated, responses=_UNKNOWN)

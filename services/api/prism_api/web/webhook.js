@@ -54,7 +54,7 @@ const described = (hook) => facts("facts", [
   hook.replaying_since && ["Replay", `Queueing the events since ${moment(hook.replaying_since)} UTC`],
 ]);
 
-function actions(path, { outcome, refresh, onremoved }) {
+function actions(path, { outcome, enabling, refresh, onremoved }) {
   const shelf = el("div.stack.secrets");
   const post = (action, fields, tell) => outcome.run(async () => {
     const reply = await change("POST", `${path}/${action}`, fields);
@@ -65,6 +65,9 @@ function actions(path, { outcome, refresh, onremoved }) {
 
   const test = () => post("test", undefined, (attempt) =>
     notice(attempt.delivered ? "good" : "bad", attempt.delivered ? "Delivered: " : "Not delivered: ", answer(attempt)));
+
+  enabling.addEventListener("click", () => post("enable", undefined, ({ resumed }) =>
+    notice("good", `Enabled. Kept deliveries that are being sent: ${count(resumed)}.`)));
 
   const replayParked = () => post("replay", {}, (reply) => notice("good", unparked(reply)));
 
@@ -100,7 +103,7 @@ function actions(path, { outcome, refresh, onremoved }) {
   }
 
   const buttons = { "Send a test": test, "Replay parked": replayParked, "Replay since…": replaySince, "Rotate secret…": rotate };
-  return el("div.stack", shelf, el("div.row.actions",
+  return el("div.stack", shelf, el("div.row.actions", enabling,
     Object.entries(buttons).map(([text, onclick]) => el("button", { onclick }, text)),
     el("button.bad", { onclick: remove }, "Remove…")));
 }
@@ -108,14 +111,17 @@ function actions(path, { outcome, refresh, onremoved }) {
 function details(signal, id, parameters) {
   const [path, outcome, removed] = [`webhooks/${part(id)}`, report(), new AbortController()];
   const open = AbortSignal.any([signal, removed.signal]);
+  const enabling = el("button.primary", { hidden: true }, "Enable");
   let deliveries;
   const summary = live(open, async () => {
     const hook = await adminGet(path).catch(orNull);
     for (const each of [buttons, history]) each.hidden = !hook;
+    enabling.hidden = !hook?.disabled_at;
     return hook ? described(hook) : state("There is no such webhook", "It may have been removed.");
   });
   const buttons = actions(path, {
     outcome,
+    enabling,
     refresh: () => [summary, deliveries].map((box) => box.refresh()),
     onremoved() {
       removed.abort();

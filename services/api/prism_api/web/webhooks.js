@@ -38,7 +38,10 @@ export function showSecret(shelf, secret, ...more) {
   node.focus();
 }
 
-export function condition({ parked, failures, paused_until: paused, last_error: error }) {
+export function condition({ parked, failures, paused_until: paused, last_error: error, disabled_at: disabled }) {
+  if (disabled) {
+    return [badge("bad", "Disabled"), el("div.note", `It answered 410 Gone at ${moment(disabled)} UTC. Its events are kept until it is enabled.`)];
+  }
   return [
     parked > 0 && [badge("bad", `${count(parked)} parked`), " "],
     paused && [badge("warn", "Paused"), " "],

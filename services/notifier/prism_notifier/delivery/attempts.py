@@ -4,10 +4,11 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from http import HTTPStatus
 from typing import NamedTuple
 
 from prism_notifier.delivery import policy
-from prism_runtime.postgres.connection import Connection
+from prism_runtime.postgres.connection import Connection, column
 from prism_runtime.webhooks.filters import TEST_TYPE
 from prism_runtime.webhooks.listing import KEPT_ATTEMPTS, Attempt
 
@@ -39,6 +40,9 @@ UPDATE webhooks SET failures = streak, last_error = %(error)s,
 FROM old WHERE number = %(webhook)s AND (old.failures, streak, %(asked)s) <> (0, 0, 0)
 RETURNING id, old.failures, streak
 """
+_DISABLE = """
+UPDATE webhooks SET disabled_at = now() WHERE number = %s AND disabled_at IS NULL RETURNING id
+"""
 # Not more often than the probes, or events that are always refused would lose their backoff.
 _SWEEP = """
 WITH swept AS (
@@ -58,6 +62,15 @@ class Result(NamedTuple):
     attempt: Attempt
     retry_after: float
 
+    @property
+    def is_gone(self) -> bool:
+        return self.attempt.status == HTTPStatus.GONE
+
+    @property
+    def stops(self) -> bool:
+        """The endpoint wants no more, for a while or at all."""
+        return bool(self.retry_after) or self.is_gone
+
 
 def record(connection: Connection, results: Sequence[Result]) -> None:
     by_webhook = defaultdict(list)
@@ -68,6 +81,9 @@ def record(connection: Connection, results: Sequence[Result]) -> None:
             # A crash of the database can then only make a request repeat.
             connection.execute("SET LOCAL synchronous_commit = off")
             _note_endpoint(connection, webhook, own)
+            if any(result.is_gone for result in own):
+                for webhook_id in column(connection, _DISABLE, [webhook]):
+                    log.error("disabled webhook %s: it answered 410 Gone", webhook_id)
             if any(result.earlier_failures and result.attempt.succeeded for result in own):
                 connection.execute(_SWEEP, {"webhook": webhook, "probe": policy.PROBE})
             _note_deliveries(connection, webhook, own)
@@ -103,7 +119,7 @@ def _note_endpoint(connection: Connection, webhook: int, results: list[Result]) 
         "pause": policy.DOWN_PAUSE,
     }
     for webhook_id, before, now in connection.execute(_WEBHOOK, given):
-        if now and not before:
+        if now and not before and not results[-1].is_gone:
             log.warning("webhook %s failed, and will be tried again: %s", webhook_id, error)
         elif before and not now:
             log.info("webhook %s works again", webhook_id)

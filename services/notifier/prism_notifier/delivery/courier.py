@@ -46,7 +46,7 @@ class _Lane:
         if orders.hold_back:
             self.give_back()
         # An endpoint may have asked for a pause while these were being read.
-        if not any(result.retry_after for result in self._results):
+        if not any(result.stops for result in self._results):
             self._waiting += orders.parcels
         self.senders = {sender for sender in self.senders if not sender.done()}
         for _ in range(min(len(self._waiting), CONNECTIONS - len(self.senders))):
@@ -58,10 +58,11 @@ class _Lane:
             self._sending.add(parcel.event)
             attempt, wait = await self.endpoint.post(self._secrets, parcel.id, parcel.body.encode())
             self._sending.remove(parcel.event)
-            self._results.append(Result(self._number, parcel.event, parcel.failures, attempt, wait))
+            result = Result(self._number, parcel.event, parcel.failures, attempt, wait)
+            self._results.append(result)
             metrics.WEBHOOK_ATTEMPTS.labels("delivered" if attempt.succeeded else "failed").inc()
             metrics.WEBHOOK_SECONDS.observe(attempt.duration_ms / 1000)
-            if wait:
+            if result.stops:
                 self.give_back()
             if len(self._results) >= HELD // 2 or not (self._waiting or self._sending):
                 self._wake()
@@ -70,10 +71,9 @@ class _Lane:
 class Courier:
     def __init__(self, service: Service) -> None:
         self._service, self._reach = service, Reach(service.settings.webhook_private_hosts)
-        self._session, self._outbox = (
-            Session(service.settings, service.health, "webhooks"),
-            Outbox(),
-        )
+        # A replica that stands still loses its webhooks to another.
+        self._session = Session(service.settings, service.health, "webhooks", idle_seconds=8)
+        self._outbox = Outbox()
         self._lanes: dict[int, _Lane] = {}
         self._woken = asyncio.Event()
         # Not uvloop, whose four threads for name look-ups a few dead domains could all hold.

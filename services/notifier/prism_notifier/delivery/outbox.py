@@ -6,20 +6,22 @@ from typing import NamedTuple
 
 from prism_notifier.delivery import policy
 from prism_notifier.delivery.attempts import Result, record
+from prism_notifier.delivery.superseding import supersede
 from prism_runtime.postgres.compose import sql
-from prism_runtime.postgres.connection import Connection, column, scalar
+from prism_runtime.postgres.connection import Connection, scalar
 
 HELD = 256
 """The most deliveries of one webhook that a replica has in memory."""
 
 # A backlog comes before PostgreSQL's statistics know of it, and EXISTS would then read all of it.
+# A disabled webhook is sent only tests, which are due at the epoch.
 _WEBHOOKS = """
 SELECT number, id, s.url,
     array_remove(ARRAY[secret, CASE WHEN former_until > now() THEN former END], NULL),
-    failures >= %(down)s, paused_until > now(),
+    failures >= %(down)s, paused_until > now(), disabled_at IS NOT NULL,
     (SELECT due_at FROM deliveries WHERE webhook = number AND state = 'pending'
-    ORDER BY due_at LIMIT 1) <= now(),
-    probed_at < now() - %(probe)s AND (
+    ORDER BY due_at LIMIT 1) <= CASE WHEN disabled_at IS NULL THEN now() ELSE 'epoch' END,
+    disabled_at IS NULL AND probed_at < now() - %(probe)s AND (
         SELECT true FROM deliveries WHERE webhook = number AND state = 'pending' AND failures > 0
         ORDER BY failures LIMIT 1)
 FROM webhooks JOIN webhook_secrets s ON s.webhook = number
@@ -32,9 +34,10 @@ UPDATE deliveries SET due_at = now() WHERE webhook = %(webhook)s AND due_at > no
     ORDER BY failures LIMIT 1)
 """
 _DUE = """
-SELECT event, failures, e.id, e.body, e.type LIKE '%%.withdrawn' FROM (
+SELECT event, failures, e.id, e.body, e.type ~ '[.](confirmed|withdrawn)$' FROM (
     SELECT event, failures, due_at FROM deliveries d
-    WHERE webhook = %(webhook)s AND state = 'pending' AND due_at <= now()
+    WHERE webhook = %(webhook)s AND state = 'pending'
+        AND due_at <= CASE WHEN %(disabled)s THEN 'epoch' ELSE now() END
         AND event NOT IN (SELECT unnest(%(held)s::int8[])) AND (
             SELECT true FROM deliveries
             WHERE subject = d.subject AND webhook = d.webhook AND event < d.event
@@ -46,15 +49,6 @@ ORDER BY due_at, event
 """
 _OLDEST = sql(_DUE, order=sql("ASC")).as_string()
 _NEWEST = sql(_DUE, order=sql("DESC")).as_string()
-# An EVM block can come back and become final while its withdrawal waits, or before a replay.
-_SUPERSEDE = """
-UPDATE deliveries d SET state = 'superseded' FROM events e
-WHERE d.webhook = %s AND d.event = ANY(%s::int8[]) AND e.sequence = d.event AND EXISTS (
-    SELECT FROM events f WHERE (f.chain_id, f.height, f.hash) = (e.chain_id, e.height, e.hash)
-        AND f.subject = e.subject AND f.type = replace(e.type, 'withdrawn', 'finalized')
-        AND f.body::json->'data'->>'id' = e.body::json->'data'->>'id')
-RETURNING d.event
-"""
 _OWN = "SELECT pg_try_advisory_lock(hashtext('prism.webhook'), %s)"
 _DISOWN = "SELECT pg_advisory_unlock(hashtext('prism.webhook'), %s)"
 
@@ -91,14 +85,15 @@ class Outbox:
         record(connection, results)
         orders = {}
         limits = {"down": policy.DOWN_AFTER, "probe": policy.PROBE}
-        for number, *target, down, paused, due, probe in connection.execute(_WEBHOOKS, limits):
+        webhooks = connection.execute(_WEBHOOKS, limits)
+        for number, *target, down, paused, disabled, due, probe in webhooks:
             own, parcels = held.get(number, []), []
             if self._owns(connection, number, bool(own or ((due or probe) and not paused))):
                 if probe and not paused:
                     connection.execute(_PROBE, {"webhook": number})
                 room = 0 if paused else (1 if down else HELD) - len(own)
-                parcels = _due(connection, number, own, room, down) if room > 0 else []
-            hold_back = paused or down or number not in self._owned
+                parcels = _due(connection, number, own, room, down, disabled) if room > 0 else []
+            hold_back = paused or down or disabled or number not in self._owned
             orders[number] = Orders(target[0], target[1], target[2], parcels, hold_back)
         for removed in self._owned - orders.keys():
             self._owns(connection, removed, wanted=False)
@@ -114,11 +109,13 @@ class Outbox:
 
 
 def _due(
-    connection: Connection, number: int, held: list[int], room: int, down: bool
+    connection: Connection, number: int, held: list[int], room: int, down: bool, disabled: bool
 ) -> list[Parcel]:
     """While it is down, the newest: events that it refuses must not starve the others."""
     asked = {"webhook": number, "held": held, "room": room, "ordered": policy.ORDERED_FAILURES}
-    rows = connection.execute(_NEWEST if down else _OLDEST, asked).fetchall()
-    withdrawals = [event for event, *_, withdraws in rows if withdraws]
-    superseded = column(connection, _SUPERSEDE, [number, withdrawals]) if withdrawals else []
+    rows = connection.execute(
+        _NEWEST if down else _OLDEST, asked | {"disabled": disabled}
+    ).fetchall()
+    undoable = [event for event, *_, may_be_undone in rows if may_be_undone]
+    superseded = supersede(connection, number, undoable, held) if undoable else ()
     return [Parcel(*row[:-1]) for row in rows if row[0] not in superseded]

@@ -6,21 +6,24 @@ from datetime import datetime
 from typing import NamedTuple
 
 from prism_core.chain import SOLANA
-from prism_notifier.events.decoded import queue_notices
+from prism_notifier.events.decoded import RETURNS, queue_notices
 from prism_notifier.events.event import Block, Event, Fact, event_of
 from prism_notifier.events.facts import confirmed_facts, read_facts
 from prism_notifier.events.saving import save_events
 from prism_notifier.events.turns import turn
 from prism_runtime import metrics
+from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, scalar
 from prism_runtime.webhooks.filters import CONFIRMED, FINALIZED, WITHDRAWN
 
 BLOCKS_AT_ONCE = 20
 
 # A block is news if ingest brought it, or it fills a gap in ingest's range, or was fetched ahead of
-# that: the log names it only once. One that a rebuild restores was received before this database
-# began, or lies below what retention has dropped.
-_NOTICES = """
+# that: the log names it only once. Below what retention has dropped, that is only one that ingest
+# has just got, and not one that a rebuild restores. In a new database, what an earlier one told is
+# not known, and a repeat is better than a loss.
+_NOTICES = sql(
+    """
 WITH due AS (
     (SELECT * FROM block_events WHERE sequence > (SELECT read_through FROM notifier)
     ORDER BY sequence LIMIT %(most)s)
@@ -33,18 +36,24 @@ SELECT e.sequence, e.kind, e.happened_at, e.chain_id, e.height, e.hash,
     CASE WHEN c.whole THEN c.hash END,
     (e.origin = 'ingest'
         OR e.height >= chains.start AND (e.origin = 'fetch' OR e.height <= chains.head))
-        AND e.height >= chains.retained_from
-        AND coalesce((SELECT began_at FROM notifier) <= CASE e.chain_id
-            WHEN %(solana)s THEN (SELECT created_at FROM blocks WHERE slot = e.height)
-            ELSE (SELECT created_at FROM evm_blocks
-                WHERE chain_id = e.chain_id AND block_number = e.height) END, true)
+        AND (e.height >= chains.retained_from
+            OR e.origin = 'ingest' AND coalesce(received > e.happened_at - interval '1 day', false))
+        AND coalesce(received >= (SELECT began_at FROM notifier) - interval '30 days', true),
+    {returns}
 FROM due e JOIN chains USING (chain_id) LEFT JOIN block_checks c USING (chain_id, height)
+CROSS JOIN LATERAL (
+    SELECT CASE e.chain_id
+        WHEN %(solana)s THEN (SELECT created_at FROM blocks WHERE slot = e.height)
+        ELSE (SELECT created_at FROM evm_blocks
+            WHERE chain_id = e.chain_id AND block_number = e.height) END OFFSET 0) block (received)
 LEFT JOIN LATERAL (
     SELECT rules_version FROM block_events
     WHERE (chain_id, height, hash) = (e.chain_id, e.height, e.hash) ORDER BY sequence LIMIT 1
 ) first ON true
 ORDER BY e.sequence
-"""
+""",
+    returns=RETURNS,
+)
 _MOVE_ON = """
 WITH done AS (DELETE FROM deferred_blocks WHERE sequence = ANY(%(done)s::int8[])),
     deferred AS (INSERT INTO deferred_blocks SELECT unnest(%(deferred)s::int8[]))
@@ -61,6 +70,7 @@ class _Notice(NamedTuple):
     """The one under which it was first whole, so that history fetched since then adds nothing."""
     whole_hash: str | None
     news: bool
+    returns: int
 
 
 def announce(connection: Connection) -> bool:
@@ -91,14 +101,14 @@ def _events(connection: Connection, notices: list[_Notice]) -> Iterator[Event]:
         block, told = notice.block, announced[notice.block]
         rows = stored[block] if notice.step != WITHDRAWN else {}
         for key, fact in rows.items():
-            if key not in told:
+            if key not in told or (notice.returns and notice.step == CONFIRMED):
                 told[key] = fact
-                yield event_of(fact, CONFIRMED, notice.at)
+                yield event_of(fact, CONFIRMED, notice.at, notice.returns)
         if notice.step != CONFIRMED:
             # So each that was confirmed is settled, even one that a repair has removed since.
             for key, fact in told.items():
                 step = FINALIZED if key in rows else WITHDRAWN
-                yield event_of(rows.get(key, fact), step, notice.at)
+                yield event_of(rows.get(key, fact), step, notice.at, notice.returns)
 
 
 _Facts = defaultdict[Block, dict[tuple[str, str], Fact]]

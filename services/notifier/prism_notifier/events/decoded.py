@@ -28,10 +28,16 @@ from prism_runtime.webhooks.filters import CONFIRMED, FINALIZED, WITHDRAWN
 
 _BLOCKS_AT_ONCE = 10
 
+RETURNS = sql("""(
+    SELECT count(*) FROM block_events
+    WHERE (chain_id, height, hash) = (e.chain_id, e.height, e.hash)
+        AND sequence < e.sequence AND kind = 'withdrawn')""")
+"""How often a reorg had brought the block of the block event `e` back."""
+
 # By the rules under which the block was first whole, since a repair may bring it under others.
 _QUEUE = """
 INSERT INTO decoded_notices SELECT e.sequence, d.id FROM decoders d, block_events e
-WHERE e.sequence = ANY(%s::int8[]) AND NOT d.dropped
+WHERE e.sequence = ANY(%s::int8[])
     AND (kind = 'withdrawn' OR d.versions @> (
         SELECT rules_version FROM block_events
         WHERE (chain_id, height, hash) = (e.chain_id, e.height, e.hash) ORDER BY sequence LIMIT 1))
@@ -62,12 +68,13 @@ _NEXT = sql(
 )
 _NOTICES = sql(
     """
-SELECT n.sequence, kind, happened_at, e.chain_id, e.height, e.hash, stands,
+SELECT n.sequence, kind, happened_at, e.chain_id, e.height, e.hash, stands, {returns},
     (SELECT counts FROM decoded_blocks
     WHERE (chain_id, height, decoder, hash) = (e.chain_id, e.height, n.decoder, e.hash))
 FROM decoders d, {due} AND d.id = %s AND n.sequence = ANY(%s::int8[]) ORDER BY n.sequence
 """,
     due=_DUE,
+    returns=RETURNS,
 )
 _ASKED = "SELECT DISTINCT unnest(types) FROM webhooks WHERE coalesce(chain_id, %(id)s) = %(id)s"
 _CONFIRMED = """
@@ -83,6 +90,7 @@ class _Notice(NamedTuple):
     step: str
     at: datetime
     block: Block
+    returns: int
     counts: dict[str, int]
     """Of its rows, by table and fit."""
 
@@ -107,8 +115,9 @@ def _announce(connection: Connection, decoder_id: int, sequences: list[int]) -> 
         connection.execute("SET LOCAL lock_timeout = '50ms'")
         decoder = by_id(connection, [decoder_id])[decoder_id]
         due = connection.execute(_NOTICES, [decoder_id, sequences]).fetchall()
-        for sequence, step, at, chain_id, height, hash_, stands, counts in due:
-            notice = _Notice(step, at, Block(chain_id, height, hash_), (stands and counts) or {})
+        for sequence, step, at, chain_id, height, hash_, stands, returns, counts in due:
+            block = Block(chain_id, height, hash_)
+            notice = _Notice(step, at, block, returns, (stands and counts) or {})
             try:
                 with connection.transaction():
                     events = list(_events(connection, decoder, notice))
@@ -152,14 +161,16 @@ def _events(connection: Connection, decoder: Decoder, notice: _Notice) -> Iterat
         if len(rows) < counts[table.name] and not table.until:  # history will bring them back
             raise PrismError(f"rows of {table.name} are missing")
         for data in rows:
-            if told.pop((family, *map(data.get, key)), None) is None and confirms:
-                yield table_event(block, family, key, data, CONFIRMED, notice.at)
+            known = told.pop((family, *map(data.get, key)), None)
+            if confirms and (known is None or notice.step == CONFIRMED):
+                yield table_event(block, family, key, data, CONFIRMED, notice.at, notice.returns)
             if finalizes:
                 yield table_event(block, family, key, data, FINALIZED, notice.at)
     # So each that was confirmed is settled, even one that a later edition no longer gives.
+    step = notice.step if decoder.dropped else WITHDRAWN
     for (family, *_), data in told.items() if notice.step != CONFIRMED else ():
-        if f"{family}.{WITHDRAWN}" in asked:
-            yield table_event(block, family, key, data, WITHDRAWN, notice.at)
+        if f"{family}.{step}" in asked:
+            yield table_event(block, family, key, data, step, notice.at, notice.returns)
 
 
 def _rows(

@@ -7,15 +7,19 @@ _AT_ONCE = 2000
 
 _EXPIRE = """
 WITH oldest AS (
-    SELECT sequence, chain_id, height, in_feed,
+    SELECT sequence, chain_id, height, subject, in_feed,
         made_at < now() - %(days)s * interval '24 hours' AS is_old
     FROM events WHERE sequence > %(after)s ORDER BY sequence LIMIT %(most)s
 ), spent AS (
     SELECT sequence, in_feed FROM oldest e
     WHERE is_old AND (NOT in_feed OR sequence <= (SELECT published_through FROM notifier))
+        -- Undelivered, or what may supersede an undelivered event of its transaction.
         AND NOT EXISTS (
-            SELECT FROM deliveries WHERE webhook = ANY(ARRAY(SELECT number FROM webhooks))
-                AND event = e.sequence AND state IN ('pending', 'parked'))
+            SELECT FROM events o JOIN deliveries ON event = o.sequence
+            WHERE o.subject = e.subject
+                AND (o.sequence = e.sequence OR type NOT LIKE '%%.finalized')
+                AND webhook = ANY(ARRAY(SELECT number FROM webhooks))
+                AND state IN ('pending', 'parked'))
         -- A block that is not settled yet may need the row for its withdrawal.
         AND NOT EXISTS (
             SELECT FROM block_events b WHERE (chain_id, height) = (e.chain_id, e.height)

@@ -13,6 +13,7 @@ from prism_core.chain import NATIVE, SOL, SOLANA, chain_name
 from prism_decode.projections import balance_changes
 from prism_decode.watch import EVERY_CHAIN
 from prism_notifier.events.event import Block, Fact
+from prism_runtime.key_material import servable
 from prism_runtime.postgres.connection import Connection
 from prism_runtime.postgres.selects import Compiled
 from prism_runtime.postgres.tables import PROJECTED, asset_transfers, watched_addresses
@@ -75,7 +76,7 @@ def read_facts(connection: Connection, versions: Mapping[Block, int]) -> Iterato
     for source in _OF_SOLANA if chain_id == SOLANA else _OF_EVM:
         for row in _query(source).rows(connection, **given):
             data = source.model.model_validate(row).model_dump(mode="json")
-            data |= {"chain": chain_name(chain_id), "label": row["label"]}
+            data |= {"chain": chain_name(chain_id), "label": servable(row["label"])}
             wallet, account = row["wallet"], row[source.account] if source.account else None
             asset = row.get("mint") or row.get("token") or (SOL if chain_id == SOLANA else NATIVE)
             block, other = by_height[row["height"]], account if account != wallet else None

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from prism_notifier.events.event import Event
+from prism_notifier.events.event import Event, row_of
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, column
+from prism_runtime.webhooks.filters import FINALIZED
 from prism_runtime.webhooks.requests import WAKE_COURIERS
 
 WANTS = sql("""e.type = ANY(w.types) AND coalesce(w.chain_id, e.chain_id) = e.chain_id
@@ -30,12 +31,30 @@ SELECT type FROM made
 """,
     wants=WANTS,
 ).as_string()
+_FINAL = """
+SELECT chain_id, subject, type, wallet, asset, body FROM events
+WHERE subject = ANY(%s::int8[]) AND in_feed AND type LIKE '%%.finalized'
+"""
 
 
 def save_events(connection: Connection, events: Sequence[Event], in_feed: bool) -> list[str]:
     """Returns the types of the new ones. Hold the `notifier` row, so that they commit in order."""
-    if not events:
+    if not (events := _before_finality(connection, events) if in_feed else events):
         return []
     made = column(connection, _SAVE, [in_feed, *map(list, zip(*events, strict=True))])
     connection.execute(WAKE_COURIERS)
     return made
+
+
+def _before_finality(connection: Connection, events: Sequence[Event]) -> Sequence[Event]:
+    """An orphan can be found after its payment has become final in another block."""
+    subjects = list({event.subject for event in events if not event.type.endswith(FINALIZED)})
+    found = connection.execute(_FINAL, [subjects]).fetchall() if subjects else []
+    if not (final := {(*parties, row_of(body)) for *parties, body in found}):
+        return events
+
+    def is_final(e: Event) -> bool:
+        kind = f"{e.type.rpartition('.')[0]}.{FINALIZED}"
+        return (e.chain_id, e.subject, kind, e.wallet, e.asset, row_of(e.body)) in final
+
+    return [event for event in events if event.type.endswith(FINALIZED) or not is_final(event)]

@@ -59,19 +59,20 @@ def find_doubts(connection: Connection) -> list[Doubt | FinalityRequest]:
 class Doubts:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._publisher: Publisher | None = None
+        self._publisher: Publisher | None = None  # the last round's, which may still be sending
         self._sent: dict[bytes, float] = {}
 
     def send(self, doubts: list[Doubt | FinalityRequest]) -> None:
         """Does not wait for Kafka: one that is lost is sent again."""
         now = time.monotonic()
         self._sent = {entry: at for entry, at in self._sent.items() if at > now - _AGAIN_SECONDS}
+        publisher = None
         for doubt in doubts:
             if isinstance(doubt, Doubt):
                 key, asked = "doubt", JournalEntry(doubt=doubt)
             else:
                 key, asked = "finality", JournalEntry(finality_request=doubt)
             if (entry := asked.SerializeToString()) not in self._sent:
-                self._publisher = self._publisher or Publisher(self._settings)
-                self._publisher.send(topics.JOURNAL, f"{chain_name(doubt.chain_id)}/{key}", entry)
+                self._publisher = publisher = publisher or Publisher(self._settings)
+                publisher.send(topics.JOURNAL, f"{chain_name(doubt.chain_id)}/{key}", entry)
                 self._sent[entry] = now

@@ -5,6 +5,14 @@ from collections.abc import Collection
 from prism_runtime.postgres.connection import Connection
 from prism_writer.watermark.plans import planned
 
+# From the clock, so that a reader's last number lies below all new ones in a restored database.
+_NUMBER_FROM_NOW = """
+SELECT setval('block_events_sequence_seq', greatest(
+    nextval('block_events_sequence_seq'), (extract(epoch FROM now()) * 1e6)::int8))
+WHERE cardinality(%(heights)s::int8[]) > 0
+    OR EXISTS (SELECT FROM block_checks WHERE chain_id = %(chain)s AND whole AND NOT told)
+"""
+
 # A repair also empties a block for a moment, so its absence alone is no withdrawal.
 _WITHDRAWN = """
 INSERT INTO block_events (chain_id, height, kind, hash, origin)
@@ -52,6 +60,7 @@ ORDER BY height, kind
 
 def tell_events(connection: Connection, chain_id: int, checked: Collection[int]) -> None:
     params = {"chain": chain_id, "heights": list(checked)}
+    planned(connection, _NUMBER_FROM_NOW, params)
     if checked:
         planned(connection, _WITHDRAWN, params)
     planned(connection, _WHOLE, params)
