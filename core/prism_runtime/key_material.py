@@ -12,7 +12,6 @@ _MIXED = "(?=[a-z]*[A-Z0-9])(?=[A-Z]*[a-z0-9])"
 _PROSE = "[Tt]he|and|for|with|from|was|has|are|our|not|but|his|her|who|its|per|und|der|die|das"
 _WORD = f"(?!(?:{_PROSE})(?![a-z]))(?:[A-Za-z][a-zà-ÿ]{{2,7}}|[A-Z]{{3,8}})"
 _SHAPES = (
-    f"(?:0[xX])?{_HEX}{{60,192}}(?!{_HEX})",  # so is a transaction's hash, and nothing tells which
     f"{_MIXED}{_BASE58}{{80,90}}(?!{_ALNUM})",  # a Solana keypair
     f"[5KL9c]{_BASE58}{{50,51}}(?!{_ALNUM})",  # WIF
     f"(?:[A-Za-z]prv|suiprivkey1|nsec1){_ALNUM}{{40}}",
@@ -22,7 +21,8 @@ _SHAPES = (
     rf"(?:{_WORD}[\s,;.)0-9-]+){{11}}{_WORD}(?![A-Za-z])",  # a seed phrase, perhaps numbered
     "PRIVATE KEY-----",
 )
-SECRET = f"(?<!{_ALNUM})(?:{'|'.join(_SHAPES)})"
+# A transaction's hash is such hex too, and nothing tells the two apart.
+SECRET = f"(?<!{_HEX}){_HEX}{{60,192}}(?!{_HEX})|(?<!{_ALNUM})(?:{'|'.join(_SHAPES)})"
 """PostgreSQL reads this pattern as Python does."""
 
 _find = re.compile(SECRET).search

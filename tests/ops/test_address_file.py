@@ -56,6 +56,8 @@ def test_a_list_without_labels(tmp_path, text):
         f"token name;token;display_name;address\nC;{TOKEN};Ann, of Köln;{ANN}\n;;=1+1;{SAFE}",
         f"Address;Private Name Tag;Private Note\n{ANN};Ann, of Köln;\n{SAFE};=1+1;\n",
         f"Wallets of 2026;\n# made by hand; do not edit\n{ANN};Ann, of Köln\n{SAFE};=1+1\n",
+        f"Report;\nMade;2026-01-02\n\nName;Address\nAnn, of Köln;{ANN}\n=1+1;{SAFE}\n",
+        f"#address;label\n{ANN};Ann, of Köln\n{SAFE};=1+1\n",
         f"# address;label\n{ANN};Ann, of Köln\n{SAFE};=1+1\n",
         f"Wallet;Key;Note\nmain;{ANN};Ann, of Köln\n;{SAFE};=1+1\n",
         f"Ann, of Köln\t{ANN}\n=1+1\t{SAFE}\n",

@@ -77,16 +77,18 @@ def _label_rank(title: str) -> tuple[bool, int] | None:
     return found.start(1) > 0, _LABELS.index(found[1])
 
 
-def is_heading(row: Row, column: int) -> bool:
+def is_heading(row: Row, column: int, header: Row | None = None) -> bool:
     """Whether a line above the first address can be a title, and not a row that lacks one."""
-    filled = [cell.strip() for cell in row.cells if cell.strip()]
-    if any(map(ERROR_CELL.fullmatch, filled)) or _ADDRESS_LIKE.match(row.cell(column)):
+    filled, own = [cell.strip() for cell in row.cells if cell.strip()], row.cell(column)
+    if any(map(ERROR_CELL.fullmatch, filled)) or _ADDRESS_LIKE.match(own):
         return False
     if _is_remark(row):
         return not _ADDRESS_LIKE.search(row.cell(0))
     if looks_secret(" ".join(filled)) and not any(_rank(cell) <= _NAMED for cell in filled):
         return False
-    return not _NO_TITLE.fullmatch(row.cell(column)) or _is_title(row)
+    if _rank(own) == _PLAIN or (header and _rank(header.cell(column)) <= _LOOSE):
+        return True
+    return not _NO_TITLE.fullmatch(own) or _is_title(row)
 
 
 def _is_remark(row: Row) -> bool:

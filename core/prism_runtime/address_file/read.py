@@ -73,7 +73,7 @@ def _read(file: TextIO, choices: Choices) -> AddressFile:
         raise BadLine(first.line, error) from None
     table = _Table(columns, choices.checksum)
     for row in chain(above, [first], rows):
-        if row.line < (header or first).line and is_heading(row, columns.address):
+        if row.line < (header or first).line and is_heading(row, columns.address, header):
             table.note(row, "no address, so it is taken for a title")
         elif not header or row.cells != header.cells:  # joined files repeat it
             try:
