@@ -239,5 +239,12 @@ def test_input_that_is_no_list_is_read_no_further(piece, error, monkeypatch):
 
 def test_a_file_past_the_limit_is_refused_there(tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "MAX_WATCHED", 2)
-    with pytest.raises(PrismError, match="line 4: it is past the watch list's limit of 2"):
-        read(tmp_path, f"{ANN}\n{ANN}\n{BOB}\n{SAFE}\nnever read\n")
+    text = f"address\n{ANN}\n{BOB}\n"
+    assert len(read(tmp_path, text)) == 2
+    with pytest.raises(PrismError, match="line 4: it has more rows than the watch list's limit"):
+        read(tmp_path, f"{text}{SAFE}\nnever read\n")
+
+    monkeypatch.setattr(rows, "MAX_WATCHED", 2)
+    assert len(read(tmp_path, text)) == 2
+    with pytest.raises(PrismError, match="csv: it has more rows"):  # before any is looked at
+        read(tmp_path, f"0x12\n{text}{SAFE}\n")

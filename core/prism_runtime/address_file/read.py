@@ -15,7 +15,7 @@ from prism_runtime.address_file.columns import (
     is_heading,
     meant_as_address,
 )
-from prism_runtime.address_file.rows import ERROR_CELL, MAX_BYTES, TOO_LARGE, BadLine, Row, Rows
+from prism_runtime.address_file.rows import ERROR_CELL, TOO_MANY, BadLine, Row, Rows, check_size
 from prism_runtime.chain_names import chain_named
 from prism_runtime.key_material import looks_secret, quoted
 from prism_runtime.wallets import MAX_WATCHED, NoAddress, is_wallet, read_label, read_wallet
@@ -41,9 +41,8 @@ def read_addresses(path: Path, choices: Choices) -> AddressFile:
     """Raises at the first bad line."""
     name = quoted(str(path)) if looks_secret(path.name) and not path.suffix else path
     try:
-        if path.is_file() and path.stat().st_size > MAX_BYTES:
-            raise ValueError(TOO_LARGE)
         with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
+            check_size(file)
             return _read(io.TextIOWrapper(file, "utf-8"), choices)
     except OSError as error:
         raise PrismError(f"{name}: {error.strerror}") from None
@@ -115,6 +114,7 @@ class _Table:
     def __init__(self, columns: Columns, checksum: bool) -> None:
         self._columns, self._checksum = columns, checksum
         self.wallets: dict[str, str | None] = {}
+        self._rows = 0
         self._unknown_chains: dict[str, str] = {}
         self._noted: dict[str, tuple[int, int]] = {}
         """The first line with each, and how many more."""
@@ -141,8 +141,9 @@ class _Table:
         if (named := row.cell(columns.chain)) and wallet.rpartition(":")[2].startswith("0x"):
             wallet = self._on_chain(row, wallet, named, label)
         self.wallets[wallet] = label or self.wallets.get(wallet)
-        if len(self.wallets) > MAX_WATCHED:
-            raise ValueError(f"it is past the watch list's limit of {MAX_WATCHED:,} addresses")
+        self._rows += 1
+        if self._rows > MAX_WATCHED:
+            raise ValueError(TOO_MANY)
 
     def _label(self, row: Row) -> str | None:
         if (column := self._columns.label) is None or not (label := row.cell(column)):

@@ -4,14 +4,18 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from typing import NamedTuple, TextIO
+from typing import BinaryIO, NamedTuple, TextIO
+
+from prism_runtime.wallets import MAX_WATCHED
 
 MAX_BYTES = 512 << 20
 MAX_ROW = 65_536
 MAX_IDLE = 1_100_000
 """Blank lines and comments, beyond two for each row. A spreadsheet has 1,048,576 rows."""
-TOO_LARGE = f"it is larger than the limit of {MAX_BYTES >> 20} MiB"
+TOO_MANY = f"it has more rows than the watch list's limit of {MAX_WATCHED:,} addresses"
 
+_TOO_LARGE = f"it is larger than the limit of {MAX_BYTES >> 20} MiB"
+_ROW_WITH_ADDRESS = re.compile(rb"\w{32}[^\r\n]*+()")
 _HEAD = 1 << 20
 _IDLE_WIDTH = 32  # a longer line counts as several
 _BESIDE = re.compile(r"""(?<!\w)\w{32,}+"? *+([\t;,])|([\t;,]) *+"?(?:[\w-]{1,30}+:){0,2}\w{32}""")
@@ -35,6 +39,22 @@ class Row(NamedTuple):
 class BadLine(ValueError):
     def __init__(self, line: int, problem: object) -> None:
         super().__init__(f"line {line}: {problem}")
+
+
+def check_size(file: BinaryIO) -> None:
+    """Finds in a second what reading the rows would find in a minute. A pipe cannot tell."""
+    if not file.seekable():
+        return
+    start, rows = file.tell(), 0
+    if file.seek(0, io.SEEK_END) - start > MAX_BYTES:
+        raise ValueError(_TOO_LARGE)
+    file.seek(start)
+    while more := len(_ROW_WITH_ADDRESS.findall(file.read(_HEAD) + file.readline(MAX_ROW))):
+        if (rows := rows + more) > MAX_WATCHED:
+            raise ValueError(TOO_MANY)
+        if more < _HEAD // MAX_ROW:  # the end, or lines that are too long
+            break
+    file.seek(start)
 
 
 class Rows:
@@ -72,7 +92,7 @@ class Rows:
             while line := file.readline(MAX_ROW + 1):
                 number, size = number + 1, size + len(line)
                 if size > MAX_BYTES:
-                    raise ValueError(TOO_LARGE)
+                    raise ValueError(_TOO_LARGE)
                 if not self._length:
                     self._first = number
                 if self._length + len(line) > MAX_ROW:
