@@ -80,6 +80,7 @@ def test_a_table_with_labels(tmp_path, text):
         (f'{ANN},"open\n{BOB},x\n', "line 1: unexpected end"),
         (f"{ANN}\n".encode("utf-16"), "not UTF-8"),
         ("address,label\n", "no address"),
+        ("wallet password,address\nhunter2,0x12\n", "line 2: '0x12' is neither"),
         ("Holder address,PendingBalanceUpdate\n0x12,No\n", "line 2: '0x12' is neither"),
         (f"Address,Label\n,Dora\n{ANN},Ed\n", "line 2: it has no address in column 1"),
         (f"Address,Label\nlater,Dora\n{ANN},Ed\n", "line 2: 'later' is neither"),

@@ -28,7 +28,7 @@ _CHAIN_TITLE = re.compile(r"(?:chain|network|blockchain) ?(?:id|name)?")
 
 # Also one that was cut short, so that a bad first line does not pass for a header.
 _ADDRESS_LIKE = re.compile(
-    r"(?<![0-9A-Za-z])(?![0-9A-Za-z]*(?i:address|wallet|key))[0-9A-Za-z]{20}"
+    r"(?<![0-9A-Za-z])(?![0-9A-Za-z]*(?i:address|wallet|key|account|owner|holder))[0-9A-Za-z]{20}"
     r"|\b0[xX][0-9a-fA-F]|\w(\.\.\.?|…)\w"
 )
 _NO_TITLE = re.compile(r"(?i)[\W\d].*|n/?a|tb[acd]|todo|none|null|nan|pending|unknown|\S+[.@]\S+|")
@@ -126,7 +126,7 @@ def _could_head(row: Row, column: int) -> bool:
 def meant_as_address(rows: Sequence[Row]) -> tuple[Row, int] | None:
     """In a file with no address, the first cell that stands for one."""
     for row, below in zip_longest(rows, rows[1:]):
-        cells = [cell.strip() for cell in row.cells[:100]]
+        cells = ["" if _is_secret_title(cell) else cell.strip() for cell in row.cells[:100]]
         for n, cell in enumerate(cells):
             if _rank(cell) <= _NAMED and len(cell.split()) <= 2 and is_heading(row, n):
                 return (below, n) if below else None
