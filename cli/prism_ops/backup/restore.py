@@ -15,7 +15,7 @@ from prism_ops.backup.catalog import Catalog, Grant, clusters, read_catalog, row
 from prism_ops.backup.file import Reader
 from prism_ops.backup.header import Header, read_header
 from prism_ops.backup.load import give_grants, load_rows, make_room
-from prism_ops.backup.topics import held_positions, held_rules
+from prism_ops.backup.topics import held_positions, held_rules, rewind_unnoted
 from prism_ops.migrate import alembic_config, unfit
 from prism_runtime.postgres.connection import Connection, connect, scalar
 from prism_runtime.settings import Settings
@@ -87,6 +87,8 @@ def restore(
             migrate("head")
             for version, record in rules.items():
                 write_rule(connection, version, record)
+            if settings.kafka_bootstrap_servers and not unrelated:
+                rewind_unnoted(connection, settings)
 
             told = list(_summary(connection, header, held, webhooks))
             if unrelated and discard:
