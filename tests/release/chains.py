@@ -9,17 +9,19 @@ from prism_dev.simulator.chain import FIRST_SLOT, SeededChain
 from prism_dev.simulator.evm.chain import EvmChain
 from prism_dev.simulator.evm.node import CHAIN_ID, SimulatedEvmNode
 from prism_dev.simulator.node import SimulatedNode
+from prism_dev.simulator.solana.market import market_call
 from prism_dev.simulator.solana.traffic import Intent, rows_of
 from tests.support.recorded import assert_tables_hold
 from tests.support.tables import status
 from tests.support.waiting import wait_for, wait_until_equal
 
 A, B, C = WALLETS = tuple(address(f"shop {name}") for name in "ABC")
+TRADERS = tuple(map(address, ("trader", "maker", "venue")))
 FIRST_BLOCK = 15
 
 
 class Shops(SeededChain):
-    """Each block pays each wallet, among other traffic. Slots that end in 6 are skipped."""
+    """Each block pays each wallet, and fills an order. Slots that end in 6 are skipped."""
 
     def __init__(self, seed):
         super().__init__(seed, 5)
@@ -39,7 +41,8 @@ class Shops(SeededChain):
             ]:
                 balance = 5 * SOL + random.getrandbits(30)
                 intents.append(Intent(random.randbytes(64), payer, calls, error, balance=balance))
-        return intents
+        order = market_call(bytes([0, 100, 200, 0, 1]) + random.randbytes(19), *TRADERS)
+        return [*intents, Intent(random.randbytes(64), TRADERS[0], (order,), None, balance=SOL)]
 
     def kept(self, slot, wallets):
         """The rows under a watch list. What is left out keeps its place, as a vote does."""

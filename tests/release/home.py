@@ -14,7 +14,7 @@ from prism_runtime.kafka.lag import lags
 from tests.support.stack import PRISM, Stack
 from tests.support.waiting import wait_for, wait_until_equal
 
-_FOUND = ("DATABASE_URL", "KAFKA_BOOTSTRAP_SERVERS", "TOPIC_PREFIX")
+_FOUND = re.compile(r"DATABASE_URL|KAFKA_(BOOTSTRAP|SECURITY|SASL)_\w+|TOPIC_PREFIX")
 _RAW = [topics.RAW, topics.EVM_RAW]
 _STORED = [topic for topic in topics.TOPICS if topic.table] + [topics.JOURNAL]
 
@@ -46,7 +46,7 @@ class Home(Stack):
             print(f"--- {process.popen.args}\n{process.output[-4000:]}")  # shown on failure
 
     def environment(self, **env):
-        return {n: v for n, v in super().environment(**env).items() if n not in _FOUND}
+        return {n: v for n, v in super().environment(**env).items() if not _FOUND.fullmatch(n)}
 
     def up(self, program=PRISM, **env):
         """Returns a client of its API."""
@@ -58,7 +58,8 @@ class Home(Stack):
 
         url = wait_for(banner, "the banner", timeout=240)[1]  # a first run fetches the servers
         published = json.loads((self.folder / "home/stack.json").read_text())
-        self.env |= {name: published[name] for name in _FOUND}
+        own = {name: value for name, value in self.env.items() if not _FOUND.fullmatch(name)}
+        self.env = own | {name: v for name, v in published.items() if _FOUND.fullmatch(name)}
         return httpx.Client(base_url=url, timeout=30)
 
     def freeze(self, service):
@@ -68,7 +69,7 @@ class Home(Stack):
         child.suspend()
         return child
 
-    def down(self, frozen):
+    def down(self, frozen=()):
         self._up.popen.send_signal(signal.SIGTERM)
         self._up.wait_output("stopping")
         for child in frozen:

@@ -5,12 +5,14 @@ import pytest
 from prism_ops.migrate import migrate
 from tests.release import replies
 from tests.release.chains import A, B, C, Chains
+from tests.support.releases import RELEASES, Release
 from tests.support.stack import Stack
 
 pytestmark = pytest.mark.timeout(900)
 
 # Between them, these pass through every mix of old and new. Both APIs serve throughout.
 ORDERS = ["ingest refractor writer", "refractor writer ingest", "writer ingest refractor"]
+CASES = [*((RELEASES[0], order) for order in ORDERS), (RELEASES[1], ORDERS[2])]
 
 
 class ReleasedStack(Stack):
@@ -23,8 +25,9 @@ class ReleasedStack(Stack):
         return self
 
 
-@pytest.mark.parametrize("order", ORDERS)
-def test_a_rolling_upgrade_loses_nothing(release, servers, tmp_path, order):
+@pytest.mark.parametrize(("commit", "order"), CASES, ids=lambda text: text[:7])
+def test_a_rolling_upgrade_loses_nothing(commit, servers, tmp_path, order):
+    release = Release(commit)
     with (
         Chains().served() as chains,
         ReleasedStack(

@@ -1,4 +1,4 @@
-"""A release's home under today's `prism up`. The tests go on from one another, in this order."""
+"""The first release's home under today's `prism up`. The tests go on in this order."""
 
 import re
 import signal
@@ -12,6 +12,7 @@ from tests.release import replies
 from tests.release.chains import FIRST_BLOCK, WALLETS, A, B, C, Chains
 from tests.release.home import Home
 from tests.release.upgrade import RECEIVED, RECORDED, REFRACTED, Upgrade, first_list
+from tests.support.releases import RELEASES, Release
 from tests.support.tables import snapshot
 from tests.support.waiting import wait_until_equal
 
@@ -21,10 +22,10 @@ LAST, LAST_BLOCK = 1040, 45
 
 
 @pytest.fixture(scope="module")
-def upgrade(release, tmp_path_factory):
+def upgrade(tmp_path_factory):
     folder = tmp_path_factory.mktemp("upgrade")
     with Chains().served() as chains, Home(folder, **chains.env("websocket")) as home:
-        upgraded = Upgrade(release, home, chains)
+        upgraded = Upgrade(Release(RELEASES[0]), home, chains)
         with upgraded.api:
             yield upgraded
 
@@ -38,8 +39,7 @@ def settle(upgrade, wallets_at):
 
 
 def test_every_released_column_keeps_its_name_type_and_place(upgrade):
-    now, released = upgrade.columns(), upgrade.released_columns
-    assert {table: now[table][: len(was)] for table, was in released.items()} == released
+    upgrade.assert_same_columns()
 
 
 def test_unread_records_are_stored_and_every_old_row_is_as_it_was(upgrade):

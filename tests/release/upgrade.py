@@ -1,4 +1,4 @@
-"""Fills a home with a release that watches A and B, and opens it with this tree and A and C."""
+"""Fills a home with a release, and opens it with this tree."""
 
 import signal
 from collections import Counter
@@ -14,10 +14,12 @@ RECORDED, REFRACTED, RECEIVED = 1020, 1024, 1028
 """The last slot that the release stored, that it decoded, and that it published raw."""
 
 _COLUMNS = """
-SELECT relname AS table, attname AS column, format_type(atttypid, atttypmod) AS type
+SELECT c.oid::regclass::text AS table, attname AS column,
+    format_type(atttypid, atttypmod) AS type
 FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
-WHERE relnamespace = current_schema()::regnamespace AND relkind IN ('r', 'p', 'v')
-    AND NOT relispartition AND attnum > 0 AND NOT attisdropped ORDER BY relname, attnum
+WHERE relnamespace::regnamespace::text !~ '^(pg_|information_schema)'
+    AND relkind IN ('r', 'p', 'v') AND NOT relispartition
+    AND attnum > 0 AND NOT attisdropped ORDER BY relname, attnum
 """
 _READ_BY_USERS = {*PROJECTIONS, "evm_transactions", "withdrawn_blocks"}
 
@@ -27,15 +29,11 @@ def first_list(slot):
     return (A, B) if slot <= REFRACTED else (A, C)
 
 
-class Upgrade:
+class Released:
+    """What a release stored and served in a home, to compare with later."""
+
     def __init__(self, release, home, chains):
         self.release, self.home, self.chains = release, home, chains
-        with home.up(release.prism, WATCH_ADDRESSES=f"{A},{B}") as api:
-            self._store(api)
-            self._record(api)
-        self._stop_with_records_unread()
-        self.api = home.up(PRISM, WATCH_ADDRESSES=f"{A},{C}")
-        chains.wait_complete(home)
 
     def columns(self):
         """By table, its columns' names and types, in order."""
@@ -44,10 +42,14 @@ class Upgrade:
             found.setdefault(row["table"], []).append((row["column"], row["type"]))
         return found
 
+    def assert_same_columns(self):
+        now, released = self.columns(), self.released_columns
+        assert {table: now[table][: len(was)] for table, was in released.items()} == released
+
     def rows(self):
         """By table, each row as the text of its released columns."""
         found = {}
-        for table in _READ_BY_USERS & self.released_columns.keys():
+        for table in self._tables:
             names = ", ".join(f'"{name}"' for name, _ in self.released_columns[table])
             rows = self.home.query(f"SELECT ROW({names})::text AS row FROM {table}")
             found[table] = Counter(row["row"] for row in rows)
@@ -56,6 +58,32 @@ class Upgrade:
     def example(self, name, *args, python):
         script = self.release.source / "examples" / name
         return self.home.start(*args, program=[str(python), str(script)])
+
+    def record(self, api, tables=()):
+        home = self.home
+        self.released_columns = self.columns()
+        self._tables = {*_READ_BY_USERS & self.released_columns.keys(), *tables}
+        self.released_rows = self.rows()
+        self.released_replies = replies.record(api, replies.fixed_urls(self.chains))
+        self.released_claims = [replies.claim(api, wallet) for wallet in (A, B, C)]
+        self.released_stream = replies.streamed_memos(api, "0", home.count("memos"))
+        consumer = self.example("print_memos.py", python=self.release.python)
+        published = len(home.records(topics.MEMO))
+        wait_until_equal(lambda: len(consumer.output.splitlines()), published)
+        consumer.stop(signal.SIGINT)
+
+
+class Upgrade(Released):
+    """The first release watches A and B, and this tree then A and C."""
+
+    def __init__(self, release, home, chains):
+        super().__init__(release, home, chains)
+        with home.up(release.prism, WATCH_ADDRESSES=f"{A},{B}") as api:
+            self._store(api)
+            self.record(api)
+        self._stop_with_records_unread()
+        self.api = home.up(PRISM, WATCH_ADDRESSES=f"{A},{C}")
+        chains.wait_complete(home)
 
     def _store(self, api):
         home, chains = self.home, self.chains
@@ -66,18 +94,6 @@ class Upgrade:
         chains.assert_stored(home, first_list)
         replies.wait_final(api, chains)
         home.wait_read()
-
-    def _record(self, api):
-        home = self.home
-        self.released_columns = self.columns()
-        self.released_rows = self.rows()
-        self.released_replies = replies.record(api, replies.fixed_urls(self.chains))
-        self.released_claims = [replies.claim(api, wallet) for wallet in (A, B, C)]
-        self.released_stream = replies.streamed_memos(api, "0", home.count("memos"))
-        consumer = self.example("print_memos.py", python=self.release.python)
-        published = len(home.records(topics.MEMO))
-        wait_until_equal(lambda: len(consumer.output.splitlines()), published)
-        consumer.stop(signal.SIGINT)
 
     def _stop_with_records_unread(self):
         home, chains = self.home, self.chains

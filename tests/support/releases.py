@@ -10,7 +10,10 @@ from prism_dev.local.locks import locked
 from tests.support.tools import FOLDER
 
 ROOT = Path(__file__).parents[2]
-RELEASES = ("e5fec6f388e97a528a49edcd412162001dd628b0",)
+RELEASES = (
+    "e5fec6f388e97a528a49edcd412162001dd628b0",
+    "30a8264b9921e25b3e5d5197d0292d796e06e238",
+)
 """The released commits, oldest first. `make contract` and `make release-check` hold to each."""
 
 
