@@ -1,14 +1,16 @@
 """`make contract` passes additions and fails on each kind of breaking change."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
 from copy import deepcopy
 
 import pytest
+import yaml
 
-from prism_core import topics
+from prism_core import __version__, topics
 from prism_core.errors import PrismError
 from tests.contract import changelog, files, openapi, surface
 from tests.support import tools
@@ -122,6 +124,20 @@ def test_a_break_passes_only_where_the_changelog_tells_users_of_that_very_break(
     assert changelog.unannounced(found, f"## 1.0\n\n{entry}- `x` is gone.\n") == found[1:]
     hidden = f"- `API_PORT` is faster.\n- Something else.\n  <!-- {moved} -->\n"
     assert changelog.unannounced([moved], hidden) == [moved]
+
+
+def test_every_place_that_states_the_version_agrees():
+    chart = yaml.safe_load((ROOT / "deploy/k8s/Chart.yaml").read_text())
+    pages = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    printed = subprocess.check_output([sys.executable, "-m", "prism_cli", "--version"], text=True)
+    assert {
+        printed.strip().removeprefix("prism "),
+        chart["version"],
+        chart["appVersion"],
+        DOCUMENT["info"]["version"],
+        re.findall(r"^## (.+)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[0],
+        *re.findall(r"/prism:([\d.]+)", pages),
+    } == {__version__}
 
 
 def test_a_shallow_clone_is_told_how_to_get_the_release(tmp_path):
