@@ -19,6 +19,7 @@ def judged(changes=None, chains=({},)):
     plain = {"chain_id": 0, "ingested": True, "indexed_slot": 100, "complete_through": 100}
     plain |= {"age": 0.4, "gaps": [], "dead_letters": 0, "on_replica": False, "reports": heard}
     plain |= {"uptime": 1000, "needs_notifier": False, "needs_history": False}
+    plain |= {"now": 1000, "finality": {}, "evm_finality_awaited": False, "retention_hold": None}
     return conditions([plain | chain for chain in chains])
 
 
@@ -117,3 +118,8 @@ def test_the_top_of_the_status_never_passes_for_well_while_nothing_is_indexed():
     assert judged(silent | {("ingest", 1): (1, {})}, [idle, {"chain_id": 1}])[0]["healthy"]
     assert judged(silent, [imported])[0]["healthy"]
     assert not judged({("ingest", -1): (1, {"problems": ["no EVM endpoint"]})})[0]["healthy"]
+
+
+def test_finality_that_has_stopped_is_a_problem_of_its_chain():
+    found = judged(chains=[{"finality": {"finalized": 68, "still": 120}}])[0]
+    assert (found["healthy"], found["problems"][0][:20]) == (False, "finality has stopped")

@@ -110,16 +110,18 @@ class EvmNode:
     async def finalized(self) -> int | None:
         with suppress(RpcError, Skipped):  # a chain without finality
             if final := await self.header("finalized"):
-                self._finalized, self._final_hashes[final.height] = final.height, final.hash
-                if len(self._final_hashes) > _REMEMBERED_HASHES:
+                if len(self._final_hashes) >= _REMEMBERED_HASHES:
                     del self._final_hashes[next(iter(self._final_hashes))]
+                self._finalized, self._final_hashes[final.height] = final.height, final.hash
                 return final.height
         return None
 
     async def final_hash(self, height: int) -> str:
-        if height in self._final_hashes:
+        if height == self._finalized:
             return self._final_hashes[height]
         result, final = await self._by_number(height, False)
+        if not final and height in self._final_hashes:  # as with no batches
+            return self._final_hashes[height]
         if result == NULL or not final or (header := parse(result, Header)).height != height:
             raise Unavailable("the node does not show this block as finalized")
         return header.hash
