@@ -25,7 +25,7 @@ from prism_runtime.control import ControlLog
 from prism_runtime.journal import position_key, write_entry
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import connect
-from prism_runtime.wallets import change_list
+from  import change_list
 from prism_writer.load.partitions import add_partitions
 from prism_writer.load.rule_rows import copy_rules
 from prism_writer.load.store import Store
