@@ -51,6 +51,17 @@ def test_a_confirmed_payment_stays_until_it_is_finalized(till, limit):
     assert lowest_after(till, limit) == 125
 
 
+def test_a_hold_that_one_round_saw_is_no_problem_however_long_retention_then_rests(till):
+    till.block()
+    till.block(slot=125)
+    lowest_after(till)
+    long_ago = """'{"since": 1, "seen": 1}'"""
+    till.stack.query(f"UPDATE chains SET retention_hold = retention_hold || {long_ago}")
+    assert problems_after(till, 0) == []
+    lowest_after(till)
+    assert problems_after(till, 0)
+
+
 def test_a_block_of_nobodys_stays_until_the_nodes_finality_has_passed_it(till):
     till.block()
     till.block(slot=125)

@@ -66,7 +66,7 @@ def conditions(rows: Sequence[dict[str, Any]]) -> dict[int, dict[str, Any]]:
     for row in rows:
         if judge.is_followed(chains[row["chain_id"]]):
             problems[row["chain_id"]] += _finality(row)
-        if (hold := row["retention_hold"]) and row["now"] - hold["since"] > hold["patience"]:
+        if (hold := row["retention_hold"]) and hold["seen"] - hold["since"] > hold["patience"]:
             problems[row["chain_id"]] += [f"retention is held back: {hold['reason']}"]
     sources = {chain_id: judge.sources(chain_id) for chain_id in chains}
     evm = [chain_id for chain_id in chains if chain_id != SOLANA]

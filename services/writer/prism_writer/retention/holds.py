@@ -81,11 +81,11 @@ UPDATE notifier SET expired_through = setval('events_sequence_seq', greatest(
     nextval('events_sequence_seq'), (extract(epoch FROM now()) * 1e6)::int8))
 """
 _NOTE = """
-UPDATE chains SET retention_hold = hold || jsonb_build_object('since', coalesce(
-    CASE WHEN retention_hold @> hold THEN retention_hold->'since' END,
-    to_jsonb(extract(epoch FROM now()))))
-FROM (SELECT chain_id AS id, %s::jsonb->chain_id::text AS hold FROM chains) held
-WHERE chain_id = id AND retention_hold - 'since' IS DISTINCT FROM hold
+UPDATE chains SET retention_hold = hold || jsonb_build_object('seen', seen, 'since', CASE
+    WHEN retention_hold @> hold THEN retention_hold->'since' ELSE seen END)
+FROM (SELECT chain_id AS id, %s::jsonb->chain_id::text AS hold FROM chains) held,
+    to_jsonb(extract(epoch FROM now())) seen
+WHERE chain_id = id AND coalesce(hold, retention_hold) IS NOT NULL
 """
 
 
