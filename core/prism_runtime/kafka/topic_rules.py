@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from prism_core.errors import PrismError
-from prism_core.topics import CONTROL, JOURNAL, STATUS, Topic
+from prism_core.topics import CONTROL, EVENTS, JOURNAL, STATUS, Topic
 from prism_runtime.settings import Settings
 
 LARGEST_BATCH = 1_000_000
@@ -20,8 +20,10 @@ OWN_RETENTION = (*LASTING, STATUS)
 DISPENSABLE = ("segment.bytes", "segment.ms", "max.message.bytes", "flush.messages")
 """Managed clusters restrict these, and Prism can do without."""
 
+SYNCED_TOPICS = (CONTROL, EVENTS)
+"""A power cut must not take back a wallet or an event, which no node could give again."""
+
 SYNCED = {"flush.messages": "1"}
-"""For the control topic. A power cut must not take back a wallet that was reported as added."""
 
 _UNLIMITED = "-1"
 _DAY_MS = 86_400_000
@@ -43,12 +45,14 @@ def new_partitions(settings: Settings, topic: Topic[Any]) -> int:
 
 def new_config(settings: Settings, topic: Topic[Any]) -> dict[str, str]:
     config = {"max.message.bytes": "1048588"}  # Kafka's default, which a broker may have lowered
+    if topic in SYNCED_TOPICS:
+        config |= SYNCED
     if topic is JOURNAL:
         # Ingest reads the journal whole at start, and compaction skips the open segment.
         return config | {"cleanup.policy": "compact", "segment.bytes": str(8 << 20)}
     if topic is CONTROL:
         endless = dict.fromkeys(("retention.ms", "retention.bytes"), _UNLIMITED)
-        return config | {"cleanup.policy": "delete"} | endless | SYNCED
+        return config | {"cleanup.policy": "delete"} | endless
     if topic is STATUS:
         hour = dict.fromkeys(("retention.ms", "segment.ms"), str(_DAY_MS // 24))
         return config | {"cleanup.policy": "delete"} | hour

@@ -16,7 +16,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from prism_core.errors import PrismError
-from prism_core.topics import CONTROL, TOPICS, Topic
+from prism_core.topics import TOPICS, Topic
 from prism_runtime.kafka import topic_rules as rules
 from prism_runtime.kafka.clients import TIMEOUT, Cluster
 from prism_runtime.kafka.offsets import LATEST, offsets_at
@@ -65,8 +65,9 @@ def set_retention(settings: Settings) -> None:
         for name, topic in _by_name(settings).items()
         if name in known and topic not in rules.OWN_RETENTION
     }
-    if (control := CONTROL.name(settings.topic_prefix)) in known:  # an earlier release's lacks it
-        configs[control] = rules.SYNCED
+    for topic in rules.SYNCED_TOPICS:  # those of an earlier release are not
+        if (name := topic.name(settings.topic_prefix)) in known:
+            configs[name] = {**configs.get(name, {}), **rules.SYNCED}
 
     def alter(configs: _Configs) -> dict[str, Any]:
         changes = [
