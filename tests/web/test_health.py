@@ -69,6 +69,8 @@ def test_health_has_providers_stages_gaps_and_remedies(site, page):
     remedies = "prism doctor", "prism backfill --from 101 --to 102", "prism dlq retry"
     shows(page, "Solana", *remedies, "stalled", "7 slots", "1,234 messages", "3 slots")
     assert_accessible(page)
+    site.report("notifier", problems=["the notifier has stopped: it is stuck at events"])
+    shows(page, "Solana", "Notifier", "restart the notifier")
     site.silence("refractor")
     found = [(row["stage"], row["lag"]) for row in get(site.http, "/api/stages")["data"]]
-    assert found == [("ingest", 7), ("refractor", None), ("writer", 3)]
+    assert found == [("ingest", 7), ("notifier", None), ("refractor", None), ("writer", 3)]

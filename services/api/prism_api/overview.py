@@ -20,13 +20,13 @@ SELECT c.chain_id, stage, silent_seconds, silent_seconds <= %(silent)s AS fresh,
     CASE WHEN silent_seconds > %(silent)s THEN NULL
         WHEN stage = 'refractor' THEN messages
         WHEN stage = 'ingest' THEN int8larger(c.tip - c.head, 0)
-        ELSE int8larger(c.head - c.complete_through, 0) END AS lag
+        WHEN stage = 'writer' THEN int8larger(c.head - c.complete_through, 0) END AS lag
 FROM chains c, LATERAL (
     SELECT stage, min(silence)::float8 AS silent_seconds,
         coalesce(sum((report->>'lag')::int8) FILTER (WHERE silence <= %(silent)s), 0) AS messages
     FROM reports, greatest(extract(epoch FROM now() - heard_at), 0) silence
-    WHERE stage IN ('ingest', 'refractor', 'writer')
-        AND chain_id = CASE WHEN stage = 'ingest' THEN c.chain_id ELSE %(no_chain)s END
+    WHERE stage IN ('ingest', 'refractor', 'writer', 'history', 'notifier') AND chain_id =
+        CASE WHEN stage IN ('ingest', 'history') THEN c.chain_id ELSE %(no_chain)s END
     GROUP BY stage) heard
 ORDER BY c.chain_id, stage
 """
@@ -49,12 +49,13 @@ class Status(Reply, status.Status):
 
 class Stage(BaseModel):
     chain_id: int = Field(description="0 for Solana")
-    stage: Literal["ingest", "refractor", "writer"]
+    stage: Literal["ingest", "refractor", "writer", "history", "notifier"]
     silent_seconds: float = Field(description="Since any of its processes last reported")
     fresh: bool = Field(description=f"That is at most {SILENT_SECONDS} s")
     lag: int | None = Field(
         description="Ingest: blocks behind the node's tip. The refractor: messages of all chains "
-        "that wait. The writer: blocks from the complete range to ingest's head. Null if not known"
+        "that wait. The writer: blocks from the complete range to ingest's head. "
+        "Null if not known, and for history and the notifier"
     )
 
 

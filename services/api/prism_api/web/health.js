@@ -19,6 +19,10 @@ const REMEDIES = [
   [/^the writer is behind/, "Look at PostgreSQL's disk, locks and free space, or give a busy topic a writer of its own."],
   [/^the refractor/, "Read its log, and start `prism refractor` again. Its messages wait in Kafka."],
   [/^the writer/, "Read its log, and start `prism writer` again. Its records wait in Kafka."],
+  [/^the notifier/, "Read its log, and restart the notifier. It goes on where it stopped, and no event is lost."],
+  [/^history/, "Read its log, and restart the history worker. It goes on where it stopped."],
+  [/^finality/, "Compare the node's finalized block with an explorer's, and change the endpoint if it lags or has no `finalized` tag. Events follow once finality moves."],
+  [/^retention/, "The tables are growing past their limit. Remove the cause that is named; most often, start the notifier."],
   [/^ingest/, "Read its log, check the free disk space, and start `prism ingest` again. For a chain that you no longer follow, run `prism retire --chain-id N`."],
   [/^Kafka/, "Restore Kafka. The services go on by themselves."],
   [/^the complete range/, "Ingest repairs most gaps by itself. Each is listed below."],
@@ -26,7 +30,8 @@ const REMEDIES = [
   [/^not known yet/, "Wait a few seconds."],
   [/^/, "Run `prism doctor`, and read the services' logs."],
 ];
-const STAGES = { ingest: "Ingest", refractor: "Refractor", writer: "Writer" };
+const STAGES = { ingest: "Ingest", refractor: "Refractor", writer: "Writer", history: "History", notifier: "Notifier" };
+const OPTIONAL = ["history", "notifier"]; // they have no lag, and not every deployment runs them
 const TONES = { active: "good", standby: "plain", "no subscription": "plain" };
 const GAPS_SHOWN = 10;
 
@@ -50,11 +55,12 @@ function problems({ id, unit, status }) {
 }
 
 function stageTable({ id, unit, status }, stages) {
-  const lag = (name, heard) => (heard?.lag == null ? "Not known" : plural(heard.lag, name === "refractor" ? "message" : unit));
+  const lag = (name, heard) => (OPTIONAL.includes(name) ? ""
+    : heard?.lag == null ? "Not known" : plural(heard.lag, name === "refractor" ? "message" : unit));
   const rows = Object.keys(STAGES).map((name) => {
     const heard = stages.find(({ stage, chain_id }) => stage === name && chain_id === id);
     return { name, heard, troubled: status.problems.some((problem) => problem.replace(/^the /, "").startsWith(name)) };
-  });
+  }).filter(({ name, heard, troubled }) => heard || troubled || !OPTIONAL.includes(name));
   return table({
     "Stage": ({ name }) => STAGES[name],
     "State": ({ heard, troubled }) => (troubled ? badge("bad", "Has a problem") : badge("plain", heard?.fresh ? "Reporting" : "Not heard")),
