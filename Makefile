@@ -59,9 +59,9 @@ survival-check: install ## Lose providers, freeze stages, lose Kafka's data and 
 geth-check validator-check brokers-check: install ## Run on Geth, a Solana validator or three brokers
 	$(BIN)/pytest tests/nodes/test_$(@:-check=).py $(ARGS)
 
-chaos: install ## Inject faults and check every row; takes SEED=, FAULTS= and TRANSACTIONS=
+chaos: install ## Inject faults and check every row; takes SEED=, FAULTS=, TRANSACTIONS= and ONLY=
 	@$(BIN)/python -m tests.chaos $(SEED:%=--seed=%) $(FAULTS:%=--faults=%) \
-		$(TRANSACTIONS:%=--transactions=%)
+		$(TRANSACTIONS:%=--transactions=%) $(if $(ONLY),--only="$(ONLY)")
 
 bench: compile ## Measure the whole path; takes OUT=file.json, ONLY="part part" and PEER=DIR
 	@$(BIN)/python -m benchmarks $(OUT:%=--out=%) $(ONLY:%=--only=%) $(PEER:%=--peer=%)

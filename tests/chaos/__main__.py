@@ -14,6 +14,7 @@ from pathlib import Path
 
 from prism_core.chain import chain_name
 from prism_runtime.settings import Settings
+from tests.chaos.faults import FAULTS
 from tests.chaos.run import run
 
 
@@ -40,6 +41,8 @@ def show(report):
         f"{report.samples:,} samples of the API, then all of it: {report.seen[True]:,} rows said "
         f"final and {report.seen[False]:,} not; ranges claimed {report.seen['payments']:,} payments"
     )
+    print(f"{report.decoded_rows:,} rows in decoders' tables")
+    print(f"{report.healthy:,} healthy replies; services started over {report.started_over} times")
     events = ", ".join(f"{n:,} {kind}" for kind, n in sorted(report.events.items()))
     print(f"{report.requests:,} requests to a receiver brought {events}")
     print(f"{report.sabotages} deliberate damages tried on the checks")
@@ -52,16 +55,18 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=count, default=100)
     parser.add_argument("--transactions", type=count, default=500_000, help="at least")
+    parser.add_argument("--only", choices=FAULTS, help="one kind of fault, again and again")
     options = parser.parse_args()
     for name in Settings.model_fields:  # the developer's own endpoints must not reach the run
         os.environ.pop(name.upper(), None)
 
+    kinds = [options.only] if options.only else list(FAULTS)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the services end too
     began, logs = time.monotonic(), Path(tempfile.mkdtemp(prefix="prism-chaos-logs-"))
     say = partial(print, file=sys.stdout, flush=True)
     say(f"seed {options.seed}; logs in {logs}, kept on failure")
     with redirect_stdout(io.StringIO()):  # a stack prints all its logs when it closes
-        report = run(options.seed, options.faults, options.transactions, logs, say)
+        report = run(options.seed, options.faults, options.transactions, logs, say, kinds)
     show(report)
     verdict = "FAILED" if report.problems else "passed"
     print(f"\nseed {options.seed} {verdict} in {time.monotonic() - began:.0f} s")

@@ -1,8 +1,12 @@
 """An EVM chain that reorganises, and the truth of its blocks."""
 
-from prism_dev.simulator.evm.chain import ORPHAN_EVERY, EvmChain, digest
+import math
+
+from prism_dev.simulator.evm import market
+from prism_dev.simulator.evm.chain import ORPHAN_EVERY, EvmChain, Mined, digest
 from prism_dev.simulator.evm.node import CHAIN_ID, FINALITY_LAG
 from prism_dev.simulator.evm.traces import passed_on
+from tests.chaos.decoders import fingerprints
 from tests.chaos.truth import BlockTruth, Fact, Layout, Truth, fingerprint
 
 _EPOCH = 1_760_000_000
@@ -74,10 +78,27 @@ class ForkingChain(EvmChain):
 
     def __init__(self, seed, transactions_per_block):
         super().__init__(seed, transactions_per_block, _EPOCH, 1)
-        self.tip, self._forks = 0, {}
-        self.truth = Truth(LAYOUT, lambda: self.tip - FINALITY_LAG)
+        self.tip, self._forks, self._bare = 0, {}, EvmChain(seed, 0, _EPOCH, 1)
+        self.truth = Truth(LAYOUT, lambda: min(self.tip - FINALITY_LAG, self.finality_stop))
+        self.finality_stop = math.inf
+        self.empty = set()
+        """The blocks that hold nothing."""
         self.rest = 0
         """How many calls of `advance` are yet to pass with no block."""
+
+    def _mine(self, number, orphan):
+        if number not in self.empty:
+            return super()._mine(number, orphan)
+        return Mined(self._bare.mined(number, orphan).block | {"withdrawals": []}, [])
+
+    def _truth(self, number, orphan, mined):
+        truth = _truth_of(mined)
+        truth.decoded = fingerprints(LAYOUT, market.truth(self, number, orphan))
+        return truth
+
+    def idle(self, blocks):
+        self.empty.update(range(self.tip + 1, self.tip + blocks + 1))
+        self._grow(self.tip + blocks)
 
     def at(self, number, tip):
         fork = self._forks.get(tip, ())
@@ -98,7 +119,7 @@ class ForkingChain(EvmChain):
     def fork(self, depth):
         fork = range(self.tip + 1, self.tip + 1 + depth)
         self._forks[fork[-1]] = fork
-        self.truth.orphans |= {number: _truth_of(self.at(number, fork[-1])) for number in fork}
+        self.truth.orphans |= {n: self._truth(n, True, self.at(n, fork[-1])) for n in fork}
         self._grow(fork[-1])
 
     def leave_fork(self):
@@ -108,5 +129,5 @@ class ForkingChain(EvmChain):
 
     def _grow(self, tip):
         for number in range(self.tip + 1, tip + 1):
-            self.truth.blocks[number] = _truth_of(self.mined(number, False))
+            self.truth.blocks[number] = self._truth(number, False, self.mined(number, False))
         self.tip = tip

@@ -4,9 +4,11 @@ import math
 import re
 from functools import partial
 
-from tests.chaos.losses import kill_providers, lose_kafka, lose_tail
+from tests.chaos.decoders import add_decoder, lock_decoder
+from tests.chaos.losses import cut_power, go_back_in_time, kill_providers, lose_kafka, lose_tail
 from tests.chaos.rules import GUEST
-from tests.chaos.world import MODES, Stalled
+from tests.chaos.stalls import freeze_kafka, freeze_service, late_finality
+from tests.chaos.world import MODES
 
 STREAMS = ("grpc", "websocket")
 
@@ -176,20 +178,14 @@ def backfill(world, random):
         world.backfills.append((truth, heights, version))
     world.load(random)
     for command in running:
-        _finish(world, command)
-
-
-def _finish(world, command):
-    world.wait(lambda: command.popen.poll() is not None, "a command to end")
-    if command.popen.returncode:
-        raise Stalled(f"{command.popen.args[3:]} failed:\n{command.output[-2000:]}")
+        world.finish(command)
 
 
 def add_wallet(world, random):
     """With its past, whose worker is killed. The next faults may strike its way too."""
     world.await_guest()
     world.guest_from = max(world.node.tip - random.randrange(10, 40), min(world.truth.blocks))
-    _finish(world, world.stack.start("watch", "add", GUEST, f"--from={world.guest_from}"))
+    world.finish(world.stack.start("watch", "add", GUEST, f"--from={world.guest_from}"))
     kill_service("history", world, random)
 
 
@@ -198,7 +194,7 @@ def remove_wallet(world, random):
         add_wallet(world, random)
     world.await_guest()
     world.load(random)
-    _finish(world, world.stack.start("watch", "remove", GUEST))
+    world.finish(world.stack.start("watch", "remove", GUEST))
     world.guest_from = None
 
 
@@ -248,6 +244,14 @@ FAULTS = {
     "providers killed in turn": kill_providers,
     "lost tail of the topics": lose_tail,
     "loss of Kafka": lose_kafka,
+    "database back in time": go_back_in_time,
+    "power cut": cut_power,
+    "frozen Kafka": freeze_kafka,
+    "frozen notifier": partial(freeze_service, ["notifier"]),
+    "frozen service": partial(freeze_service, ["ingest", "refractor", "writer", "history"]),
+    "late finality": late_finality,
+    "decoder added, with history": add_decoder,
+    "decoder's table locked": lock_decoder,
     "EVM reorg": reorg,
     "backfill under new rules": backfill,
     "wallet added, with history": add_wallet,

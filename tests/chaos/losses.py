@@ -1,11 +1,16 @@
-"""The faults that take something away for good: a provider's service, or Kafka's records."""
+"""The faults that take something away for good: a provider's service, or a server's data."""
 
 import signal
 
 from prism_core import topics
 from prism_runtime.kafka.lag import lag
-from tests.chaos.world import MODES, Stalled
+from prism_runtime.kafka.topic_rules import SYNCED_TOPICS
+from tests.chaos.rules import GUEST
+from tests.chaos.world import MODES
+from tests.support.freezing import snapshot_of
 from tests.support.logs_on_disk import lose_everything, lose_tails, segment_sizes
+
+_DEEPEST_FORK = 4
 
 
 def kill_providers(world, random):
@@ -25,7 +30,7 @@ def kill_providers(world, random):
 
 
 def lose_tail(world, random):
-    """A power cut keeps the journal and the offsets, but not what the topics were last given."""
+    """The journal and the offsets stay, but not what the topics were last given."""
     _rest(world)
     stack, readers = world.stack, world.ready(service := random.choice(["writer", "refractor"]))
     for reader in readers:
@@ -41,7 +46,7 @@ def lose_tail(world, random):
     finally:
         for reader in readers:
             reader.popen.send_signal(signal.SIGCONT)
-    _recover(world)
+    world.recover()
 
 
 def lose_kafka(world, random):
@@ -50,12 +55,60 @@ def lose_kafka(world, random):
         world.versions.published(truth.layout)
     world.load(random)
     lose_everything(world.kafka)
-    world.kafka_was_lost = True
     world.flow(3)
-    if (migration := world.stack.start("migrate")).wait_exit():
-        raise Stalled(f"the migration failed:\n{migration.output}")
-    _recover(world)
+    world.finish(world.stack.start("migrate"))
+    world.recover()
     world.unpublished |= {row["id"] for row in world.stack.query("SELECT id FROM events")}
+
+
+def cut_power(world, random):
+    """Everything dies at once, and each of Kafka's files keeps some of what it had not synced."""
+    _rest(world)
+    for truth in world.truths:
+        world.versions.published(truth.layout)
+    unsynced = [t.name(world.stack.name) for t in topics.TOPICS if t not in SYNCED_TOPICS]
+    sizes = segment_sizes(world.kafka, [*unsynced, "__consumer_offsets"])
+    world.flow(5)
+    world.load(random)
+    victims = [(service, p) for service in world.running for p in world.running[service]]
+    for _, process in victims:
+        process.popen.kill()
+    world.postgres.kill()
+    world.kafka.kill()
+    for service, process in victims:
+        world.end(service, process, kill=True)
+    world.flow(3)
+    world.health.owed = {truth.layout.chain_id: max(truth.blocks) for truth in world.truths}
+    kept = {file: random.randint(size, file.stat().st_size) for file, size in sizes.items()}
+    lose_tails(world.kafka, kept)
+    world.postgres.start()
+    for service in world.running:
+        world.start(service)
+    world.recover()
+    world.health.owed = {}
+
+
+def go_back_in_time(world, random):
+    """To before a wallet was added, which must still get its events."""
+    stack = world.stack
+    if world.guest_from:
+        world.await_guest()
+        world.finish(stack.start("watch", "remove", GUEST))
+        world.guest_from = None
+    world.recover()
+    firsts = {row["chain_id"]: row["complete_through"] for row in stack.query("TABLE chains")}
+    go_back = snapshot_of(world.postgres)
+    world.finish(stack.start("watch", "add", GUEST))
+    world.guest_from = world.upcoming(1)[0]
+    world.catch_up(world.node.tip + 3)
+    world.load(random)
+    go_back()
+    for truth in world.truths:
+        first, last = firsts[truth.layout.chain_id], max(truth.blocks)
+        world.forgotten.append((truth, range(first - _DEEPEST_FORK, last + 2)))
+    sql = "SELECT 1 FROM events WHERE wallet = %s AND height > %s LIMIT 1"
+    world.wait(lambda tip=world.node.tip: stack.query(sql, GUEST, tip), "the guest's events")
+    world.recover()
 
 
 def _rest(world):
@@ -65,9 +118,3 @@ def _rest(world):
         world.ready(service)
     world.catch_up(world.node.tip)
     world.wait(world.is_idle, "the pipeline to rest", flowing=False)
-
-
-def _recover(world):
-    world.catch_up(world.node.tip + 10)
-    for service in world.running:
-        world.ready(service)

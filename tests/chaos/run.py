@@ -6,6 +6,8 @@ from random import Random
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.evm.node import SimulatedEvmNode
 from prism_dev.simulator.node import SimulatedNode
+from tests.chaos.checker import snapshot
+from tests.chaos.decoders import add_decoders, unclaimed
 from tests.chaos.evm import ForkingChain
 from tests.chaos.faults import FAULTS
 from tests.chaos.servers import killable_stack
@@ -17,15 +19,15 @@ from tests.support.receiver import LOOPBACK, Receiver
 _BLOCKS_PER_FAULT = 6
 
 
-def schedule(seed, faults):
+def schedule(seed, faults, kinds):
     """Rounds in which every kind comes once. The seed fixes the order, but not the timing."""
     random, names = Random(seed), []
     while len(names) < faults:
-        names += random.sample(list(FAULTS), len(FAULTS))
+        names += random.sample(kinds, len(kinds))
     return names[:faults]
 
 
-def run(seed, faults, transactions, folder, say=print):
+def run(seed, faults, transactions, folder, say=print, kinds=tuple(FAULTS)):
     """The processes' logs go into `folder`. `transactions` counts Solana's."""
     block_size = min(max(transactions // (faults * _BLOCKS_PER_FAULT), 40), 1000)
     chain = SeededChain(seed, block_size, skip_rate=0.15)
@@ -38,6 +40,7 @@ def run(seed, faults, transactions, folder, say=print):
         "STALL_SECONDS": "10",
         "PARTITION_SLOTS": "100",
         "WEBHOOK_PRIVATE_HOSTS": LOOPBACK,
+        "ADMIN_KEYS": "so-that-the-api-reads-kafka",
     }
     report = Report()
     with (
@@ -50,20 +53,21 @@ def run(seed, faults, transactions, folder, say=print):
     ):
         world = World(*servers, (node, spare), (evm_node, evm_spare), evm, receiver, block_size)
         subscribe(world)
+        add_decoders(world)
         for service in world.running:
             world.start(service)
         world.flow(1)
-        world.tables.start()
-        world.api.start()
+        for watcher in world.watchers:
+            watcher.start()
         try:
-            _strike(world, seed, schedule(seed, faults), transactions, report, say)
+            _strike(world, seed, schedule(seed, faults, kinds), transactions, report, say)
             _finish(world)
         except Stalled as error:
             say(f"stalled: {error}")  # at once, since judging may fail on what is left
             report.problems.append(f"{error}\n{world.stack.query('SELECT * FROM chains')}")
         finally:
-            world.tables.stop()
-            world.api.stop()
+            for watcher in world.watchers:
+                watcher.stop()
         judge(world, report)
     return report
 
@@ -72,7 +76,7 @@ def _strike(world, seed, names, transactions, report, say):
     began = time.monotonic()
     world.catch_up(world.node.tip)
     for number, name in enumerate(names, 1):
-        if world.tables.failures or world.api.failures:
+        if any(watcher.failures for watcher in world.watchers):
             return  # the logs that explain it are then the last
         while world.transactions < transactions * number / len(names):
             world.flow(1)
@@ -110,7 +114,14 @@ def _finish(world):
         return all(map(settled, world.truths)) and world.is_idle()
 
     world.wait(at_rest, "the pipeline to come to rest", flowing=False)
+
+    def decoded():
+        with snapshot(world.url) as connection:
+            return not unclaimed(connection, world.truths, world.decoders)
+
+    world.wait(decoded, "the decoders' ranges to be whole", flowing=False)
     delivered = """SELECT read_through = (SELECT max(sequence) FROM block_events)
         AND published_through = (SELECT max(sequence) FROM events)
-        AND NOT EXISTS (SELECT FROM deliveries WHERE state <> 'delivered') FROM notifier"""
+        AND NOT EXISTS (SELECT FROM deliveries WHERE state IN ('pending', 'parked'))
+        FROM notifier"""
     world.wait(lambda: stack.value(delivered), "every event to be delivered", flowing=False)

@@ -4,12 +4,16 @@ Each function yields (what was done, whether the check noticed).
 """
 
 from prism_core import topics
+from prism_core.chain import SOLANA
 from tests.chaos.at_rest import AtRest
 from tests.chaos.checker import snapshot
 from tests.chaos.claim import Claim
+from tests.chaos.decoders import check_decoders
 from tests.chaos.events import check_events
+from tests.chaos.health import STILL_SECONDS, check_health
 from tests.chaos.rules import ALWAYS_KEPT
 from tests.chaos.webhooks import check_webhooks, told
+from tests.support.serving import get
 
 
 def sabotage(world):
@@ -17,6 +21,8 @@ def sabotage(world):
         yield from _damaged_rows(world, truth)
         yield from _damaged_events(world, truth)
         yield from _damaged_webhooks(world, truth)
+    yield from _damaged_decoders(world)
+    yield from _damaged_status(world)
     yield from _broken_account_topics(world)
     yield from _damaged_replies(world)
 
@@ -104,6 +110,24 @@ def _damaged_webhooks(world, truth):
         "and on the chain": [*events, final | {"type": "payment.withdrawn"}],
     }.items():
         yield f"a payment is {words}", words in str(check_webhooks(truth, damaged))
+
+
+def _damaged_decoders(world):
+    for table, column in (
+        ("market.evt_order_filled", "order_id"),
+        ("sales.evt_item_sold", "price"),
+    ):
+        for at_rest in (False, True):
+            with snapshot(world.url) as connection:
+                connection.execute(sql := f"UPDATE {table} SET {column} = {column} + 1")
+                yield sql, table in str(list(check_decoders(connection, world.truths, at_rest)))
+
+
+def _damaged_status(world):
+    status = get(world.running["api"][0].http, "/api/status") | {"healthy": True}
+    still, owed = {("the notifier", None): STILL_SECONDS + 1}, {SOLANA: world.node.tip + 1}
+    yield "healthy beside a frozen notifier", any(check_health(status, still, {}))
+    yield "healthy while blocks are missing", any(check_health(status, {}, owed))
 
 
 def _broken_account_topics(world):

@@ -4,8 +4,10 @@ from functools import cache
 
 from prism_core.chain import SOLANA
 from prism_dev.simulator.chain import SeededChain
+from prism_dev.simulator.solana import market
 from prism_dev.simulator.solana.addresses import key_bytes
 from prism_dev.simulator.solana.traffic import MERCHANTS
+from tests.chaos.decoders import fingerprints
 from tests.chaos.rules import LISTED
 from tests.chaos.truth import BlockTruth, Fact, Layout, fingerprint
 
@@ -56,7 +58,7 @@ def truth_of(chain, block):
 
     payers = {r["signature"]: r["fee_payer"] for r in rows["transactions"]}
     payers |= {r["signature"]: r["fee_payer"] for r in rows["failed_transactions"]}
-    return BlockTruth(
+    truth = BlockTruth(
         block.blockhash,
         facts={table: [fact(table, row) for row in found] for table, found in rows.items()},
         states=[Fact((payers[s], t.meta.post_balances[0]), touches[s]) for s, t in sent.items()],
@@ -67,3 +69,5 @@ def truth_of(chain, block):
             if row["destination_owner"] in MERCHANTS
         ),
     )
+    truth.decoded = fingerprints(LAYOUT, market.truth(chain, block.slot))
+    return truth

@@ -8,7 +8,7 @@ from tests.chaos.run import run
 pytestmark = pytest.mark.integration
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(1200)
 def test_every_kind_of_fault_once_leaves_each_row_once_and_the_watermark_true(tmp_path):
     report = run(seed=2, faults=len(FAULTS), transactions=5_000, folder=tmp_path)
 
@@ -21,4 +21,5 @@ def test_every_kind_of_fault_once_leaves_each_row_once_and_the_watermark_true(tm
     assert report.rule_changes >= 2 and report.decoded_again
     assert report.seen[True] and report.seen[False] and report.seen["payments"]
     assert len(report.events) == 3 and report.requests > report.events.total()
+    assert report.healthy > len(FAULTS) and report.decoded_rows
     assert report.sabotages

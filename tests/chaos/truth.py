@@ -66,6 +66,8 @@ class BlockTruth:
         self.signatures = {hash(signature) for signature in signatures}
         self.payments = list(payments)  # one transaction can pay a wallet the same sum twice
         """To merchants and watched EVM wallets, as (wallet, signature, amount)."""
+        self.decoded = {}
+        """The rows of the market's decoder, by table."""
         self._counts = {}
 
     def rows(self, table, *history):

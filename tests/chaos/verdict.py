@@ -2,14 +2,17 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import islice
 
 from prism_core import topics
+from prism_runtime.decoders.listing import read_entries
 from tests.chaos.at_rest import AtRest
 from tests.chaos.checker import snapshot
+from tests.chaos.decoders import check_decoders
 from tests.chaos.events import check_events
 from tests.chaos.rules import ALWAYS_KEPT
 from tests.chaos.sabotage import sabotage
-from tests.chaos.webhooks import check_webhooks, told
+from tests.chaos.webhooks import check_webhooks, is_forgotten, told
 from tests.support.serving import get
 
 _SOLANA_STATS = {
@@ -43,6 +46,9 @@ class Report:
     decoded_again: int = 0
     checks: int = 0
     samples: int = 0
+    healthy: int = 0
+    started_over: int = 0
+    decoded_rows: int = 0
     seen: Counter = field(default_factory=Counter)
     events: Counter = field(default_factory=Counter)
     """By type, those that the receiver accepted."""
@@ -58,7 +64,9 @@ def judge(world, report):
     report.decoded_again = sum(len(heights) for _, heights, _ in world.backfills)
     sql = "SELECT chain_id, count(*) FROM withdrawn_blocks GROUP BY 1"
     report.withdrawn = {row["chain_id"]: row["count"] for row in stack.query(sql)}
-    problems += [*world.tables.failures[:20], *world.api.failures[:20]]
+    problems += [failure for watcher in world.watchers for failure in watcher.failures[:20]]
+    report.healthy = world.health.checks
+    report.started_over = sum(p.output.count("starting over") for p in stack.processes)
     with snapshot(world.url) as connection:
         stored = {truth: AtRest(connection, truth, world.versions) for truth in world.truths}
         for truth, chain in stored.items():
@@ -66,6 +74,10 @@ def judge(world, report):
             problems += check_events(connection, truth, at_rest=True)[:20]
             tables = (*truth.layout.columns, truth.layout.accounts)
             report.rows |= {table: stack.count(table) for table in tables}
+        problems += islice(check_decoders(connection, world.truths, at_rest=True), 20)
+        report.decoded_rows = sum(
+            t.rows for entry in read_entries(connection) for t in entry.tables
+        )
     problems += [*map(str, report.differences[:20]), *_check_rules(world, stored)]
     if not problems:
         problems += _check_events(world, report)
@@ -104,9 +116,12 @@ def _check_events(world, report):
         feed |= {event["id"]: event for event in page["data"]}
     if any(feed.get(name) != event for name, event in sent.items()):
         yield "the feed lacks an event that a webhook got"
-    if {
-        event.id for event in world.stack.records(topics.EVENTS)
-    } | world.unpublished != feed.keys():
+    published = {
+        event.id
+        for event in world.stack.records(topics.EVENTS)
+        if event.id in feed or not is_forgotten(world, event.type, event.data)
+    }
+    if published | world.unpublished != feed.keys():
         yield "the topic and the feed have different events"
 
 

@@ -11,6 +11,7 @@ from confluent_kafka import KafkaException
 from prism_core.chain import SOLANA
 from tests.chaos.checker import snapshot
 from tests.chaos.claim import Claim
+from tests.chaos.decoders import check_decoders
 from tests.chaos.events import check_events
 
 
@@ -51,6 +52,8 @@ class TableWatcher(Watcher):
                 if truth.layout.chain_id == SOLANA:
                     self.checks += bool(stored.claimed)
                     self.through = stored.claimed.stop - 1
+            if not self.checks % 4:
+                self.failures += check_decoders(connection, self._truths)
 
 
 class ApiWatcher(Watcher):

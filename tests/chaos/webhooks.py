@@ -1,11 +1,15 @@
 """Holds what a receiver was told against the chains."""
 
+import json
 from collections import Counter, defaultdict
 
 from prism_core.chain import SOLANA
 from prism_ops import watch
 from tests.chaos.evm import WATCHED
 from tests.chaos.rules import ALWAYS_KEPT
+
+_OVERTAKEN = """SELECT id, body FROM deliveries JOIN events ON sequence = event
+    WHERE state = 'superseded' AND type = 'payment.confirmed' AND chain_id = %s"""
 
 
 def subscribe(world):
@@ -21,7 +25,25 @@ def _path(truth):
 
 
 def told(world, truth):
-    return world.receiver.events(_path(truth))
+    """With each `confirmed` that was held back, since a later step got through before it."""
+    stack, chain_id = world.stack, truth.layout.chain_id
+    stored = {row["id"] for row in stack.query("SELECT id FROM events")}
+    events = {
+        event["id"]: event
+        for event in world.receiver.events(_path(truth))
+        if event["id"] in stored or not is_forgotten(world, event["type"], event["data"])
+    }
+    overtaken = {row["id"]: json.loads(row["body"]) for row in stack.query(_OVERTAKEN, chain_id)}
+    return list((events | overtaken).values())
+
+
+def is_forgotten(world, kind, row):
+    """An orphan that is read again after its withdrawal gives no events the second time."""
+    return not kind.endswith("finalized") and any(
+        (height := int(row[truth.layout.height])) in heights and height in truth.orphans
+        for truth, heights in world.forgotten
+        if truth.layout.height in row
+    )
 
 
 def check_webhooks(truth, events):

@@ -15,6 +15,7 @@ from prism_dev.simulator.chain import SeededChain
 from prism_runtime.kafka.lag import UNGROUPED, lag
 from tests.chaos import solana
 from tests.chaos.checker import claimed, snapshot
+from tests.chaos.health import HealthWatcher
 from tests.chaos.replies import Replies
 from tests.chaos.rules import CYCLE, GUEST, Versions
 from tests.chaos.truth import Truth
@@ -43,7 +44,10 @@ class World:
         """The preferred provider, on which the sources' faults act."""
         self.providers = 1
         """How many of each chain's providers the next ingest is given."""
-        self.kafka_was_lost = False
+        self.forgotten = []
+        """As (truth, heights), the blocks that the database took in and lost by going back."""
+        self.decoders = {}
+        """By name, the height from which each must come to be claimed."""
         self.unpublished = set()
         """The ids of events that the topic may have lost with Kafka."""
         self.receiver = receiver
@@ -54,6 +58,8 @@ class World:
         self.versions, self.replies = Versions(stack), Replies(*self.truths)
         self.tables = TableWatcher(self.url, self.truths, self.versions)
         self.api = ApiWatcher(self.replies, self.running["api"], node.chain.seed)
+        self.health = HealthWatcher(self.url, self.truths, self.running["api"])
+        self.watchers = self.tables, self.api, self.health
         self.given_rules = [CYCLE[0]]
         """Those that refractors were started with, in order."""
         self.backfills = []
@@ -91,16 +97,27 @@ class World:
         self.running[service].remove(process)
         if kill:
             process.kill()
-        elif (code := process.stop()) and not self._met_a_stale_producer(process):
+        elif code := process.stop():
             raise Stalled(f"{service} exited with {code} on SIGTERM:\n{process.output[-2000:]}")
 
-    def _met_a_stale_producer(self, process):
-        """A new cluster hands out producer ids that the lost one's clients have used in it.
+    def finish(self, command):
+        self.wait(lambda: command.popen.poll() is not None, "a command to end")
+        if command.popen.returncode:
+            raise Stalled(f"{command.popen.args[3:]} failed:\n{command.output[-2000:]}")
 
-        The service that gets one starts over, or, if it was told to stop, ends with the cause.
-        """
-        last_words = process.output.strip().rpartition("\n")[2]
-        return self.kafka_was_lost and "out of order sequence" in last_words
+    def recover(self):
+        """Until later blocks are stored, each service is ready and alive, and the status agrees."""
+        self.catch_up(self.node.tip + 1)
+        for service in self.running:
+            for process in self.ready(service):
+                self.wait(lambda p=process: p.probe("/health") == 200, f"{service} to be alive")
+        since = time.monotonic()
+        self.wait(lambda: self.health.healthy_at > since, "the status to say healthy")
+
+    def stop_evm_finality(self, height):
+        self.evm.finality_stop = math.inf if height is None else height
+        for node in self.evm_nodes:
+            node.finality_stop = height
 
     def ready(self, service):
         for process in self.running[service]:
