@@ -21,11 +21,11 @@ from prism_ops.backup import save as saving
 from prism_ops.backup.file import Reader
 from prism_ops.backup.restore import restore
 from prism_ops.migrate import migrate, upgrade_tables
-from prism_runtime.control import ControlLog
+from prism_runtime.control import ControlLog, control_end
 from prism_runtime.journal import position_key, write_entry
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import connect
-from  import change_list
+from prism_runtime.wallets import EVERY_CHAIN, send_change
 from prism_writer.load.partitions import add_partitions
 from prism_writer.load.rule_rows import copy_rules
 from prism_writer.load.store import Store
@@ -125,7 +125,7 @@ def source(servers, tmp_path_factory):
         database.query(f"GRANT SELECT ON chains, transactions, decoders TO {database.reader}")
         database.query(f"GRANT SELECT (slot) ON memos TO {database.reader}")
         services = stack.start_pipeline()
-        change_list(stack.settings, Publisher(stack.settings), {WALLET: "till"})
+        send_change(Publisher(stack.settings), {EVERY_CHAIN: {WALLET: "till"}})
         decoders.add(stack, "market", indexes=["trader"])
         Receiver().subscribe(stack)
         with SimulatedNode(CHAIN, tip=1012) as node:
@@ -306,7 +306,8 @@ def test_a_change_that_no_writer_has_copied_is_saved_and_fills_new_topics(source
     own = {"TOPIC_PREFIX": f"{stack.name}.own"}
     stack.run("restore", "backup", DATABASE_URL=empty.url, **own)
     settings = empty.settings(**own)
-    version = change_list(settings, Publisher(settings), {late: "uncopied"})
+    send_change(Publisher(settings), {EVERY_CHAIN: {late: "uncopied"}})
+    version = control_end(settings)
 
     target, new = Database(stack), {"TOPIC_PREFIX": f"{stack.name}.new"}
     target.restore(empty.backup(**own), **new)
