@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import chain, islice, repeat
@@ -65,12 +66,19 @@ def test_a_client_that_stays_idle_while_kafka_works_is_replaced(stack, read, mon
         def assign(self, partitions):
             super().assign([])
 
+        def close(self):
+            if fault == "never joins":  # such a client has been seen to hang here too
+                released.wait()
+            super().close()
+
+    released = threading.Event()
     clients = chain([Idle], repeat(Consumer))
     monkeypatch.setattr(consume_loop, "Consumer", lambda config: next(clients)(config))
     monkeypatch.setattr(consume_loop, "_QUIET_SECONDS", 0.5)
     monkeypatch.setattr(consume_loop, "_DOUBT_SECONDS", 0.5)
     send(stack.settings, 1, 2)
     assert slots(read()) == [1, 2]
+    released.set()
 
 
 def test_a_record_is_committed_only_once_the_loop_body_has_finished_with_it(stack, read):

@@ -14,6 +14,7 @@ from prism_core.errors import PrismError
 from prism_runtime.kafka.batcher import Batcher
 from prism_runtime.kafka.clients import TIMEOUT, consumer_config, reader, reader_group
 from prism_runtime.kafka.offsets import offsets_in
+from prism_runtime.kafka.renewed import discard
 from prism_runtime.retry import OUTAGE
 from prism_runtime.settings import Settings
 
@@ -102,18 +103,22 @@ class ConsumeLoop(ABC):
             "auto.offset.reset": "error",
             **client,
         }
-        while True:
-            with closing(Consumer(config)) as self._consumer:
-                if not (cause := (yield from self._read(batching))):
-                    return self.finished()
+        self._consumer = Consumer(config)
+        try:
+            while cause := (yield from self._read(batching)):
                 log.warning("reading %s with a new client: %s", ", ".join(self.names), cause)
+                stuck, self._consumer = self._consumer, Consumer(config)
+                discard(stuck)
+            self.finished()
+        finally:
+            self._consumer.close()
 
     def _read(self, batching: Batching) -> Generator[list[Message], None, str | None]:
         """With one client. Returns why, if that has to be replaced."""
         due: list[list[Message]] = []
         batcher = Batcher(due.append, batching.size, batching.seconds)
         if self.group:
-            self._on_revoke()
+            self._on_revoke(self._consumer)
             self._consumer.subscribe(
                 list(self.names), on_assign=self._on_assign, on_revoke=self._on_revoke
             )
@@ -238,8 +243,10 @@ class ConsumeLoop(ABC):
 
     def _on_assign(self, consumer: Consumer, assigned: list[TopicPartition]) -> None:
         consumer.assign([])  # until the positions are found, which can take an outage's time
-        self.owned = [(p.topic, p.partition) for p in assigned]
-        self.positions, self._adrift = {}, True
+        if consumer is self._consumer:  # and not one that is still closing
+            self.owned = [(p.topic, p.partition) for p in assigned]
+            self.positions, self._adrift = {}, True
 
-    def _on_revoke(self, *_: object) -> None:
-        self.owned, self.positions, self._adrift = None, {}, False
+    def _on_revoke(self, consumer: Consumer, *_: object) -> None:
+        if consumer is self._consumer:
+            self.owned, self.positions, self._adrift = None, {}, False

@@ -4,6 +4,7 @@ A client that has once seen a partition with no leader, as after a broker stood 
 every later call at once without asking the broker. Only a new client is sure to ask.
 """
 
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, TypeVar
@@ -13,6 +14,12 @@ from confluent_kafka.admin import AdminClient
 
 C = TypeVar("C", Consumer, AdminClient)
 T = TypeVar("T")
+
+
+def discard(client: Consumer | AdminClient) -> None:
+    """Does not wait, since a consumer that is stuck may never finish closing."""
+    if isinstance(client, Consumer):
+        threading.Thread(target=client.close, name="closing a client", daemon=True).start()
 
 
 class Renewed(Generic[C]):
@@ -25,7 +32,7 @@ class Renewed(Generic[C]):
         if self._client is not None:
             with suppress(KafkaException):
                 return ask(self._client)
-            self.close()
+            discard(self._client)
         self._client = self._make()
         try:
             return ask(self._client)

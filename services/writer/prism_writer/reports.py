@@ -21,6 +21,7 @@ from prism_runtime import metrics
 from prism_runtime.clock import now_us
 from prism_runtime.health import KAFKA
 from prism_runtime.kafka.clients import consumer_config, reader_group
+from prism_runtime.kafka.renewed import discard
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.condition import CONDITION_COLUMNS, conditions
 from prism_runtime.postgres.connection import POSTGRESQL, Connection
@@ -63,18 +64,18 @@ class Reports:
         settings = self._service.settings
         config = consumer_config(settings, reader_group(settings)) | {"auto.offset.reset": "latest"}
         with closing(Session(settings, self._service.health, "reports")) as session:
-            while not self._service.stopping.is_set():
-                with closing(Consumer(config)) as consumer:
-                    self._relay(consumer, session)
+            while self._relay(consumer := Consumer(config), session):
+                discard(consumer)
+            consumer.close()
 
-    def _relay(self, consumer: Consumer, session: Session) -> None:
-        """Until the client has long been deaf, which may be its own fault and not Kafka's."""
+    def _relay(self, consumer: Consumer, session: Session) -> bool:
+        """True if the client has long been deaf, which may be its own fault and not Kafka's."""
         service, began, due, told = self._service, time.monotonic(), 0.0, None
         name = STATUS.name(service.settings.topic_prefix)
         consumer.assign([TopicPartition(name, 0, OFFSET_END)])
         while not service.stopping.is_set():
             if time.monotonic() > max(began, self._echoed_at) + _DEAF_SECONDS:
-                return
+                return True
             self._reporter.tell([Report()], at_once=self._hearing_since is None)
             messages = consumer.consume(1000, _TURN_SECONDS)
             heard = self._hear([m.value() or b"" for m in messages if not m.error()])
@@ -90,6 +91,7 @@ class Reports:
                 session.run(_tidy_and_export)
                 due = time.monotonic() + REPORT_SECONDS
             service.health.beat("reports")
+        return False
 
     def _hear(self, values: list[bytes]) -> list[Report]:
         now, heard = time.monotonic(), []

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncGenerator, Generator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 from confluent_kafka import Consumer, Message, TopicPartition
 
@@ -19,6 +19,7 @@ from prism_ingest.saving import Journal
 from prism_ingest.sources.finality import forgotten_final
 from prism_runtime.journal import read_journal
 from prism_runtime.kafka.clients import consumer_config, held_offsets, reader, reader_group
+from prism_runtime.kafka.renewed import discard
 from prism_runtime.logs import describe
 from prism_runtime.settings import Settings
 
@@ -73,13 +74,17 @@ def _messages_from(settings: Settings, offset: int) -> Generator[list[Message], 
     """Whatever has come, without waiting. A client that has long heard nothing may be deaf."""
     name = topics.JOURNAL.name(settings.topic_prefix)
     while True:
-        with closing(Consumer(consumer_config(settings, reader_group(settings)))) as consumer:
+        consumer = Consumer(consumer_config(settings, reader_group(settings)))
+        with ExitStack() as at_exit:
+            at_exit.callback(consumer.close)
             consumer.assign([TopicPartition(name, 0, offset)])
             heard_at = time.monotonic()
             while time.monotonic() < heard_at + _DEAF_SECONDS:
                 if messages := [m for m in consumer.consume(_AT_ONCE, 0) if not m.error()]:
                     offset, heard_at = (messages[-1].offset() or 0) + 1, time.monotonic()
                 yield messages
+            at_exit.pop_all()
+        discard(consumer)
 
 
 async def _final_at(cluster: Cluster, height: int) -> Final | None:
