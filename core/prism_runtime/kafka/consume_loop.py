@@ -63,7 +63,7 @@ class ConsumeLoop(ABC):
         self._adrift = not group
         self._failures = 0
         self._doubt: str | None = None
-        self._doubts = 0
+        self._renewals = 0
 
     @property
     def trouble(self) -> str | None:
@@ -139,7 +139,7 @@ class ConsumeLoop(ABC):
             if self._adrift and going:
                 self._find_positions()
             if busy:
-                quiet_since, self._doubt, self._doubts = time.monotonic(), None, 0
+                quiet_since, self._doubt, self._renewals = time.monotonic(), None, 0
             elif going and time.monotonic() > quiet_since + self._patience:
                 if cause := self._stall():
                     return cause
@@ -149,26 +149,38 @@ class ConsumeLoop(ABC):
     @property
     def _patience(self) -> float:
         """A group may wait out a lost member's session, or another member's long batch."""
-        if self.owned is None:
-            return (self.settings.kafka_session_seconds + _QUIET_SECONDS) * (1 + self._doubts)
-        return _DOUBT_SECONDS if self._doubt else _QUIET_SECONDS
+        if not self._doubt:
+            return _QUIET_SECONDS
+        rebalance = self.settings.kafka_session_seconds * (1 + self._renewals)
+        return _DOUBT_SECONDS + (rebalance if self.owned is None else 0)
 
     def _stall(self) -> str | None:
-        """After a broker stood still, a client can stay idle for good beside one that works."""
+        """After a broker stood still, a client can stay idle for good beside one that works.
+
+        It takes two looks, since a record, or Kafka itself, may have only just come.
+        """
         doubted, self._doubt = self._doubt, None
+        if not (cause := self.trouble or self._unfetched()):
+            self._renewals = 0
+            return None
+        try:
+            with closing(reader(self.settings)) as new:
+                offsets_in(new, TopicPartition(self.names[0], 0), _ASK_SECONDS)
+        except KafkaException:
+            return None
+        if not doubted:
+            self._doubt = cause
+            return None
+        self._renewals += 1
+        return cause
+
+    def _unfetched(self) -> str | None:
         try:
             for place, offset in self.positions.items():
                 if offsets_in(self._consumer, TopicPartition(*place), _ASK_SECONDS).stop > offset:
-                    self._doubt = "records wait, and do not come"
+                    return "records wait, and do not come"
         except KafkaException as failure:
-            self._doubt = failure.args[0].str()
-        if not (cause := self.trouble):
-            self._doubts = 0
-        elif doubted or not self.positions:  # once may be a record that has only just come
-            with suppress(KafkaException), closing(reader(self.settings)) as other:
-                offsets_in(other, TopicPartition(self.names[0], 0), _ASK_SECONDS)
-                self._doubt, self._doubts = None, self._doubts + 1
-                return cause
+            return str(failure.args[0].str())
         return None
 
     def done(self, messages: Sequence[Message]) -> None:
