@@ -164,10 +164,9 @@ def stage_name(stage: str) -> str:
 
 
 def _starting(ingest: Report, chain: Facts) -> Iterator[str]:
-    if ingest.starting and not ingest.HasField("published"):
-        yield f"{NOT_KNOWN_YET}: ingest has yet to hear from its source"
-    elif ingest.starting and (chain.complete_through or -1) < ingest.published:
-        yield f"{NOT_KNOWN_YET}: ingest has just started, and the tables have yet to catch up"
+    through = -1 if chain.complete_through is None else chain.complete_through
+    if ingest.starting and not (ingest.HasField("published") and through >= ingest.published):
+        yield f"{NOT_KNOWN_YET}: ingest has just started or been held up, and is catching up"
 
 
 def _last_heard(heard: Sequence[Heard]) -> str:

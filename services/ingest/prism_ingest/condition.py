@@ -13,11 +13,13 @@ from prism_ingest.sources.evm import EvmSource
 from prism_ingest.sources.reconnect import Watchdog
 from prism_ingest.sources.solana import SolanaSource
 from prism_runtime import metrics
-from prism_runtime.health import SILENT_SECONDS, Health
+from prism_runtime.health import KAFKA, SILENT_SECONDS, Health
 
 Source = SolanaSource | EvmSource
 
 _GRACE_SECONDS = 8  # for a block to get from the node to ingest, or from there to the tables
+_HELD_UP_SECONDS = 5
+_LOOKS_FOR_TIP = 3  # by then the ledger has what the node said
 
 
 class _Seen(NamedTuple):
@@ -38,15 +40,18 @@ class Condition:
 
     def report(self) -> Report:
         ledger, now = self._ledger, time.monotonic()
-        newest = max(ledger.links, default=None)
+        newest, problem = max(ledger.links, default=None), self._problem()
+        if problem or not self._has_been_at_work(now):
+            self._past.clear()
         earlier = self._earlier(_Seen(now, newest, ledger.tip or 0))
+        published = None
         if earlier is None:
-            published, tip = self._target(), 0
-        elif earlier.published is None or newest is None:
-            published, tip = None, 0
-        else:
-            published, tip = min(earlier.published, newest), min(earlier.tip, ledger.tip or 0)
-        problem = self._problem(tip)
+            published = self._target()
+        elif earlier.published is not None and newest is not None:
+            published = min(earlier.published, newest)
+            if min(tip := ledger.tip or 0, earlier.tip) > ledger.head:
+                behind = tip - ledger.head
+                problem = f"the source is slow: ingest is {behind:,} blocks behind the node's tip"
         return Report(
             chain_id=ledger.chain_id,
             problems=[problem] if problem else [],
@@ -55,24 +60,29 @@ class Condition:
             starting=earlier is None,
         )
 
+    def _has_been_at_work(self, now: float) -> bool:
+        """While it is held up it does not hear the node, so it cannot know how far behind it is."""
+        frozen = self._past and now > self._past[-1].at + _HELD_UP_SECONDS
+        waiting = self.loop in self._health.stuck(_HELD_UP_SECONDS) or self._health.why(KAFKA)
+        return self.watchdog.has_progressed and not (frozen or waiting)
+
     def _earlier(self, seen: _Seen) -> _Seen | None:
         """How things stood a grace period ago. None if ingest was not at work all that time."""
         past = self._past
-        if not self.watchdog.has_progressed or (past and seen.at > past[-1].at + _GRACE_SECONDS):
-            past.clear()
-            self._first_target = None
         past.append(seen)
         while len(past) > 1 and past[1].at <= seen.at - _GRACE_SECONDS:
             past.popleft()
         return past[0] if past[0].at <= seen.at - _GRACE_SECONDS else None
 
     def _target(self) -> int | None:
-        """After a start, the block that the tables must reach before they count as up to date."""
-        if self._first_target is None and len(self._past) > 2:  # the ledger has the node's tip now
+        """After a break, the block that the tables must reach before they count as up to date."""
+        if len(self._past) < _LOOKS_FOR_TIP:
+            self._first_target = None
+        elif self._first_target is None:
             self._first_target = max(self._ledger.tip or 0, self._ledger.head)
         return self._first_target
 
-    def _problem(self, earlier_tip: int) -> str | None:
+    def _problem(self) -> str | None:
         source, health, watchdog = self._source, self._health, self.watchdog
         if self.fatal:
             return f"ingest has stopped this chain: {self.fatal}"
@@ -91,12 +101,7 @@ class Condition:
             )
             cause = "".join(f"; {limit}" for limit in limits if limit)
             return f"the source has stopped: {watchdog.words(round(silence))}{cause}"
-        if own:
-            return f"the source is failing: {own}"
-        if earlier_tip > self._ledger.head:
-            behind = (self._ledger.tip or 0) - self._ledger.head
-            return f"the source is slow: ingest is {behind:,} blocks behind the node's tip"
-        return None
+        return f"the source is failing: {own}" if own else None
 
     def _sources(self, troubled: bool) -> Iterator[SourceState]:
         source, streams = self._source, self._source.streams()
