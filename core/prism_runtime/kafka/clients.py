@@ -18,6 +18,8 @@ from prism_runtime.settings import Settings
 from prism_runtime.settings.kafka_security import librdkafka_security
 
 TIMEOUT = 10.0
+# So that they always fit in a producer's queue, which takes 32 MiB and 100,000 records.
+_MOST_UNCONFIRMED, _RECORD_WEIGHT = 28_000_000, 300
 _LARGE_RECORDS = ("raw", "decoded", "control", "dlq")  # the kinds of topic that have them
 # With only errors reported, nothing wakes a flush, and it looks for success every 10 ms.
 _FIRST_WAITS = (0.001,) * 6 + (0.002,) * 7
@@ -114,8 +116,12 @@ class Publisher:
             "error_cb": self._on_error,
         }
         self._refused: list[str] = []
-        self._unconfirmed: list[tuple[str, bytes, str]] = []
+        self._forget()
         self._connect()
+
+    def _forget(self) -> None:
+        self._unconfirmed: list[tuple[str, bytes, str]] = []
+        self._weight = 0
 
     def _connect(self) -> None:
         self._failures, self._cut_off = Failures(), False
@@ -130,17 +136,17 @@ class Publisher:
 
     def send(self, topic: Topic[Any], key: str, value: bytes) -> None:
         record = self._names[topic], value, key
-        while True:
-            try:
-                if not self._unconfirmed:
-                    self._producer.poll(0)
-                    self._renew_if_cut_off()
-                self._producer.produce(*record)
-                return self._unconfirmed.append(record)
-            except BufferError:
-                self.flush()
-            except KafkaException as error:
-                raise _refusal(f"a record for {topic.label}: {error}") from error
+        if self._weight > _MOST_UNCONFIRMED:
+            self.flush()
+        try:
+            if not self._unconfirmed:
+                self._producer.poll(0)
+                self._renew_if_cut_off()
+            self._producer.produce(*record)
+        except KafkaException as error:
+            raise _refusal(f"a record for {topic.label}: {error}") from error
+        self._unconfirmed.append(record)
+        self._weight += len(value) + _RECORD_WEIGHT
 
     def _renew_if_cut_off(self) -> None:
         if not self._cut_off:
@@ -148,7 +154,7 @@ class Publisher:
         self._producer.purge()
         self._connect()
         if any(name == self._names[CONTROL] for name, _, _ in self._unconfirmed):
-            self._unconfirmed.clear()  # a repeat would be another version of the rules
+            self._forget()  # a repeat would be another version of the rules
             raise Forgotten("Kafka went away before it confirmed the change; repeat it")
         for record in self._unconfirmed:
             self._producer.produce(*record)
@@ -179,13 +185,13 @@ class Publisher:
             raise _refusal(f"the producer: {cause}{hint}") from error
         if self._refused:
             raise _refusal(f"a record for {self._refused[0]}")
-        self._unconfirmed.clear()
+        self._forget()
 
     def abandon(self) -> None:
         """Sends nothing more. What is on its way may still arrive."""
         self._producer.purge()
         self._producer.flush(0)
-        self._unconfirmed.clear()
+        self._forget()
 
 
 def reader(settings: Settings, log: logging.Logger = _client_log) -> Consumer:
@@ -230,7 +236,9 @@ class Cluster:
             if name not in found:
                 raise PrismError(f"topic {name} does not exist; run `prism migrate`{hidden}")
             if led and any(partition.leader < 0 for partition in found[name].partitions.values()):
-                raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+                raise KafkaException(
+                    KafkaError(KafkaError.LEADER_NOT_AVAILABLE, f"{name} lacks a leader")
+                )
 
 
 def require_topics(settings: Settings) -> None:

@@ -18,8 +18,13 @@ T = TypeVar("T")
 
 def discard(client: Consumer | AdminClient) -> None:
     """Does not wait, since a consumer that is stuck may never finish closing."""
+
+    def close(consumer: Consumer) -> None:
+        with suppress(KafkaException, RuntimeError):
+            consumer.close()
+
     if isinstance(client, Consumer):
-        threading.Thread(target=client.close, name="closing a client", daemon=True).start()
+        threading.Thread(target=close, args=(client,), name="closing a client", daemon=True).start()
 
 
 class Renewed(Generic[C]):
