@@ -34,6 +34,7 @@ from prism_runtime.spans import Span, inside, united, without
 
 _WINDOW = 32  # live blocks' rows queue behind these
 _TURN_SECONDS = 600
+_TICK_SECONDS = 1
 
 _STORED = """
 SELECT height, hash FROM block_checks WHERE chain_id = %s AND height BETWEEN %s AND %s
@@ -82,7 +83,18 @@ class Filling:
     def run(self) -> None:
         asyncio.run(self._from_raw())
         if without(self._wanted(), self._tried):
-            with_node(self._settings, self._chain_id, self._from_node)
+            with_node(self._settings, self._chain_id, self._attend_node)
+
+    async def _attend_node(self, node: Node) -> None:
+        """A slow node is no reason to fall silent."""
+        fetching = asyncio.create_task(self._from_node(node))
+        try:
+            while not (await asyncio.wait([fetching], timeout=_TICK_SECONDS))[0]:
+                self._tick()
+            fetching.result()
+        finally:
+            fetching.cancel()
+            await asyncio.gather(fetching, return_exceptions=True)
 
     def left(self) -> dict[Decoder, list[Span]]:
         """Of what it began with."""

@@ -1,7 +1,7 @@
 """`prism history`: takes its chains' requests for wallets, oldest first, and serves decoders."""
 
 import logging
-import time
+import threading
 from contextlib import suppress
 from functools import partial
 
@@ -53,6 +53,7 @@ def run(settings: Settings) -> None:
     service = start_service(settings)
     worker = _Worker(service)
     report = partial(report_to_tables, service, "history", worker.chains)
+    threading.Thread(target=worker.identify, name="asking the EVM nodes", daemon=True).start()
     run_together(service, [worker.run, Keeper(service, worker.serves).run, report])
 
 
@@ -61,7 +62,7 @@ class _Worker:
         self._service, self._settings = service, service.settings
         self._control = ControlLog(service.settings)
         self._evm_chains: set[int] | None = None
-        self._identify_at = 0.0
+        self._identified = threading.Event()
 
     def run(self) -> None:
         service = self._service
@@ -110,7 +111,14 @@ class _Worker:
 
     def _may_serve(self, chain_id: int) -> bool:
         """A chain may have a worker of its own. One whose node is away tries, and so tells why."""
-        if self._evm_chains is None and time.monotonic() >= self._identify_at:
+        known = self._evm_chains
+        return self._identified.is_set() and (known is None or chain_id in known)
+
+    def identify(self) -> None:
+        """In a thread of its own, since an endpoint that hangs would hold up a loop."""
+        while self._settings.evm_rpc_endpoint and not self._service.stopping.is_set():
             self._evm_chains = served_evm_chains(self._settings)
-            self._identify_at = time.monotonic() + _IDENTIFY_SECONDS
-        return self._evm_chains is None or chain_id in self._evm_chains
+            self._identified.set()
+            if self._evm_chains is not None:
+                return
+            self._service.stopping.wait(_IDENTIFY_SECONDS)
