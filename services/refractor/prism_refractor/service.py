@@ -25,7 +25,7 @@ from prism_runtime.service import Service, start_service
 from prism_runtime.settings import Settings
 
 _LOOP = "the refractor's consumer"
-_IDLE_SECONDS = 20
+_IDLE_SECONDS, _STOP_SECONDS = 20, 5
 
 log = logging.getLogger(__name__)
 
@@ -73,15 +73,25 @@ class _Worker:
                     self._watch(app)
                 self._reporter.tell([self._report()])
         self._service.stopping.set()  # which also limits how long stopping may take
-        if self._failure:
+        failure = self._error()
+        if failure:
             app.conf.stream_wait_empty = False  # the failed batch is never acknowledged
-        await app.stop()
+        stopping = asyncio.create_task(app.stop())
+        if failure and not (await asyncio.wait([stopping], timeout=_STOP_SECONDS))[0]:
+            log.error("%s", failure)  # Faust can hang when it is stopped while it crashes
+            self._service.recover(failure)
+        await stopping
         refracting.cancel()
-        if isinstance(self._failure, PrismError):
-            raise self._failure
-        if self._failure:
-            kind = Interrupted if is_passing(self._failure) else PrismError
-            raise kind(f"the refractor failed: {self._failure!r}") from self._failure
+        if failure := self._error():
+            raise failure
+
+    def _error(self) -> PrismError | None:
+        if self._failure is None or isinstance(self._failure, PrismError):
+            return self._failure
+        kind = Interrupted if is_passing(self._failure) else PrismError
+        error = kind(f"the refractor failed: {self._failure!r}")
+        error.__cause__ = self._failure
+        return error
 
     async def _refract(self, batches: Batches) -> None:
         try:
