@@ -19,6 +19,7 @@ class Health:
         self._limit = liveness_seconds
         self._beats: dict[str, float] = {}
         self._causes: dict[str, str] = {}
+        self._tolerated: set[str] = set()
         self._away: dict[str, dict[str, str]] = {}
         self._lock = threading.Lock()
         self.started = False
@@ -30,12 +31,18 @@ class Health:
         """A loop calls this whenever it makes progress. It may then be silent for `rest` s."""
         self._beats[loop] = time.monotonic() + rest
         self._causes.pop(loop, None)
+        self._tolerated.discard(loop)
 
-    def failed(self, loop: str, cause: str) -> None:
-        """A loop calls this in place of `beat` when its turn achieved nothing."""
+    def failed(self, loop: str, cause: str, restart: bool = True) -> None:
+        """A loop calls this in place of `beat` when its turn achieved nothing.
+
+        Without `restart` it shows in the status alone, and liveness holds.
+        """
         now = time.monotonic()
         self._beats[loop] = min(self._beats.get(loop, now), now)
         self._causes[loop] = cause
+        if not restart:
+            self._tolerated.add(loop)
 
     def waits_for_kafka(self, loop: str, cause: object = "Kafka does not confirm") -> None:
         """That is a sign of life only while the service's own watch cannot reach Kafka either."""
@@ -45,9 +52,11 @@ class Health:
             self.failed(loop, str(cause))
 
     def stuck(self, seconds: float | None = None) -> list[str]:
+        """By default, those that fail liveness."""
         limit = seconds or self._limit + (_CALL_SECONDS if self._away else 0)
         oldest = time.monotonic() - limit
-        return [loop for loop, beat in list(self._beats.items()) if beat < oldest]
+        late = [loop for loop, beat in list(self._beats.items()) if beat < oldest]
+        return late if seconds else [loop for loop in late if loop not in self._tolerated]
 
     def standstill(self) -> str | None:
         """For the status and the log: the loops that have made no progress lately, and why."""

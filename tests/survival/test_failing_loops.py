@@ -33,7 +33,8 @@ def test_it_fails_liveness_and_is_named_with_its_cause(stack, service, fault, pr
 
         (stack.folder / fault).touch()
         assert "injected" in wait_problem(http, problem)["problems"][0]
-        assert faulty.probe("/health") == 503
+        # A restart would only interrupt the rows, since each round of retention starts afresh.
+        assert faulty.probe("/health") == (200 if fault == "retention" else 503)
         faulty.wait_output("no progress: it is stuck at")
 
         if fault != "lag":  # that thread has ended, and liveness asks for a restart

@@ -19,9 +19,12 @@ POOLED = (
 _PROCESS = "SELECT pg_backend_pid()"
 # Managed servers set limits on roles, under which a long batch or a wait for a lock would fail
 # for ever. Ours only keeps a writer that vanishes mid-transaction from holding up the others.
+# And an offset moves once its batch is committed, so a commit must outlast a crash.
 _SESSION = """
 SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0; SET jit = off;
 SET idle_in_transaction_session_timeout = '60s';
+SELECT set_config('synchronous_commit', 'local', false)
+WHERE current_setting('synchronous_commit') = 'off';
 SELECT set_config('transaction_timeout', '0', false)
 WHERE current_setting('transaction_timeout', true) IS NOT NULL
 """

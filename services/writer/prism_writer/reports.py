@@ -123,8 +123,10 @@ class Reports:
     def _problems(self) -> Iterator[str]:
         health = self._service.health
         if time.monotonic() - self._echoed_at > _ECHO_SECONDS:
-            cause = health.why(KAFKA) or self._reporter.failure or "it does not answer"
-            yield f"Kafka has stopped: {cause}"
+            why = health.why(KAFKA) or self._reporter.failure or "it does not answer"
+            yield f"Kafka has stopped: {why}"
+        elif cause := health.why(KAFKA):
+            yield f"Kafka has stopped, at least in part: {cause}"
         elif refusal := health.why(POSTGRESQL, None):
             yield f"the writer has stopped, since PostgreSQL refuses its work: {refusal}"
         elif standstill := health.standstill():
