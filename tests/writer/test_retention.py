@@ -8,11 +8,13 @@ import pytest
 
 from prism_core import topics
 from prism_core.pb.pipeline_pb2 import Gap, JournalEntry, Position
+from prism_decode.rules import Rules
 from prism_dev.simulator.build import make_block, transaction
 from prism_dev.simulator.evm.chain import EvmChain
 from prism_ingest.providers.evm_json import read_saved_block
 from prism_ops.blocks import store_records
 from prism_ops.status import accept, read_report, report_lines
+from prism_runtime import metrics
 from prism_runtime.journal import position_key, read_journal, write_entry
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import connect
@@ -20,6 +22,7 @@ from prism_writer.load.journal_rows import write_journal
 from prism_writer.load.store import Store
 from prism_writer.retention import drop
 from prism_writer.retention.limits import PAUSE_RETENTION, retain
+from tests.support import evm_blocks as evm
 from tests.support.storing import begin, busy_block, decoded, records_of, through
 from tests.support.tables import PROJECTIONS, gaps, publish, snapshot, status, wait_complete
 from tests.support.waiting import wait_until_equal
@@ -110,6 +113,27 @@ def test_by_size_the_lowest_go_first_and_a_limit_out_of_reach_is_reported(stack,
     assert lows(stack) == [110, 120, 130]
     assert "exceed RETENTION_GB" in apply(stack, store, retention_gb=1e-6)
     assert (lows(stack), complete(stack)) == ([130], (130, 139))
+
+
+@pytest.mark.parametrize("days", [0, 1])
+def test_a_held_chain_costs_another_no_blocks_and_that_one_stays_bounded(stack, store, days):
+    for number in (5, 15, 25):
+        through(stack, store, decoded(stack, evm.block(7, number, []), Rules()))
+    stack.query("UPDATE chains SET start = 5, head = 25, finalized = 1 WHERE chain_id = 7")
+    stack.query("UPDATE evm_blocks SET created_at = now() - interval '2 days'")
+    begin(store, 100, 129)
+    fill(stack, store, range(100, 130, 3))
+    apply(stack, store)
+    held = stack.value(
+        """SELECT sum(pg_total_relation_size(relid))::float FROM pg_stat_user_tables
+        WHERE relname ~ '_7_1?0$'"""
+    )
+    rest = metrics.DATABASE_BYTES.collect()[0].samples[0].value - held
+
+    assert "not final" in apply(stack, store, retention_days=days, retention_gb=1.01 * rest / 1e9)
+    assert (lows(stack), lows(stack, 7)) == ([100, 110, 120], [0, 10, 20])
+    apply(stack, store, retention_days=days, retention_gb=0.9 * rest / 1e9)
+    assert (lows(stack), lows(stack, 7)) == ([110, 120], [0, 10, 20])
 
 
 def test_a_block_imported_under_a_far_slot_makes_nothing_expire(stack, store):

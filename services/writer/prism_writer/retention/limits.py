@@ -3,11 +3,9 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from functools import cache
 
 from psycopg.errors import DeadlockDetected, LockNotAvailable, QueryCanceled
 
-from prism_decode.projections import PROJECTIONS
 from prism_runtime import metrics
 from prism_runtime.logs import describe
 from prism_runtime.postgres.compose import sql
@@ -18,6 +16,7 @@ from prism_writer.chain_tables import tables_of
 from prism_writer.load.store import Store
 from prism_writer.retention.drop import Partition, drop_leftovers
 from prism_writer.retention.holds import Held, drop_unless_held, note_holds
+from prism_writer.retention.size import Size
 
 PAUSE_RETENTION = "SELECT pg_advisory_lock_shared(hashtext('prism.retention'))"
 """Until the connection closes."""
@@ -46,23 +45,6 @@ WITH held AS (
 SELECT chain_id, low, high, head IS NOT NULL AND slots_above >= %s FROM counted WHERE high <= top
 ORDER BY min(created_at) OVER (PARTITION BY chain_id ORDER BY low DESC), chain_id, low
 """
-_BYTES = """
-SELECT sum(pg_total_relation_size(part))::int8 FROM (
-    SELECT coalesce(inhrelid, parent)
-    FROM unnest(%s::regclass[]) parent LEFT JOIN pg_inherits ON inhparent = parent
-    UNION ALL
-    SELECT to_regclass(format('%%I.%%I', d.name, p.name))
-    FROM decoded_partitions p JOIN decoders d ON d.id = p.decoder WHERE NOT expired
-) parts (part)
-"""
-_GROWING = [
-    "block_checks",
-    "final_blocks",
-    "block_events",
-    "carried_balances",
-    "decoded_blocks",
-    *(p.table for p in PROJECTIONS),
-]
 _OLDER = """
 SELECT NOT EXISTS (SELECT FROM {manifests} WHERE created_at > cutoff)
     AND (created_at <= cutoff OR EXISTS (SELECT FROM {manifests}))
@@ -102,11 +84,10 @@ def keep_retention(service: Service) -> None:
 def retain(store: Store, settings: Settings) -> str | None:
     """One round. Returns what keeps the tables over a limit, if anything does."""
     connection, trouble = store.connection, None
-    # Measuring visits every file of every partition, so it is repeated only after a drop.
-    size = cache(lambda: scalar(connection, _BYTES, [_GROWING]))
+    size = Size(connection)
 
     def over_size() -> bool:
-        return bool(settings.retention_gb and size() > settings.retention_gb * 1e9)
+        return bool(settings.retention_gb and size.exceeds(settings.retention_gb * 1e9))
 
     limited = settings.retention_days or settings.retention_slots or settings.retention_gb
     if limited and scalar(connection, "SELECT pg_try_advisory_lock(hashtext('prism.retention'))"):
@@ -115,13 +96,15 @@ def retain(store: Store, settings: Settings) -> str | None:
             holds: dict[int, tuple[int, Held]] = {}
             for partition, limit in _expired(connection, settings, over_size):
                 if partition.chain_id in holds:  # a higher drop would pass over the held blocks
+                    size.leave_out(partition)
                     continue
                 try:
                     rows = drop_unless_held(connection, partition)
                 except Held as held:
                     holds[partition.chain_id], trouble = (partition.low, held), str(held)
+                    size.leave_out(partition)
                     continue
-                size.cache_clear()
+                size.dropped()
                 log.info("%s: dropped %s, %d rows", limit, partition, rows)
             note_holds(connection, holds)
             if over_size() and not trouble:
@@ -134,7 +117,7 @@ def retain(store: Store, settings: Settings) -> str | None:
         connection.execute("SELECT pg_advisory_unlock(hashtext('prism.retention'))")
     elif not limited:
         note_holds(connection, {})
-    metrics.DATABASE_BYTES.set(size())
+    metrics.DATABASE_BYTES.set(size.total())
     return trouble
 
 
