@@ -1,11 +1,13 @@
 """No limit takes a block whose events are still to be made, and a hold is never silent."""
 
+import psycopg
 import pytest
 
 from prism_core.pb.pipeline_pb2 import ORIGIN_IMPORT, ORIGIN_INGEST
 from prism_decode.rules import Rules
 from prism_dev.simulator.build import make_block, memo
-from prism_writer.retention import drop
+from prism_runtime.postgres.connection import connect
+from prism_writer.retention import drop, holds
 from prism_writer.retention.limits import retain
 from tests.notifier.test_events import add_to_list, pay, payments
 from tests.support import evm_blocks as evm
@@ -144,3 +146,42 @@ def test_with_no_finalized_tag_a_payment_goes_once_no_reorg_and_no_webhook_needs
     till.http.delete(f"/api/webhooks/{webhook}")
     assert lowest_after(till, chain_id=7) == 5000
     assert get(till.http, "/api/events", cursor=cursor)["expired"]
+
+
+@pytest.fixture
+def hopeless(till):
+    """A cursor after a confirmed payment in block 100, which will never be final."""
+    till.block(pay(till, 1))
+    till.block(slot=125)
+    till.announce()
+    till.stack.query("UPDATE chains SET finalized = 125")
+    till.stack.query("INSERT INTO accepted_gaps VALUES (0, 101, 101, '', now() - interval '2 h')")
+    return get(till.http, "/api/events")["resume_cursor"]
+
+
+def test_readers_are_told_even_if_the_writer_dies_as_the_drop_commits(till, hopeless, monkeypatch):
+    def dying(*arguments):
+        drop.drop_partition(*arguments)
+        raise SystemExit
+
+    monkeypatch.setattr(holds, "drop_partition", dying)
+    with pytest.raises(SystemExit):
+        holds.drop_unless_held(till.store.connection, drop.Partition(0, 100, 110))
+    assert till.stack.value("SELECT min(height) FROM block_checks") == 125
+    assert get(till.http, "/api/events", cursor=hopeless)["expired"]
+
+
+def test_no_turn_of_the_notifier_can_deadlock_with_telling_readers(till, hopeless, monkeypatch):
+    shut_out = drop._shut_out
+
+    def then_a_turn(*arguments):
+        shut_out(*arguments)
+        with (
+            connect(till.stack.settings) as notifier,
+            pytest.raises(psycopg.errors.LockNotAvailable),
+            notifier.transaction(),
+        ):
+            notifier.execute("LOCK notifier IN EXCLUSIVE MODE NOWAIT")
+
+    monkeypatch.setattr(drop, "_shut_out", then_a_turn)
+    assert lowest_after(till) == 125

@@ -69,7 +69,8 @@ def drop_partition(
 ) -> int:
     """Returns how many rows went. Raises, with nothing changed, if others keep the tables busy.
 
-    `last_look` is called once no block can come any more, and may raise too.
+    `last_look` is called once no block can come any more, and may raise too. It is part of the
+    transaction, and may write to `notifier`.
     """
     chain_id, params = partition.chain_id, partition._asdict()
     tables = tables_of(chain_id)
@@ -125,9 +126,13 @@ def _drop(connection: Connection, partition: Partition, topics: Sequence[Topic[A
 
 
 def _shut_out(connection: Connection, chain_id: int, tables: Composed) -> None:
-    """Everyone queues behind a waiting lock, so it waits briefly: less than a deadlock check."""
+    """Everyone queues behind a waiting lock, so it waits briefly: less than a deadlock check.
+
+    `notifier` comes before the tables, as it does in the notifier's turns.
+    """
     lock = sql(
-        """{own_rows}; SET LOCAL statement_timeout = '500ms'; LOCK {tables};
+        """{own_rows}; SET LOCAL statement_timeout = '500ms';
+        LOCK notifier IN ROW EXCLUSIVE MODE; LOCK {tables};
         SET LOCAL statement_timeout TO DEFAULT""",
         own_rows=own_rows(chain_id),
         tables=tables,

@@ -1,6 +1,5 @@
 """What keeps an expired partition, whatever the limit: events still to be made, and finality."""
 
-from functools import partial
 from typing import NamedTuple
 
 from psycopg.rows import class_row
@@ -109,12 +108,13 @@ class Held(Exception):
 
 def drop_unless_held(connection: Connection, partition: Partition) -> int:
     """Returns how many rows went. Raises Held."""
-    look = partial(_require_free, connection, partition)
-    unsettled = look()
-    rows = drop_partition(connection, partition, look)
-    if unsettled:
-        connection.execute(_TELL_READERS)
-    return rows
+
+    def last_look() -> None:
+        if _require_free(connection, partition):
+            connection.execute(_TELL_READERS)
+
+    _require_free(connection, partition)
+    return drop_partition(connection, partition, last_look)
 
 
 def _require_free(connection: Connection, partition: Partition) -> bool:
