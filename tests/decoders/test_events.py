@@ -7,6 +7,7 @@ import pytest
 
 from prism_notifier.events.announce import announce
 from prism_notifier.events.decoded import announce_decoded
+from prism_runtime.clock import now_us
 from prism_writer.decoded.settling import tidy
 from prism_writer.retention.drop import Partition
 from prism_writer.retention.holds import Held, drop_unless_held
@@ -134,3 +135,26 @@ def test_a_dropped_decoders_confirmed_rows_are_still_settled(books):
         "finalized": final,
         "withdrawn": count - final,
     }
+
+
+@pytest.mark.parametrize(
+    ("asked", "step"), [("", "finalized"), ("", "withdrawn"), (".finalized", "finalized")]
+)
+def test_a_late_block_below_retention_is_settled_however_long_that_takes(books, asked, step):
+    subscribe(books)
+    with Receiver() as receiver:
+        receiver.subscribe(books.stack, f"{books.name}.{TABLE}{asked}")
+    slot, days_ago = books.slots[0], now_us() - 2 * 86400 * 10**6
+    books.write(*ingest(books, slot, created_at_us=days_ago))
+    books.stack.query("UPDATE chains SET retained_from = %s", books.first + 10)
+    books.stack.query(
+        "UPDATE block_events SET happened_at = now() - interval '2 days' WHERE height = %s", slot
+    )
+    count = rows(books, books.name)
+    confirmed = {} if asked else {"confirmed": count}
+    assert told(books, books.name) == confirmed
+    if step == "finalized":
+        make_final(books, slot)
+    else:
+        books.withdraw(books.chain.block(slot), 1)
+    assert told(books, books.name) == confirmed | {step: count}

@@ -20,8 +20,9 @@ BLOCKS_AT_ONCE = 20
 
 # A block is news if ingest brought it, or it fills a gap in ingest's range, or was fetched ahead of
 # that: the log names it only once. Below what retention has dropped, that is only one that ingest
-# has just got, and not one that a rebuild restores. In a new database, what an earlier one told is
-# not known, and a repeat is better than a loss.
+# had just got when the log first named it, and not one that a rebuild restores. In a new database,
+# what an earlier one told is not known, and a repeat is better than a loss. A block that a decoder
+# has begun to tell of stays news, so that its rows are settled.
 _NOTICES = sql(
     """
 WITH due AS (
@@ -37,8 +38,13 @@ SELECT e.sequence, e.kind, e.happened_at, e.chain_id, e.height, e.hash,
     (e.origin = 'ingest'
         OR e.height >= chains.start AND (e.origin = 'fetch' OR e.height <= chains.head))
         AND (e.height >= chains.retained_from
-            OR e.origin = 'ingest' AND coalesce(received > e.happened_at - interval '1 day', false))
-        AND coalesce(received >= (SELECT began_at FROM notifier) - interval '30 days', true),
+            OR e.origin = 'ingest'
+                AND coalesce(received > first.happened_at - interval '1 day', false))
+        AND coalesce(received >= (SELECT began_at FROM notifier) - interval '30 days', true)
+    OR EXISTS (SELECT FROM decoded_notices WHERE sequence = first.sequence)
+    OR EXISTS (
+        SELECT FROM events WHERE (chain_id, height, hash) = (e.chain_id, e.height, e.hash)
+            AND type LIKE '%%.%%.confirmed' AND in_feed AND made_at >= first.happened_at),
     {returns}
 FROM due e JOIN chains USING (chain_id) LEFT JOIN block_checks c USING (chain_id, height)
 CROSS JOIN LATERAL (
@@ -47,7 +53,7 @@ CROSS JOIN LATERAL (
         ELSE (SELECT created_at FROM evm_blocks
             WHERE chain_id = e.chain_id AND block_number = e.height) END OFFSET 0) block (received)
 LEFT JOIN LATERAL (
-    SELECT rules_version FROM block_events
+    SELECT sequence, happened_at, rules_version FROM block_events
     WHERE (chain_id, height, hash) = (e.chain_id, e.height, e.hash) ORDER BY sequence LIMIT 1
 ) first ON true
 ORDER BY e.sequence
