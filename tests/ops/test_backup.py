@@ -1,6 +1,7 @@
 """`prism backup` and `prism restore` on one's own PostgreSQL, with the roles of the manual."""
 
 import io
+import re
 import signal
 import subprocess
 import threading
@@ -371,3 +372,60 @@ def test_a_user_s_view_is_never_dropped_to_make_room(source, used):
     with pytest.raises(PrismError, match=r"in the way.*view mine depends on table memos"):
         used.restore(old.backup(), replace=True)
     assert used.query("TABLE mine") == []
+
+
+def test_the_only_webhook_is_named_when_it_comes_back(source, used):
+    ((name, url),) = used.query("DELETE FROM webhooks RETURNING id, url")
+    assert f"The webhook {name} to {url} is back" in used.restore(source.data, replace=True)
+
+
+@pytest.mark.parametrize("older", [False, True])
+def test_what_a_user_added_to_a_table_that_is_made_anew_is_named(source, used, older):
+    data = source.data
+    if older:
+        upgrade_tables((old := Database(source.stack)).url, "14")
+        data = old.backup(KAFKA_BOOTSTRAP_SERVERS="")
+    used.query("""
+        CREATE FUNCTION noop() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        CREATE INDEX my_index ON memos (memo);
+        CREATE TRIGGER my_trigger AFTER INSERT ON memos FOR EACH ROW EXECUTE FUNCTION noop();
+        ALTER TABLE chains ADD CONSTRAINT my_check CHECK (chain_id >= 0);
+        CREATE POLICY my_policy ON chains USING (true);
+        CREATE INDEX my_part ON blocks_1000 (created_at);
+        CREATE INDEX my_decoded ON market.evt_order_filled (price)""")
+    told = used.restore(data, replace=True, KAFKA_BOOTSTRAP_SERVERS="")
+    anew = {"my_index", "my_trigger", "my_check", "my_policy"} if older else set()
+    assert set(re.findall(r"The \w+ (\S+) on \S+ is gone", told)) == {
+        "my_part",
+        "my_decoded",
+        *anew,
+    }
+    assert "CREATE INDEX my_part ON chain.blocks_1000 USING btree (created_at)" in told
+    assert ("CREATE INDEX my_index ON chain.memos USING" in told) == older
+
+
+def test_an_older_kafka_with_the_same_rules_stays_and_no_block_is_passed_over(
+    source, empty, monkeypatch
+):
+    stack = source.stack
+    monkeypatch.setitem(stack.env, "DATABASE_URL", empty.url)
+    monkeypatch.setitem(stack.env, "TOPIC_PREFIX", f"{stack.name}.behind")
+    empty.restore(source.data)
+    migrate(stack.settings)
+    behind = Position(genesis=GENESIS, start=1007, head=1008, saved_at_us=1)
+    write_entry(Publisher(stack.settings), position_key(0), JournalEntry(position=behind))
+    empty.query("UPDATE consumed SET next_offset = next_offset + 3")  # past these topics' ends
+    empty.restore(empty.backup(), replace=True)
+
+    services = stack.start_pipeline()
+    with SimulatedNode(CHAIN, tip=1016) as node:
+        services.append(stack.start("ingest", **node.env("poll")))
+        wait_complete(stack, 1016)
+        assert [service.stop() for service in services] == [0, 0, 0]
+    assert empty.query("SELECT count(*) FROM blocks") == [(10,)]
+    for table in ("transactions", "block_events"):
+        rows = f"SELECT t::text FROM {table} t"
+        assert set(source.query(rows)) < set(empty.query(rows))
+    assert empty.query("SELECT count(*) FROM transactions WHERE slot <= 1012") == source.query(
+        "SELECT count(*) FROM transactions"
+    )

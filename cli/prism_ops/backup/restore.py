@@ -11,6 +11,7 @@ from sqlalchemy import NullPool, create_engine
 from prism_core.chain import chain_name
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import ControlRecord
+from prism_ops.backup.additions import lost_additions, read_additions
 from prism_ops.backup.catalog import Catalog, Grant, clusters, read_catalog, rows_of
 from prism_ops.backup.file import Reader
 from prism_ops.backup.header import Header, read_header
@@ -78,7 +79,8 @@ def restore(
             rules, unrelated = _compare_kafka(settings, header, reader)
             if unrelated and not (discard and replace):
                 raise _unrelated(settings, local=bool(discard))
-            webhooks = _webhooks(connection) if held else {}
+            webhooks = _webhooks(connection) if present.revision else None
+            additions = read_additions(connection)
 
             make_room(connection, present, header.catalog, migrate)
             load_rows(connection, header.catalog, reader)
@@ -91,6 +93,7 @@ def restore(
                 rewind_unnoted(connection, settings)
 
             told = list(_summary(connection, header, held, webhooks))
+            told += lost_additions(connection, additions)
             if unrelated and discard:
                 # Before the commit: any tables can fill an empty Kafka, but not an unrelated one.
                 discarding.enter_context(discard())
@@ -179,18 +182,25 @@ def _webhooks(connection: Connection) -> dict[str, tuple[str, str]]:
 
 
 def _summary(
-    connection: Connection, header: Header, held: str, before: Mapping[str, tuple[str, str]]
+    connection: Connection, header: Header, held: str, before: Mapping[str, tuple[str, str]] | None
 ) -> Iterator[str]:
     yield f"Restored the backup of {header.moment} ({_holdings(connection) or 'empty'})."
     if held:
         yield f"It replaced what was there ({held})."
-    now = _webhooks(connection)
+    if before is not None:
+        yield from _changed_webhooks(before, _webhooks(connection))
+    if scalar(connection, _CONFIGURED):
+        yield "Some wallets came from WATCH_ADDRESSES: set it as it was, or they leave the list."
+
+
+def _changed_webhooks(
+    before: Mapping[str, tuple[str, str]], now: Mapping[str, tuple[str, str]]
+) -> Iterator[str]:
     for name, (url, secret) in before.items():
         if name not in now:
             yield f"The webhook {name} to {url} is not in the backup, and is gone; add it again."
         elif now[name][1] != secret:
             yield f"The webhook {name} has the secret again that it had at the backup; rotate it."
-    for name in now.keys() - before.keys() if before else ():
-        yield f"The webhook {name} to {now[name][0]} is back."
-    if scalar(connection, _CONFIGURED):
-        yield "Some wallets came from WATCH_ADDRESSES: set it as it was, or they leave the list."
+    for name, (url, _) in now.items():
+        if name not in before:
+            yield f"The webhook {name} to {url} is back."
