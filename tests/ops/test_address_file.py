@@ -32,13 +32,26 @@ def read(tmp_path, text, **choices):
         f"\ufeffaddress\r\n {ANN} \r\n\r\n{MIXED}\r\n{SAFE}\r\n{ANN}\r\n",
         f"# deposits\r{ANN},\r,\r{MIXED},\r",
         f'"{ANN}";""\n"{MIXED.upper()}";""\n',
-        f"Deposit wallets\nMarch\n{ANN}\n# old, and unused\n#\n{MIXED}\n",
+        f"Deposit wallets\n{ANN}\n# old, and unused\n#\n{MIXED}\n",
         f"address,balance\n{ANN},5\n# padded,\naddress,balance\n{MIXED},6\n",
         f'"HolderAddress","Balance","PendingBalanceUpdate"\n"{ANN}","1,5","No"\n"{SAFE}","5","No"',
         f'order,address\n"#1001",{ANN}\n#1002,{SAFE}\n',
         f"Account,Token Account,Quantity\n{ANN},{BOB},5\n{SAFE},,6\n",
         f"Konto;Passwort\n{ANN};hunter2\n{SAFE};hunter3\n",
         f"secretKey,publicKey\n{BOB},{ANN}\n,{SAFE}\n",
+        *(f"key,{title}\n{BOB},{ANN}\n,{SAFE}\n" for title in ("public", "pub")),
+        *(
+            f"# {header}\n{ANN},hunter2\n{SAFE},hunter3\n"
+            for header in (
+                "account,password",
+                "evm address, password",
+                "Adresse,Passwort",
+                "Dirección,Clave privada",
+                "account, pin",
+            )
+        ),
+        f"Deposit wallets\naddress\n{ANN}\n########\n#2026\n{SAFE}\n",
+        f"address\n{ANN},hunter2\n{SAFE}\n",
     ],
 )
 def test_a_list_without_labels(tmp_path, text):
@@ -60,6 +73,21 @@ def test_a_list_without_labels(tmp_path, text):
         f"#address;label\n{ANN};Ann, of Köln\n{SAFE};=1+1\n",
         f"# address;label\n{ANN};Ann, of Köln\n{SAFE};=1+1\n",
         f"Wallet;Key;Note\nmain;{ANN};Ann, of Köln\n;{SAFE};=1+1\n",
+        *(
+            f"{above}\n{ANN};Ann, of Köln\n{SAFE};=1+1\n"
+            for above in (
+                "# Wallets; exported Monday",
+                "#exported by Bob; Monday",
+                "Wallets",
+                "Wallets\nAddress;Name",
+                "# Hot wallet; sorted by name\nAddress;Name",
+                "user.address;user.name",
+                "0x address;name",
+                "0xAddress;name",
+            )
+        ),
+        f"Name;Email address;Payout\nAnn, of Köln;;{ANN}\n=1+1;a@b.example;{SAFE}\n",
+        f"Name;Address;ETH wallet\nAnn, of Köln;;{ANN}\n=1+1;1 Main St;{SAFE}\n",
         f"Ann, of Köln\t{ANN}\n=1+1\t{SAFE}\n",
         f'{ANN},old\n{MIXED}, =1+1\n{ANN}, "Ann, of Köln"\n{ANN}\n',
     ],
@@ -86,6 +114,26 @@ def test_a_table_with_labels(tmp_path, text):
         (f"Address,Label\nlater,Dora\n{ANN},Ed\n", "line 2: 'later' is neither"),
         (f"address\nlater\n{ANN}\n", "line 2: 'later' is neither"),
         (f"Konto,Kunde\nfolgt,Dora\n{ANN},Ed\n", "line 2: 'folgt' is neither"),
+        (f"Name,Payout\nAlice,no wallet\nBob,{ANN}\n", "line 2: 'no wallet' is neither"),
+        (f"Name,Payout\nAlice,old wallet\nBob,{ANN}\n", "line 2: 'old wallet' is neither"),
+        (f"Name,Deposit address\nAlice,wallet\nBob,{ANN}\n", "line 2: 'wallet' is neither"),
+        (f"Deposit address\nfehlt\n{ANN}\n", "line 2: 'fehlt' is neither"),
+        (f"Deposit wallets\nfehlt\n{ANN}\n", "line 2: 'fehlt' is neither"),
+        (f"Konto\nfehlt\n{ANN}\n", "line 2: 'fehlt' is neither"),
+        (f"Alice,missing\nBob,{ANN}\n", "line 1: 'missing' is neither"),
+        (f"Alice,no wallet\nBob,{ANN}\n", "line 1: 'no wallet' is neither"),
+        (f"EtzFkiKscXHK5ZXC,Alice\n{ANN},Bob\n", "line 1: 'EtzFkiKscXHK5ZXC' is neither"),
+        (f"mywallet.eth,Dora\n{ANN},Ed\n", "line 1: 'mywallet.eth' is neither"),
+        (f"address,label\n{ANN},x\n########,\n{BOB},y\n", "line 3: "),
+        (f"order,address\n#1001,{ANN}\n#1002\n", "line 3: it has no address in column 2"),
+        (f"# 1001,\n# 1002,{ANN}\n", "line 1: it has no address in column 2"),
+        (f"{ANN}\n#0xb2b2b2\n", "line 2: .* no comment"),
+        (f"{ANN}\n# EtzFkiKscXHK5ZXC\n", "line 2: .* no comment"),
+        (f"{ANN},till\n# cold wallets, do not touch\n", "line 2: .* no comment"),
+        (f"key,public\n{BOB},n/a\n", "line 2: its header says that it holds a secret"),
+        (f"key,Adresse\n{BOB},{ANN}\n", "line 2: it holds more than one address"),
+        (f"Address,Referrer\n,{ANN}\n", "line 2: it has no address in column 1.*--column"),
+        (f"Address,Old wallet\n,{ANN}\n{BOB},{SAFE}\n", "line 3: .*--column"),
         (f",Dora\n{ANN},Ed\n", "line 1: it has no address"),
         (f"Dora,\nEd,{ANN}\n", "line 1: it has no address"),
         (f"dora.eth,Dora\n{ANN},Ed\n", "line 1: 'dora.eth' is neither"),
@@ -111,6 +159,12 @@ def test_a_table_with_labels(tmp_path, text):
 def test_a_bad_line_is_named(tmp_path, text, error):
     with pytest.raises(PrismError, match=error):
         read(tmp_path, text)
+
+
+def test_a_header_with_no_known_title_is_quoted():
+    (note,) = addresses_in(f"Alice,fehlt\nBob,{ANN}\n", Choices()).notes
+    assert note.startswith("Line 1 ") and "'Alice', 'fehlt'" in note
+    assert not addresses_in(f"Name,Payout\nBob,{ANN}\n", Choices()).notes
 
 
 def test_the_user_chooses_columns_by_title_or_number(tmp_path):
@@ -184,6 +238,14 @@ def test_a_secret_in_place_of_an_address_or_a_label_is_refused_and_not_repeated(
         assert not pieces_of(secret, str(refused.value))
 
 
+@pytest.mark.parametrize("password", ["hunter2", "hunter2secret"])
+def test_a_password_on_a_line_of_its_own_is_not_repeated(password):
+    for text in (f"password,{password}\naddress,{SAFE}", f"address,{SAFE}\npassword,{password}"):
+        with pytest.raises(ValueError, match=r"line \d: .*secret") as refused:
+            addresses_in(text, Choices())
+        assert password not in str(refused.value)
+
+
 def test_a_seed_phrase_that_commas_have_split_gives_no_label():
     words = SECRETS["12 words"].replace(" ", ",")
     assert addresses_in(f"{SAFE},{words}", Choices()).wallets == {SAFE: None}
@@ -197,6 +259,16 @@ def test_a_seed_phrase_that_commas_have_split_gives_no_label():
         "cs_live_a1" + "B2c3D4e5" * 7,
         "order 550e8400-e29b-41d4-a716-446655440000 of 2026-01-02 10:15:00",
         f"https://shop.example/orders/{HEX_KEY[:32]}?from=",
+        "Acme Global Trading Ltd client deposit wallet North America East Coast retail branch",
+        "Office Rent Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec",
+        "Konto von Hans Meier aus Bonn für Miete Strom Wasser Gas Januar bis März",
+        "Cuenta para pagos del cliente Juan Carlos Pérez García desde Madrid hasta marzo",
+        "Conto della ditta Rossi Mario con sede Milano via Roma fondo cassa mensile",
+        "Rekening van het bedrijf voor alle klanten uit Utrecht met een vast contract",
+        "Dompet utama untuk bayar gaji karyawan kantor cabang Jakarta bulan Januari tahun ini",
+        "上海分公司客户充值钱包 二零二六年一月至十二月 请勿转出",
+        "customer-deposit-wallet-North-America-00014",
+        "refund to So11111111111111111111111111111111111111112",
         "a" * 200,
         "w" * 88,
     ],

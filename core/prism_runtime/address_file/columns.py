@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from prism_runtime.address_file.rows import ERROR_CELL, Row
+from prism_runtime.address_file.rows import CUT_ADDRESS, ERROR_CELL, Row
 from prism_runtime.key_material import looks_secret, quoted
 from prism_runtime.wallets import is_wallet
 
@@ -15,9 +15,12 @@ _SECRET = re.compile(
 )
 _ADDRESS = r"(?:address(?:es)?|addr|wallets?|pub(?:lic)? ?keys?)"
 _OF_ASSET = re.compile(r"\b(?:token|contract|mint|coin|asset|currency|chain|network|file)\b")
+_NO_WALLET = re.compile(r"(?:mail|mailing|postal|street|home|billing|shipping|\bip|\bweb) ?addr")
+_ONE = re.compile(r"(?:address|addr|wallet|key|account|owner|holder)$")
+"""A column's title ends so, and a file's has the plural."""
 # Best first. Any other title comes next, and an asset's last.
 _ADDRESS_TITLES = (
-    re.compile(rf"^(?:(?:wallet|public) ?)?{_ADDRESS}$"),
+    re.compile(rf"^(?:(?:wallet|public) ?)?{_ADDRESS}$|^pub(?:lic)?$"),
     re.compile(_ADDRESS),
     re.compile(r"\b(?:key|account|owner|holder)\b"),
 )
@@ -29,9 +32,14 @@ _CHAIN_TITLE = re.compile(r"(?:chain|network|blockchain) ?(?:id|name)?")
 # Also one that was cut short, so that a bad first line does not pass for a header.
 _ADDRESS_LIKE = re.compile(
     r"(?<![0-9A-Za-z])(?![0-9A-Za-z]*(?i:address|wallet|key|account|owner|holder))[0-9A-Za-z]{20}"
-    r"|\b0[xX][0-9a-fA-F]|\w(\.\.\.?|…)\w"
+    r"|\b0[xX](?![Aa]ddr)[0-9a-fA-F]|\w(\.\.\.?|…)\w"
 )
-_NO_TITLE = re.compile(r"(?i)[\W\d].*|n/?a|tb[acd]|todo|none|null|nan|pending|unknown|\S+[.@]\S+|")
+_PLACEHOLDER = re.compile(
+    r"(?i:n/?a|tb[acd]|todo|none|null|nan|later|(?:no|not|ask) .*"
+    r"|(?:.* )?(?:missing|pending|unknown|invalid)(?: .*)?)"
+    rf"|(?!.*(?i:addr|wallet|key|account|owner|holder)){CUT_ADDRESS}"
+)
+_VALUE = re.compile(r"[\W\d].*|\S+[.@]\S+|")
 
 
 @dataclass(frozen=True)
@@ -64,9 +72,28 @@ def _is_secret_title(title: str) -> bool:
     return bool(_SECRET.search(_words(title)) or _SECRET.search(_words(title.replace("(", " "))))
 
 
+def _is_bare_key(title: str) -> bool:
+    return _words(title).endswith("key") and _rank(title) == _LOOSE
+
+
+def _secret_columns(titles: Sequence[str]) -> set[int]:
+    """A `key` is the private one if the public one has a column too. A `wallet` may be a name."""
+    public = any(_rank(title) == _PLAIN and _words(title) != "wallet" for title in titles)
+    return {
+        n for n, t in enumerate(titles) if _is_secret_title(t) or (public and _words(t) == "key")
+    }
+
+
+def follows_secret_title(row: Row, column: int) -> bool:
+    """As in `password,hunter2`."""
+    return column > 0 and _is_secret_title(row.cell(column - 1))
+
+
 def _rank(title: str) -> int:
     if _OF_ASSET.search(words := _words(title)):
         return _ASSET
+    if _NO_WALLET.search(words):
+        return _OTHER
     return next((n for n, each in enumerate(_ADDRESS_TITLES) if each.search(words)), _OTHER)
 
 
@@ -82,45 +109,64 @@ def is_heading(row: Row, column: int, header: Row | None = None) -> bool:
     filled, own = [cell.strip() for cell in row.cells if cell.strip()], row.cell(column)
     if any(map(ERROR_CELL.fullmatch, filled)) or _ADDRESS_LIKE.match(own):
         return False
-    if _is_remark(row):
+    if follows_secret_title(row, column) and re.search(r"\d", own) and _rank(own) > _LOOSE:
+        return False
+    if row.remark:
         return not _ADDRESS_LIKE.search(row.cell(0))
     if looks_secret(" ".join(filled)) and not any(_rank(cell) <= _NAMED for cell in filled):
         return False
-    if _rank(own) == _PLAIN or (header and _rank(header.cell(column)) <= _LOOSE):
+    if header and _rank(header.cell(column)) <= _LOOSE:
         return True
-    return not _NO_TITLE.fullmatch(own) or _is_title(row)
+    return _can_be_title(own) or _is_file_title(row)
 
 
-def _is_remark(row: Row) -> bool:
-    return row.cell(0).startswith(("# ", "##", "sep="))
+def _can_be_title(cell: str) -> bool:
+    """`user.address` can, and `dora.eth` cannot."""
+    if _PLACEHOLDER.fullmatch(cell := cell[:100].lstrip("# ")):
+        return False
+    return not _VALUE.fullmatch(cell) or bool(re.search(f"{_ADDRESS}$", _words(cell)))
 
 
-def _is_title(row: Row) -> bool:
+def _is_file_title(row: Row) -> bool:
     """One cell of several words, as in "Wallets of 2026"."""
     return len(row.cell(0).split()) > 2 and not "".join(row.cells[1:]).strip()
 
 
+def _is_known(title: str) -> bool:
+    return _rank(title) <= _LOOSE or bool(_label_rank(title)) or _is_secret_title(title)
+
+
+def _is_column_title(title: str) -> bool:
+    """Known, and neither a sentence nor the title of a file."""
+    words = _words(title)
+    named = _ONE.search(words) or _label_rank(title) or _is_secret_title(title)
+    return bool(named) and len(words.split()) <= 3
+
+
 def find_header(above: Sequence[Row], first: Row) -> Row | None:
-    """Of the lines above the first address, the one that names the most columns."""
+    """The first line with a known title, or else the first with any. All below it are rows."""
     held = [n for n, cell in enumerate(first.cells) if is_wallet(cell)]
+    sure, likely, possible = list[Row](), list[Row](), list[Row]()
+    for row in above:
+        if not any(row.cell(n) and is_heading(row, n) for n in held):
+            continue
+        titles = [cell for cell in row.cells if cell.strip()]
+        if row.remark:
+            if len(titles) > 1 and any(map(_is_column_title, titles)):
+                likely.append(row)
+        elif len(titles) > 1:
+            (sure if any(map(_is_known, titles)) else possible).append(row)
+        elif _is_column_title(titles[0]) and (len(first.cells) == 1 or _rank(titles[0]) == _PLAIN):
+            sure.append(row)
+        elif len(first.cells) == 1 and (_is_secret_title(titles[0]) or not _is_file_title(row)):
+            (likely if _is_known(titles[0]) else possible).append(row)
+    return next(iter(sure or likely or possible), None)
 
-    def weight(row: Row) -> tuple[bool, bool, bool]:
-        """It has a title for an address, several titles, a plain one."""
-        best = min(_rank(row.cell(n)) for n in held)
-        several = sum(bool(cell.strip()) for cell in row.cells) > 1
-        if best == _PLAIN:
-            return True, several, True
-        if _is_remark(row) or not (several or len(first.cells) == 1):
-            return False, False, False
-        return best <= _LOOSE and several, several, not several
 
-    rows = [row for row in above if any(_could_head(row, n) for n in held) and any(weight(row))]
-    # Of titles in one column, the last. Of lines with several, those after the first are rows.
-    return max(rows, key=lambda r: (weight(r), -r.line if weight(r)[1] else r.line), default=None)
-
-
-def _could_head(row: Row, column: int) -> bool:
-    return bool(row.cell(column)) and is_heading(row, column)
+def is_guess(header: Row, address: int) -> bool:
+    """Whether it could as well be a row that lacks its address."""
+    known = any(_label_rank(title) or _is_secret_title(title) for title in header.cells)
+    return not known and _rank(header.cell(address)) > _LOOSE
 
 
 def meant_as_address(rows: Sequence[Row]) -> tuple[Row, int] | None:
@@ -161,7 +207,9 @@ def choose_columns(
         others = set(range(max(len(titles), len(first.cells))))
     else:
         own = _rank(header.cell(address)) if header else _ASSET
-        others = {n for n, t in enumerate(titles) if t and (_rank(t) > own or _is_secret_title(t))}
+        if header and _is_bare_key(header.cell(address)):
+            own = _OTHER  # beside another address, it may be that one's seed
+        others = {n for n, t in enumerate(titles) if t and _rank(t) > own} | _secret_columns(titles)
     return Columns(header, address, label, chain, frozenset(others - {label}))
 
 
@@ -171,11 +219,8 @@ def _first_address(first: Row) -> int:
 
 def _address_column(header: Row, first: Row) -> int:
     """A better title wins even if its cell is bad, or a token would be watched in its place."""
-    ranks = {
-        n: _rank(header.cell(n))
-        for n in range(max(len(header.cells), len(first.cells)))
-        if not _is_secret_title(header.cell(n))
-    }
+    width, secret = max(len(header.cells), len(first.cells)), _secret_columns(header.cells)
+    ranks = {n: _rank(header.cell(n)) for n in range(width) if n not in secret}
     held = [n for n in ranks if is_wallet(first.cell(n))]
     if not held:
         raise ValueError("its header says that it holds a secret, and it holds no address")
@@ -186,7 +231,7 @@ def _address_column(header: Row, first: Row) -> int:
         if ranks[best] > _NAMED and rank <= _NAMED and not looks_secret(cell):
             if _label_rank(header.cell(n)) is None and (lacking or ranks[best] == _ASSET):
                 return n
-        elif rank < ranks[best] and lacking and _words(header.cell(n)) == "address":
+        elif rank < ranks[best] and cell and lacking and _words(header.cell(n)) == "address":
             return n
     return best
 

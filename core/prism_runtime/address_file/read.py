@@ -12,6 +12,8 @@ from prism_runtime.address_file.columns import (
     Columns,
     choose_columns,
     find_header,
+    follows_secret_title,
+    is_guess,
     is_heading,
     meant_as_address,
 )
@@ -74,6 +76,10 @@ def _read(file: TextIO, choices: Choices) -> AddressFile:
     for row in chain(above, [first], rows):
         if row.line < (header or first).line and is_heading(row, columns.address, header):
             table.note(row, "no address, so it is taken for a title")
+        elif row is header and is_guess(row, columns.address):
+            # No more of it, since a row may go on with a password.
+            shown = ", ".join(map(quoted, row.cells[max(columns.address - 1, 0) :][:2]))
+            table.note(row, f"no address and no known title, and is taken for the header: {shown}")
         elif not header or row.cells != header.cells:  # joined files repeat it
             try:
                 table.add(row)
@@ -97,6 +103,8 @@ def _not_an_address(row: Row, column: int) -> str:
         return f"it has a spreadsheet's error, {cell}, in place of an address"
     if cell.startswith("#"):
         return "a line with an address or a separator is no comment; delete it, or correct it"
+    if follows_secret_title(row, column) and not looks_secret(cell):
+        return "it has what it calls a secret in place of an address"
     shown = quoted(_with_rest(row, column))
     return f"{shown} is neither a Solana nor an EVM address"
 
@@ -124,7 +132,8 @@ class _Table:
         try:
             wallet = read_wallet(own := row.cell(columns.address), self._checksum)
         except NoAddress:
-            raise ValueError(_not_an_address(row, columns.address)) from None
+            hint = "; --column chooses another column" * any(map(is_wallet, row.cells))
+            raise ValueError(_not_an_address(row, columns.address) + hint) from None
         for n, cell in enumerate(row.cells):
             # A list pasted on one line would otherwise lose all but its first, in silence.
             if (

@@ -21,6 +21,12 @@ _IDLE_WIDTH = 32  # a longer line counts as several
 _BESIDE = re.compile(r"""(?<!\w)\w{32,}+"? *+([\t;,])|([\t;,]) *+"?(?:[\w-]{1,30}+:){0,2}\w{32}""")
 _BYTES = re.compile(r"\[ *+\d{1,3}+(?:, *+\d{1,3}+){23,}+ *+\]")
 _ADDRESS = re.compile(r"[1-9A-HJ-NP-Za-km-z]{32}|0[xX][0-9a-fA-F]{40}")
+CUT_ADDRESS = r"(?=\w*\d[A-Za-z]|(?:\w*?[a-z][A-Z]){3})[1-9A-HJ-NP-Za-km-z]{12,44}"
+"""The start of a Solana address, which has digits and capitals where a word has none."""
+_CUT_SHORT = re.compile(rf"# *+(?:0[xX][0-9a-fA-F]\S*+|(?=\w{{12,44}}\Z){CUT_ADDRESS})")
+_NUMBER = re.compile(r"#[^\s\d]*+\d\S*+")
+# Prose has a space after each comma, and a header or a row seldom has.
+_REMARK = re.compile(r"""sep=|"?#(?![\d#" ]*+(?:[\t;,]|$))(?!.*[\t;,]"?\w)""")
 ERROR_CELL = re.compile(
     r"#(?:N/[ADB]|NV|Н/Д|GETTING_DATA|[¡¿]?(?:DIV/0|REF|VAL(?:UE|EUR|OR|ORE)|N(?:AME|OM|OME|OMBRE)"  # noqa: RUF001
     r"|NULL|NUM|SPILL|CALC|FIELD|BLOCKED|CONNECT|BUSY|UNKNOWN|ERROR|BEZUG|WERT|ZAHL)[!?])|Err:\d{3}"
@@ -31,6 +37,8 @@ _ANY_ERROR_CELL = re.compile(rf"(?:{ERROR_CELL.pattern}|#[¡¿]?[^\W\d_a-z]++[!?
 class Row(NamedTuple):
     line: int
     cells: list[str]
+    remark: bool = False
+    """It would be a comment, but for a separator or an address."""
 
     def cell(self, column: int | None) -> str:
         return "" if column is None or column >= len(self.cells) else self.cells[column].strip()
@@ -68,6 +76,7 @@ class Rows:
         self._separator = (beside[1] or beside[2]) if beside else None
         self._address_is_first = bool(beside and beside[1])
         self._first = self._length = 0
+        self._remark = False
         """Of the row that is being read."""
         self._idle = 0
 
@@ -79,7 +88,7 @@ class Rows:
             for cells in rows:
                 if "".join(cells).strip():
                     self._idle -= 2
-                    yield Row(self._first, cells)
+                    yield Row(self._first, cells, self._remark)
                 else:  # such as "",""
                     self._pass_over(self._first, self._length + _IDLE_WIDTH)
                 self._length = 0
@@ -94,7 +103,7 @@ class Rows:
                 if size > MAX_BYTES:
                     raise ValueError(_TOO_LARGE)
                 if not self._length:
-                    self._first = number
+                    self._first, self._remark = number, bool(_REMARK.match(line))
                 if self._length + len(line) > MAX_ROW:
                     limit = f"it is longer than {MAX_ROW:,} characters"
                     raise BadLine(self._first, f"{limit}; give each address a line of its own")
@@ -109,10 +118,15 @@ class Rows:
         """A spreadsheet pads a comment with separators, but `#1002,` may lack its address."""
         if not bare or not line.lstrip(' "').startswith("#"):
             return not bare
-        if self._separator and self._separator in (bare if self._address_is_first else line):
-            return False
+        cell = bare.strip('"')
+        if self._separator:
+            may_be_padded = self._address_is_first and not (len(cell) > 2 and set(cell) == {"#"})
+            if self._separator in (bare if may_be_padded else line):
+                return False
+            if not self._address_is_first and _NUMBER.fullmatch(cell):
+                return False
         return len(bare) < 3 or not (
-            _ADDRESS.search(bare) or _ANY_ERROR_CELL.match(bare.strip('"'))
+            _ADDRESS.search(bare) or _CUT_SHORT.fullmatch(cell) or _ANY_ERROR_CELL.match(cell)
         )
 
     def _pass_over(self, line: int, length: int) -> None:
