@@ -69,7 +69,7 @@ def keep_retention(service: Service) -> None:
             if POSTGRESQL in health.away() or not health.started:
                 health.beat(_LOOP, rest=wait + _ROUND_SECONDS)
                 continue
-            health.failed(_LOOP, trouble := describe(error))
+            health.failed(_LOOP, trouble := describe(error), restart=False)
         else:
             # A hundredth of the time, however many partitions there are to measure. One slow
             # round may be a busy machine's, so the quicker of two counts.
