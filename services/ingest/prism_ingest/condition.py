@@ -48,8 +48,9 @@ class Condition:
         if earlier is None:
             published = self._target()
         elif earlier.published is not None and newest is not None:
-            published = min(earlier.published, newest)
-            if min(tip := ledger.tip or 0, earlier.tip) > ledger.head:
+            owed = self._first_target or 0  # it has waited since the break, so it stays due
+            published = min(max(earlier.published, owed), newest)
+            if min(tip := ledger.tip or 0, max(earlier.tip, owed)) > ledger.head:
                 behind = tip - ledger.head
                 problem = f"the source is slow: ingest is {behind:,} blocks behind the node's tip"
         return Report(
