@@ -201,7 +201,7 @@ class World:
             interval = self._waiting_slot_seconds * (3 if behind else 1)
             if flowing and time.monotonic() > self._advanced_at + interval:
                 self.flow(1, pause=0)
-            time.sleep(0.05)
+            time.sleep(0.1)
         return value
 
     def _require_life(self):
