@@ -35,7 +35,7 @@ run: install ## Run the whole system on the configured endpoint
 test: install ## Run the unit and integration tests, on a real Kafka and a real PostgreSQL
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m 'not long' $(ARGS)
 
-long-check: install ## Run the long tests: the demo, rebuilds, exports, recorded blocks, Anvil and fuzzing
+long-check: install ## Run the long tests: the demo, sources, outages, history, backups, Anvil and fuzzing
 	$(BIN)/pytest -n 3 --dist loadfile -m long $(ARGS)
 
 web-check: install ## Test the web page in Chromium

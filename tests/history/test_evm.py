@@ -13,6 +13,8 @@ from tests.support.serving import get, serve
 from tests.support.tables import snapshot, wait_complete
 from tests.support.waiting import wait_until_equal
 
+pytestmark = pytest.mark.long
+
 CHAIN = EvmChain(3, 6, 1_700_000_000, 2)
 START, TIP = 120, 139
 

@@ -19,6 +19,8 @@ from tests.support.stack import settings_of
 from tests.support.tables import snapshot, status, wait_complete
 from tests.support.waiting import wait_for, wait_until_equal
 
+pytestmark = pytest.mark.long
+
 SHOP, TILL, BUSY, SHY, GONE, IDLE = map(address, ("shop", "till", "busy", "shy", "gone", "idle"))
 COIN = address("coin")
 FIRST, START, TIP = 900, 1200, 1260

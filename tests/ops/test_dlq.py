@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from prism_core import topics
 from prism_core.pb.pipeline_pb2 import DeadLetter
 from prism_dev.simulator.chain import SeededChain
@@ -10,6 +12,8 @@ from prism_runtime.kafka.clients import Publisher
 from tests.support.recorded import assert_truth_matches
 from tests.support.tables import status, wait_complete
 from tests.support.waiting import wait_until_equal
+
+pytestmark = pytest.mark.long
 
 CHAIN = SeededChain(seed=4, transactions_per_block=10, skip_rate=0)
 

@@ -1,9 +1,13 @@
 """`prism verify` names each difference from the node, and repairs it."""
 
+import pytest
+
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.node import SimulatedNode
 from tests.support.recorded import assert_truth_matches
 from tests.support.tables import publish, wait_complete
+
+pytestmark = pytest.mark.long
 
 CHAIN = SeededChain(seed=5, transactions_per_block=20, skip_rate=0.2)
 SLOTS = CHAIN.slots(1000, 1020)

@@ -14,6 +14,8 @@ from tests.support.recorded import load
 from tests.support.tables import status, wait_complete
 from tests.support.waiting import wait_for, wait_until_equal
 
+pytestmark = pytest.mark.long
+
 MOST = 2**256 - 1
 
 

@@ -10,6 +10,8 @@ from tests.support.serving import get, serve
 from tests.support.tables import snapshot, status, wait_complete
 from tests.support.waiting import wait_until_equal
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def stack(shared_stack):

@@ -14,7 +14,7 @@ from tests.support.recorded import assert_truth_matches
 from tests.support.tables import gaps, wait_complete
 from tests.support.waiting import wait_for
 
-pytestmark = pytest.mark.integration
+pytestmark = [pytest.mark.integration, pytest.mark.long]
 
 FAULTY = [sys.executable, str(Path(__file__).parents[1] / "support/faulty_refractor.py")]
 LIVENESS_SECONDS = 8

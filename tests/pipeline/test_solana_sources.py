@@ -11,6 +11,8 @@ from tests.support.ingesting import GrowingChain, rig_on, stallable_kafka
 from tests.support.tables import wait_complete
 from tests.support.waiting import wait_for, wait_until_equal
 
+pytestmark = pytest.mark.long
+
 MB = 1 << 20
 
 
