@@ -1,4 +1,4 @@
-"""What ingest reports around a break in its work."""
+"""Which block ingest reports as due in the tables."""
 
 import time
 from types import SimpleNamespace
@@ -11,16 +11,14 @@ from prism_ingest.ledger import Ledger
 from prism_runtime.health import Health
 
 
-@pytest.mark.parametrize("interruption", ["Kafka", "a frozen process", "the source"])
-def test_after_a_break_the_tables_must_reach_the_nodes_tip_before_all_is_well(
-    monkeypatch, interruption
-):
+@pytest.fixture
+def ingest(monkeypatch):
+    """At work on a position that was restored from the tables, and so has no links."""
     clock = SimpleNamespace(now=1000.0)
     monkeypatch.setattr(time, "monotonic", lambda: clock.now)
     source = SimpleNamespace(name="node", stall=30, may_be_quiet=False, node=None)
     source.trouble, source.streams = lambda: None, list
-    position = Position(start=1, head=100, tip=100, links=[Link(height=100)])
-    ledger, health = Ledger(position), Health(120)
+    ledger, health = Ledger(Position(start=1, head=100, tip=100)), Health(120)
     condition = Condition(source, ledger, health)
     condition.watchdog.has_progressed = True
 
@@ -32,19 +30,37 @@ def test_after_a_break_the_tables_must_reach_the_nodes_tip_before_all_is_well(
             report = condition.report()
         return report
 
+    def publish(height):
+        ledger.tip = ledger.head = height
+        ledger.links[height] = Link(height=height)
+
     assert not after(10).starting
+    return SimpleNamespace(clock=clock, ledger=ledger, health=health, after=after, publish=publish)
+
+
+@pytest.mark.parametrize("interruption", ["Kafka", "a frozen process", "the source"])
+def test_after_a_break_the_tables_must_reach_the_nodes_tip_before_all_is_well(ingest, interruption):
     if interruption == "Kafka":
-        after(7, working=False)
+        ingest.after(7, working=False)
     elif interruption == "the source":
-        health.lost("node", "it hung up", "solana")
-        assert after(7).problems == ["the source has stopped: it hung up"]
-        health.found("node", "solana")
+        ingest.health.lost("node", "it hung up", "solana")
+        assert ingest.after(7).problems == ["the source has stopped: it hung up"]
+        ingest.health.found("node", "solana")
     else:
-        clock.now += 7
-    after(0.5)  # it has yet to hear the node
-    ledger.tip = ledger.head = 120
-    ledger.links[120] = ledger.links.pop(100)
-    assert after(1).starting
-    reports = [after(0.5) for _ in range(20)]
+        ingest.clock.now += 7
+    ingest.after(0.5)  # it has yet to hear the node
+    ingest.publish(120)
+    assert ingest.after(1).starting
+    reports = [ingest.after(0.5) for _ in range(20)]
     assert {report.published for report in reports} == {120}
     assert not reports[-1].starting
+
+
+def test_a_block_that_reached_ingest_late_has_less_time_to_reach_the_tables(ingest):
+    ingest.publish(101)
+    ingest.after(10)
+    ingest.ledger.tip = 102
+    ingest.after(7)
+    ingest.publish(102)
+    assert ingest.after(0.5).published == 101
+    assert ingest.after(1).published == 102

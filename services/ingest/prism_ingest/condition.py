@@ -17,14 +17,13 @@ from prism_runtime.health import KAFKA, SILENT_SECONDS, Health
 
 Source = SolanaSource | EvmSource
 
-_GRACE_SECONDS = 8  # for a block to get from the node to ingest, or from there to the tables
+_GRACE_SECONDS = 8  # for a block to get from the node to the tables
 _HELD_UP_SECONDS = 5
 _LOOKS_FOR_TIP = 3  # by then the ledger has what the node said
 
 
 class _Seen(NamedTuple):
     at: float
-    published: int | None
     tip: int
 
 
@@ -43,14 +42,14 @@ class Condition:
         newest, problem = max(ledger.links, default=None), self._problem()
         if problem or not self._has_been_at_work(now):
             self._past.clear()
-        earlier = self._earlier(_Seen(now, newest, ledger.tip or 0))
+        earlier = self._earlier(_Seen(now, ledger.tip or 0))
         published = None
         if earlier is None:
             published = self._target()
-        elif earlier.published is not None and newest is not None:
-            owed = self._first_target or 0  # it has waited since the break, so it stays due
-            published = min(max(earlier.published, owed), newest)
-            if min(tip := ledger.tip or 0, max(earlier.tip, owed)) > ledger.head:
+        elif newest is not None:
+            due = max(earlier.tip, self._first_target or 0)  # that one has waited since the break
+            published = min(due, newest)
+            if min(tip := ledger.tip or 0, due) > ledger.head:
                 behind = tip - ledger.head
                 problem = f"the source is slow: ingest is {behind:,} blocks behind the node's tip"
         return Report(
