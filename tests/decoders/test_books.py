@@ -15,6 +15,7 @@ from prism_dev.simulator.solana import market
 from prism_notifier.events.announce import announce
 from prism_notifier.events.decoded import announce_decoded
 from prism_runtime.decoders.catalogue import named
+from prism_runtime.decoders.schema import own_decoder
 from prism_writer.decoded.settling import TURNS, settle, tidy
 from prism_writer.decoded.store import write_decoded
 from prism_writer.retention.drop import Partition, drop_partition
@@ -90,6 +91,17 @@ def test_rows_of_another_block_at_a_stored_height_are_not_taken(books):
     other = replace(SeededChain(99, 60, books.first).block(books.first), slot=books.slots[1])
     books.write(decoded=books.decode(other)[1])
     assert_program_rows(books.stack, books.name, books.chain, books.slots)
+
+
+def test_a_decoder_that_another_writer_holds_is_left_for_later(books):
+    books.fill(books.slots[:1])
+    with psycopg.connect(books.stack.env["DATABASE_URL"]) as other:
+        own_decoder(other, named(books.store.connection, books.name).id)
+        assert books.write(*books.decode(books.chain.block(books.slots[1]))) == books.slots[1]
+    assert books.range == (1, 1)
+    assert "has locked them" in named(books.store.connection, books.name).problem
+    books.fill()
+    assert (books.range, named(books.store.connection, books.name).problem) == ((1, 4), None)
 
 
 @pytest.mark.parametrize("harm", ["LOCK {}", "ALTER TABLE {} ADD CHECK (amount < 0) NOT VALID"])

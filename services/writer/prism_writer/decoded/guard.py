@@ -1,8 +1,8 @@
 """Keeps one decoder's trouble from the others. What it misses is a hole, which history fills."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import TypeVar
 
 import psycopg
 
@@ -24,11 +24,14 @@ WHERE id = (SELECT id FROM decoders WHERE id = %(id)s FOR UPDATE SKIP LOCKED)
 """
 _OF_THE_SERVER = ("08", "25", "53", "57P", "58")  # which the session waits out
 
+T = TypeVar("T")
+
 log = logging.getLogger(__name__)
 
 
-@contextmanager
-def on_tables_of(connection: Connection, decoder: Decoder, work: str) -> Iterator[None]:
+def on_tables_of(
+    connection: Connection, decoder: Decoder, work: str, do: Callable[[Connection, Decoder], T]
+) -> T | None:
     """A transaction on the decoder's tables, whose failure is only noted, as one of `work`.
 
     Success ends the problem of the same work. A write speaks for all, since it needs the most.
@@ -38,9 +41,10 @@ def on_tables_of(connection: Connection, decoder: Decoder, work: str) -> Iterato
         with connection.transaction():
             connection.execute(_BEGIN)
             own_decoder(connection, decoder.id)
-            yield
+            result = do(connection, decoder)
             if decides:
                 _note_problem(connection, decoder, None)
+            return result
     except (psycopg.Error, PrismError) as error:
         if connection.broken or (getattr(error, "sqlstate", "") or "").startswith(_OF_THE_SERVER):
             raise
@@ -48,6 +52,7 @@ def on_tables_of(connection: Connection, decoder: Decoder, work: str) -> Iterato
         cause = "another transaction has locked them" if busy else describe(error)
         if decides:
             _note_problem(connection, decoder, f"{work}: {cause}")
+        return None
 
 
 def _note_problem(connection: Connection, decoder: Decoder, problem: str | None) -> None:

@@ -112,8 +112,7 @@ def settle(connection: Connection, quiet_too: bool = True) -> bool:
             _prove(connection, chain_id)
     if void := [decoder_id for _, _, ids, _ in unsettled for decoder_id in ids or ()]:
         for decoder in by_id(connection, void).values():
-            with on_tables_of(connection, decoder, WITHDRAWING):
-                _remove_void(connection, decoder)
+            on_tables_of(connection, decoder, WITHDRAWING, _remove_void)
     return bool(unsettled)
 
 
@@ -137,6 +136,11 @@ def _remove_void(connection: Connection, decoder: Decoder) -> None:
     connection.execute(_FORGET, [decoder.id, [row[0] for row in void], [row[1] for row in void]])
 
 
+def _put_in_order(connection: Connection, decoder: Decoder) -> None:
+    make_tables(connection, decoder)
+    drop_expired(connection, decoder)
+
+
 def tidy(connection: Connection, turn: int | None = None) -> None:
     """Makes the tables that are due or missing, and drops expired partitions.
 
@@ -145,9 +149,7 @@ def tidy(connection: Connection, turn: int | None = None) -> None:
     compared = by_id(connection, column(connection, _COMPARED, {"turns": TURNS, "turn": turn}))
     untidy = column(connection, _UNTIDY) + altered(connection, list(compared.values()))
     for decoder in by_id(connection, untidy).values():
-        with on_tables_of(connection, decoder, TIDYING):
-            make_tables(connection, decoder)
-            drop_expired(connection, decoder)
+        on_tables_of(connection, decoder, TIDYING, _put_in_order)
     ((known, active, troubled),) = connection.execute(_COUNTS).fetchall()
     metrics.DECODERS.set(active)
     metrics.DECODERS_TROUBLED.set(troubled)

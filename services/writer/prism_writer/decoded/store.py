@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 
 from msgspec.json import encode
 
@@ -67,14 +68,17 @@ def _write(connection: Connection, chain_id: int, entries: list[Entry]) -> Count
     for decoder_id, own in busy.items():
         if not (decoder := decoders.get(decoder_id)) or decoder.dropped:
             continue
-        with on_tables_of(connection, decoder, WRITING):
-            if decoder.made < decoder.edition or decoder.problem or own[0].block.repair:
-                make_tables(connection, decoder)
-            found = look_up(connection, chain_id, own)  # again, now that no other writes them
-            own = [entry for entry in own if found[entry.key].admits(entry)]
-            rows = _replace(connection, decoder, chain_id, [(e, found[e.key]) for e in own])
-            written[decoder.name] += rows
+        rows = on_tables_of(connection, decoder, WRITING, partial(_write_own, chain_id, own))
+        written[decoder.name] += rows or 0
     return written
+
+
+def _write_own(chain_id: int, own: list[Entry], connection: Connection, decoder: Decoder) -> int:
+    if decoder.made < decoder.edition or decoder.problem or own[0].block.repair:
+        make_tables(connection, decoder)
+    found = look_up(connection, chain_id, own)  # again, now that no other writes them
+    admitted = [(entry, found[entry.key]) for entry in own if found[entry.key].admits(entry)]
+    return _replace(connection, decoder, chain_id, admitted)
 
 
 def _replace(
