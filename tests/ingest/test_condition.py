@@ -6,7 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from prism_core.pb.pipeline_pb2 import Link, Position
+from prism_ingest import changes
 from prism_ingest.condition import Condition
+from prism_ingest.events import Tip
 from prism_ingest.ledger import Ledger
 from prism_runtime.health import Health
 
@@ -48,9 +50,12 @@ def test_after_a_break_the_tables_must_reach_the_nodes_tip_before_all_is_well(in
         ingest.health.found("node", "solana")
     else:
         ingest.clock.now += 7
-    ingest.after(0.5)  # it has yet to hear the node
+    ingest.publish(101)  # from a replay, which says nothing of how far the chain has gone
+    report = ingest.after(3)
+    assert (report.starting, report.HasField("published")) == (True, False)
+    changes.apply(ingest.ledger, [Tip(120, heard_at=ingest.clock.now)])
     ingest.publish(120)
-    assert ingest.after(1).starting
+    assert ingest.after(0.5).starting
     reports = [ingest.after(0.5) for _ in range(20)]
     assert {report.published for report in reports} == {120}
     assert not reports[-1].starting

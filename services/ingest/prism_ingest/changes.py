@@ -60,8 +60,9 @@ def _apply(ledger: Ledger, event: events.Event) -> SourceBlock | None:
         case events.Rooted(height):
             ledger.finalized = max(ledger.finalized or 0, height)
             ledger.rooted.add(height)
-        case events.Tip(height, may_fall):
+        case events.Tip(height, may_fall, heard_at):
             ledger.tip = height if may_fall else max(ledger.tip or 0, height)
+            ledger.tip_heard_at = heard_at
         case events.Short(header, most_votes):
             _reopen(ledger, header, most_votes)
         case events.Reorg(tip, orphans):

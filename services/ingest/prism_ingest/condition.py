@@ -19,7 +19,6 @@ Source = SolanaSource | EvmSource
 
 _GRACE_SECONDS = 8  # for a block to get from the node to the tables
 _HELD_UP_SECONDS = 5
-_LOOKS_FOR_TIP = 3  # by then the ledger has what the node said
 
 
 class _Seen(NamedTuple):
@@ -35,19 +34,24 @@ class Condition:
         self.fatal: str | None = None
         self.loop = f"publishing {self._chain}"
         self._past: deque[_Seen] = deque()
-        self._first_target: int | None = None
+        self._held_at = time.monotonic()
+        self._target: int | None = None
+        """The node's first tip after a break. The tables must reach it to count as up to date."""
 
     def report(self) -> Report:
         ledger, now = self._ledger, time.monotonic()
         newest, problem = max(ledger.links, default=None), self._problem()
         if problem or not self._has_been_at_work(now):
             self._past.clear()
+            self._held_at, self._target = now, None
+        elif self._target is None and ledger.tip_heard_at >= self._held_at:
+            self._target = max(ledger.tip or 0, ledger.head)
         earlier = self._earlier(_Seen(now, ledger.tip or 0))
         published = None
         if earlier is None:
-            published = self._target()
+            published = self._target
         elif newest is not None:
-            due = max(earlier.tip, self._first_target or 0)  # that one has waited since the break
+            due = max(earlier.tip, self._target or 0)
             published = min(due, newest)
             if min(tip := ledger.tip or 0, due) > ledger.head:
                 behind = tip - ledger.head
@@ -73,14 +77,6 @@ class Condition:
         while len(past) > 1 and past[1].at <= seen.at - _GRACE_SECONDS:
             past.popleft()
         return past[0] if past[0].at <= seen.at - _GRACE_SECONDS else None
-
-    def _target(self) -> int | None:
-        """After a break, the block that the tables must reach before they count as up to date."""
-        if len(self._past) < _LOOKS_FOR_TIP:
-            self._first_target = None
-        elif self._first_target is None:
-            self._first_target = max(self._ledger.tip or 0, self._ledger.head)
-        return self._first_target
 
     def _problem(self) -> str | None:
         source, health, watchdog = self._source, self._health, self.watchdog

@@ -1,6 +1,7 @@
 """What sources, repair and the journal tell the ledger. Only `changes.apply` acts on it."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 
 from prism_core.pb.pipeline_pb2 import Doubt, Lack, RawBlock
 from prism_ingest.block import SourceBlock
@@ -41,6 +42,7 @@ class Rooted:
 class Tip:
     height: int
     may_fall: bool = False
+    heard_at: float = field(default_factory=time.monotonic, compare=False)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ class Ledger:
         self.start = saved.start if saved.HasField("start") else None
         self.head = saved.head if saved.HasField("head") else (self.start or 0) - 1
         self.tip = saved.tip if saved.HasField("tip") else None
+        self.tip_heard_at = 0.0
+        """When the node last named its tip. Blocks raise `tip` too, but may be a replay."""
         self.finalized = saved.finalized if saved.HasField("finalized") else None
         self.uncounted = saved.uncounted
         self.links = {link.height: Link.of(link) for link in saved.links}
