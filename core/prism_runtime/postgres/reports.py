@@ -68,7 +68,13 @@ def report_to_tables(
 def _problems(name: str, health: Health) -> Iterator[str]:
     if cause := health.why(KAFKA):
         yield f"{name} cannot reach Kafka: {cause}"
-    elif refusal := health.why(POSTGRESQL, None):
+    else:
+        yield from why_stopped(name, health)
+
+
+def why_stopped(name: str, health: Health) -> Iterator[str]:
+    """For a service that reaches Kafka."""
+    if refusal := health.why(POSTGRESQL, None):
         yield f"{name} has stopped, since PostgreSQL refuses its work: {refusal}"
     elif standstill := health.standstill():
         yield f"{name} has stopped: {standstill}"

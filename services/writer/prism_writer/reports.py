@@ -24,8 +24,8 @@ from prism_runtime.kafka.clients import consumer_config, reader_group
 from prism_runtime.kafka.renewed import discard
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.condition import CONDITION_COLUMNS, conditions
-from prism_runtime.postgres.connection import POSTGRESQL, Connection
-from prism_runtime.postgres.reports import save_reports
+from prism_runtime.postgres.connection import Connection
+from prism_runtime.postgres.reports import save_reports, why_stopped
 from prism_runtime.postgres.session import Session, require_same_database
 from prism_runtime.problems import RETIRED
 from prism_runtime.reporting import REPORT_SECONDS, Reporter
@@ -127,10 +127,8 @@ class Reports:
             yield f"Kafka has stopped: {why}"
         elif cause := health.why(KAFKA):
             yield f"Kafka has stopped, at least in part: {cause}"
-        elif refusal := health.why(POSTGRESQL, None):
-            yield f"the writer has stopped, since PostgreSQL refuses its work: {refusal}"
-        elif standstill := health.standstill():
-            yield f"the writer has stopped: {standstill}"
+        else:
+            yield from why_stopped("the writer", health)
 
 
 def _is_of_another_stage(report: Report) -> bool:
