@@ -31,6 +31,9 @@ OLDEST_POSTGRES = 15
 HOLD_MIGRATIONS = "SELECT pg_advisory_lock_shared(hashtext('prism.migrate'))"
 """Until the connection closes."""
 
+OWN_MIGRATIONS = "SELECT pg_advisory_xact_lock(hashtext('prism.migrate'))"
+"""Until the transaction ends."""
+
 _TRY_LOCK = "SELECT pg_try_advisory_xact_lock(hashtext('prism.migrate'))"
 _SERVER = """
 SELECT current_setting('server_version_num')::int / 10000 AS major,
@@ -89,7 +92,7 @@ def upgrade_tables(database_url: str, revision: str = "head") -> None:
     with server.begin() as connection:
         if not connection.scalar(text(_TRY_LOCK)):
             log.info("waiting for another migration, or for `prism export`, to end")
-        connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('prism.migrate'))"))
+        connection.execute(text(OWN_MIGRATIONS))
         try:
             command.upgrade(alembic_config(connection), revision)
         except CommandError as error:

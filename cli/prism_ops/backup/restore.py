@@ -17,7 +17,7 @@ from prism_ops.backup.file import Reader
 from prism_ops.backup.header import Header, read_header
 from prism_ops.backup.load import give_grants, load_rows, make_room
 from prism_ops.backup.topics import held_positions, held_rules, rewind_unnoted
-from prism_ops.migrate import alembic_config, unfit
+from prism_ops.migrate import OWN_MIGRATIONS, alembic_config, unfit
 from prism_runtime.postgres.connection import Connection, connect, scalar
 from prism_runtime.settings import Settings
 from prism_writer.load.rule_rows import write_rule
@@ -71,7 +71,7 @@ def restore(
         )
         with engine.begin() as transaction:
             migrate = partial(command.upgrade, alembic_config(transaction))
-            connection.execute("SELECT pg_advisory_xact_lock(hashtext('prism.migrate'))")
+            connection.execute(OWN_MIGRATIONS)
             present = read_catalog(connection)
             held = _holdings(connection) if present.revision else ""
             if present.revision:

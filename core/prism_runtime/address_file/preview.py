@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from prism_core.chain import SOLANA
 from prism_runtime.address_file.read import AddressFile
 from prism_runtime.key_material import servable
-from prism_runtime.wallets import Wallets, placed
+from prism_runtime.wallets import Wallets, is_evm, placed
 
 FIRST_ROWS = 5
 
@@ -40,7 +40,7 @@ def preview_of(wallets: Wallets, chain_id: int | None, file: AddressFile | None)
     rows = []
     for wallet, label in islice(wallets.items(), FIRST_ROWS):
         chain, address = placed(wallet, chain_id)
-        chain = chain if address.startswith("0x") else SOLANA
+        chain = chain if is_evm(address) else SOLANA
         rows.append(PreviewRow(address=address, chain_id=chain, label=label))
     return Preview(columns=file and _columns(file), rows=rows, notes=file.notes if file else [])
 

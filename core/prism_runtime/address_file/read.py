@@ -20,7 +20,7 @@ from prism_runtime.address_file.columns import (
 from prism_runtime.address_file.rows import ERROR_CELL, TOO_MANY, BadLine, Row, Rows, check_size
 from prism_runtime.chain_names import chain_named
 from prism_runtime.key_material import looks_secret, quoted
-from prism_runtime.wallets import MAX_WATCHED, NoAddress, is_wallet, read_label, read_wallet
+from prism_runtime.wallets import MAX_WATCHED, NoAddress, is_evm, is_wallet, read_label, read_wallet
 
 _MAX_HEADINGS = 100
 
@@ -147,7 +147,7 @@ class _Table:
                     f"{columns.named(n)}; choose with --column, or give each a line of its own"
                 )
         label = self._label(row)
-        if (named := row.cell(columns.chain)) and wallet.rpartition(":")[2].startswith("0x"):
+        if (named := row.cell(columns.chain)) and is_evm(wallet.rpartition(":")[2]):
             wallet = self._on_chain(row, wallet, named, label)
         self.wallets[wallet] = label or self.wallets.get(wallet)
         self._rows += 1
