@@ -57,7 +57,7 @@ survival-check: install ## Lose providers, freeze stages, lose Kafka's data and 
 	$(BIN)/pytest -n 3 --dist loadfile tests/survival $(ARGS)
 
 geth-check validator-check brokers-check: install ## Run on Geth, a Solana validator or three brokers
-	$(BIN)/pytest tests/nodes/test_$(@:-check=).py $(ARGS)
+	$(BIN)/pytest tests/real/test_$(@:-check=).py $(ARGS)
 
 chaos: install ## Inject faults and check every row; takes SEED=, FAULTS=, TRANSACTIONS= and ONLY=
 	@$(BIN)/python -m tests.chaos $(SEED:%=--seed=%) $(FAULTS:%=--faults=%) \

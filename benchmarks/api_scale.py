@@ -13,9 +13,9 @@ from benchmarks.rig import (
     watch_watermark,
     withdraw_a_block,
 )
-from prism_writer.chain_tables import tables_of
-from prism_writer.load.partitions import add_partitions
-from prism_writer.load.rows import layout_of
+from prism_domain.store.chain_tables import tables_of
+from prism_domain.store.partitions import add_partitions
+from prism_domain.store.rows import layout_of
 
 SIZES = (500_000, 5_000_000)
 _SEED_BLOCKS = 5

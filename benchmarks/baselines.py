@@ -8,9 +8,9 @@ from confluent_kafka import TopicPartition
 from psycopg.types.json import Jsonb
 
 from benchmarks.rig import ROWS_PER_BLOCK, connect
+from prism_domain.store.chain_tables import tables_of
+from prism_domain.store.rows import layout_of
 from prism_runtime.kafka.clients import held_offsets, reader
-from prism_writer.chain_tables import tables_of
-from prism_writer.load.rows import layout_of
 
 _TOPICS = tables_of(0).topics
 _BATCH = 200

@@ -5,7 +5,7 @@ import json
 from benchmarks.pair import costs, note_ratios, two_sides
 from benchmarks.rig import ROWS_PER_BLOCK
 from prism_dev.simulator.build import address
-from prism_runtime.decoders.listing import read_entries
+from prism_domain.decoders.listing import read_entries
 from prism_runtime.postgres.connection import connect
 from tests.support.decoders import add
 from tests.support.recorded import DATA

@@ -5,9 +5,9 @@ import sys
 import pytest
 from hypothesis import settings
 
+from prism_domain.store.store import Store
 from prism_runtime.postgres.connection import connect
 from prism_runtime.settings import Settings
-from prism_writer.load.store import Store
 from tests.support.recorded import DATA
 from tests.support.servers import find_servers
 from tests.support.stack import Stack

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from prism_core.topics import Topic
+from prism_domain.store.chain_tables import ChainTables
 from prism_ops.temp_tables import BASIS, copy_of, same_key, same_row
 from prism_runtime.postgres.connection import Connection
-from prism_writer.chain_tables import ChainTables
 
 _NAMES = ("signature", "tx_hash", "pubkey", "address")
 _DIFFERENCES = """

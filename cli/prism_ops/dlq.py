@@ -11,22 +11,22 @@ from prism_core.errors import PrismError
 from prism_decode.chunks import read_chunk, read_payloads
 from prism_decode.records import Undecodable
 from prism_decode.rules import Rules
-from prism_ingest.block import SourceBlock, Unavailable
-from prism_ingest.cluster import same_cluster
-from prism_ingest.providers.node import Node
-from prism_ops.blocks import decode_block, has_dead_letters
-from prism_ops.nodes import with_node
-from prism_ops.republish import Republisher
+from prism_domain.coverage.advance import advance
+from prism_domain.coverage.complete_range import OPEN_DEAD_LETTERS
+from prism_domain.journal import read_journal
+from prism_domain.store.blocks import decode_block, has_dead_letters
+from prism_domain.store.readback import read_copy
+from prism_domain.store.republish import Republisher
+from prism_domain.store.store import Store
+from prism_nodes.block import SourceBlock, Unavailable
+from prism_nodes.chain_identity import same_cluster
+from prism_nodes.connected import with_node
+from prism_nodes.node import Node
 from prism_ops.waiting import wait_for_rows
-from prism_runtime.journal import read_journal
-from prism_runtime.kafka.readback import read_copy
 from prism_runtime.logs import describe
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import connect
 from prism_runtime.settings import Settings
-from prism_writer.load.store import Store
-from prism_writer.watermark.advance import advance
-from prism_writer.watermark.complete_range import OPEN_DEAD_LETTERS
 
 Letter = dict[str, Any]
 

@@ -11,6 +11,10 @@ from sqlalchemy import NullPool, create_engine, engine, text
 
 from prism_core import topics
 from prism_core.errors import PrismError
+from prism_domain.coverage.advance import OWN_WATERMARK
+from prism_domain.coverage.finality import follow_claims
+from prism_domain.store.locks import share_rows
+from prism_domain.watchlist.rule_rows import restore_rules
 from prism_runtime.kafka.topic_setup import (
     check_topics,
     create_missing,
@@ -19,12 +23,8 @@ from prism_runtime.kafka.topic_setup import (
 )
 from prism_runtime.postgres.connection import Connection, column, connect, connect_to
 from prism_runtime.settings import Settings
-from prism_writer.load.consumed import note_empty_partitions
-from prism_writer.load.locks import share_rows
-from prism_writer.load.rule_rows import restore_rules
+from prism_writer.consumed import note_empty_partitions
 from prism_writer.recovery.positions import restore_positions
-from prism_writer.watermark.advance import OWN_WATERMARK
-from prism_writer.watermark.finality import follow_claims
 
 OLDEST_POSTGRES = 15
 

@@ -11,15 +11,15 @@ from prism_core.chain import SOLANA, chain_name
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import Acceptance, Gap, JournalEntry
 from prism_core.topics import TOPICS
-from prism_ops.blocks import open_publisher
+from prism_domain.journal import write_entry
+from prism_domain.status.problems import NOT_KNOWN_YET, RETIRED
+from prism_domain.status.status import STATUS_SQL, Status
+from prism_domain.store.blocks import open_publisher
 from prism_runtime.clock import now_us
-from prism_runtime.journal import write_entry
 from prism_runtime.kafka.clients import Cluster
 from prism_runtime.kafka.lag import lags
 from prism_runtime.logs import describe, inert
 from prism_runtime.postgres.connection import connect
-from prism_runtime.postgres.status import STATUS_SQL, Status
-from prism_runtime.problems import NOT_KNOWN_YET, RETIRED
 from prism_runtime.settings import Settings
 
 _FIGURES = (

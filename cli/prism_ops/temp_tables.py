@@ -12,12 +12,12 @@ from psycopg.sql import Composed, Identifier
 from prism_core.chain import SOLANA
 from prism_core.topics import Topic
 from prism_decode.projections import PROJECTIONS
+from prism_domain.store.partitions import columns_of
+from prism_domain.store.rows import layout_of, of
+from prism_domain.store.store import Store
 from prism_runtime.postgres.compose import joined, sql
 from prism_runtime.postgres.connection import column, connect, scalar
 from prism_runtime.settings import Settings
-from prism_writer.load.partitions import columns_of
-from prism_writer.load.rows import layout_of, of
-from prism_writer.load.store import Store
 
 BASIS = ("rules_version", "block_mark", "projections", "scope", "proof", "origin", "kept")
 """The columns that say how a row was made, and not what it holds."""

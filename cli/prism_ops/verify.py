@@ -14,24 +14,24 @@ from prism_core.topics import EVM_INTERNAL_TRANSFER
 from prism_decode.projections import of_chain
 from prism_decode.records import Record
 from prism_decode.rules import Rules
+from prism_domain.coverage.tally import FIRST_PROJECTIONS
+from prism_domain.journal import read_journal
+from prism_domain.store.blocks import decode_block, has_dead_letters, publish_block, store_records
+from prism_domain.store.chain_tables import ChainTables, tables_of
+from prism_domain.store.republish import Republisher, keep_stored
+from prism_domain.store.stored import Stored, read_stored
+from prism_domain.watchlist.control import ControlLog, overridden
 from prism_ingest.backfill import last_block
-from prism_ingest.block import Skipped, SourceBlock, Unavailable
-from prism_ingest.cluster import same_cluster
-from prism_ingest.providers.node import Node, fetch_blocks
-from prism_ops.blocks import decode_block, has_dead_letters, publish_block, store_records
+from prism_nodes.block import Skipped, SourceBlock, Unavailable
+from prism_nodes.chain_identity import same_cluster
+from prism_nodes.node import Node, fetch_blocks
 from prism_ops.decoders.comparing import Comparison
 from prism_ops.differences import Difference, describe_block, find_differences
-from prism_ops.progress import progress
-from prism_ops.republish import Republisher, keep_stored
-from prism_ops.stored import Stored, read_stored
 from prism_ops.temp_tables import TempTables
 from prism_runtime.clock import now_us
-from prism_runtime.control import ControlLog, overridden
-from prism_runtime.journal import read_journal
 from prism_runtime.logs import describe, inert
+from prism_runtime.progress import progress
 from prism_runtime.settings import Settings
-from prism_writer.chain_tables import ChainTables, tables_of
-from prism_writer.watermark.tally import FIRST_PROJECTIONS
 
 _WINDOW = 10
 

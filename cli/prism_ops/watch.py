@@ -6,11 +6,19 @@ from collections.abc import Collection, Iterator
 from psycopg.rows import class_row
 
 from prism_core.errors import PrismError
-from prism_ops.blocks import open_publisher
-from prism_runtime.control import control_end
-from prism_runtime.postgres.connection import Connection, column, connect, scalar
-from prism_runtime.postgres.history import EVM_CHAINS, SEVERAL_CHAINS
-from prism_runtime.postgres.watched import (
+from prism_domain.coverage.history import EVM_CHAINS, SEVERAL_CHAINS
+from prism_domain.store.blocks import open_publisher
+from prism_domain.watchlist.control import control_end
+from prism_domain.watchlist.rule_rows import copy_rules
+from prism_domain.watchlist.wallets import (
+    ByChain,
+    Wallets,
+    by_chain,
+    is_evm,
+    require_one_chain,
+    send_change,
+)
+from prism_domain.watchlist.watched import (
     ENTRIES_SQL,
     LISTED_SQL,
     WATCHED_SQL,
@@ -18,9 +26,8 @@ from prism_runtime.postgres.watched import (
     require_room,
     why_not_removable,
 )
+from prism_runtime.postgres.connection import Connection, column, connect, scalar
 from prism_runtime.settings import Settings
-from prism_runtime.wallets import ByChain, Wallets, by_chain, is_evm, require_one_chain, send_change
-from prism_writer.load.rule_rows import copy_rules
 
 
 def add(

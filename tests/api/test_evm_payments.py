@@ -8,12 +8,12 @@ from prism_api.app import openapi_document
 from prism_core import topics
 from prism_decode.rules import Rules
 from prism_dev.simulator.evm.chain import digest
-from prism_ops.blocks import decode_block, store_records
-from prism_ops.stored import read_stored
+from prism_domain.coverage.advance import advance
+from prism_domain.store.blocks import decode_block, store_records
+from prism_domain.store.store import Store
+from prism_domain.store.stored import read_stored
+from prism_domain.watchlist.rule_rows import write_rule
 from prism_runtime.postgres.connection import connect
-from prism_writer.load.rule_rows import write_rule
-from prism_writer.load.store import Store
-from prism_writer.watermark.advance import advance
 from tests.support.evm_blocks import (
     ANN,
     COIN,

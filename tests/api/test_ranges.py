@@ -7,8 +7,8 @@ import psycopg
 import pytest
 from psycopg.sql import SQL, Literal
 
+from prism_domain.coverage import ranges
 from prism_ops.status import report_lines
-from prism_runtime.postgres import ranges
 from tests.support import api_rows as rows
 from tests.support.api_rows import ALICE, BOB, DEX, LENDER
 from tests.support.serving import get, serve

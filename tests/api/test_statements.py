@@ -12,9 +12,9 @@ from prism_dev.simulator.build import DOLLAR, EPOCH, PAYER, address, memo, sol_t
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.solana import shop
 from prism_dev.simulator.solana.addresses import token_account
+from prism_domain.retention.limits import retain
+from prism_domain.store.store import Store
 from prism_runtime.postgres.connection import connect
-from prism_writer.load.store import Store
-from prism_writer.retention.limits import retain
 from tests.support.books import Books
 from tests.support.serving import get, serve
 from tests.support.storing import finalize, records_of, through, withdrawal

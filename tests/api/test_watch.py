@@ -13,13 +13,12 @@ from prism_api.admin.watch_models import MAX_ADDRESSES
 from prism_core import topics
 from prism_core.pb.pipeline_pb2 import ORIGIN_INGEST, ControlRecord, WatchChange
 from prism_dev.simulator.solana.addresses import address
-from prism_runtime import wallets
-from prism_runtime.control import ControlLog, control_end, rules_from
+from prism_domain.watchlist import wallets, watched
+from prism_domain.watchlist.control import ControlLog, control_end, rules_from
+from prism_domain.watchlist.rule_rows import copy_rules, write_rule
+from prism_domain.watchlist.rules_stamp import RulesStamp
 from prism_runtime.kafka.clients import Publisher
-from prism_runtime.postgres import watched
 from prism_runtime.postgres.connection import connect
-from prism_runtime.rules_stamp import RulesStamp
-from prism_writer.load.rule_rows import copy_rules, write_rule
 from tests.support.key_shapes import HEX_KEY
 from tests.support.serving import get, serve
 from tests.support.stack import free_port, settings_of

@@ -6,7 +6,7 @@ import psycopg
 
 from prism_dev.simulator.evm import market as contract
 from prism_dev.simulator.solana import market as program
-from prism_runtime.decoders.listing import read_entries
+from prism_domain.decoders.listing import read_entries
 from tests.chaos.truth import fingerprint
 from tests.support.decoders import add
 

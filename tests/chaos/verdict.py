@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from prism_core import topics
-from prism_runtime.decoders.listing import read_entries
+from prism_domain.decoders.listing import read_entries
 from tests.chaos.at_rest import AtRest
 from tests.chaos.checker import snapshot
 from tests.chaos.decoders import check_decoders

@@ -13,7 +13,7 @@ from prism_decode.rules import Rules
 from prism_dev.simulator import build
 from prism_dev.simulator.build import DOLLAR, Call, address, batch, invoke, transaction
 from prism_dev.simulator.solana.addresses import SYSTEM, TOKEN, TOKEN_2022, key_bytes, token_account
-from prism_runtime.control import rules_from
+from prism_domain.watchlist.control import rules_from
 from prism_runtime.settings import load_settings
 from tests.support.refracting import as_row, chunks, header, in_every_format, refract
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 import pytest
 
 from prism_decode.rules import Rules
+from prism_domain.store.blocks import decode_block
 from prism_ingest.files import read_file
-from prism_ops.blocks import decode_block
 from tests.support.evm_blocks import (
     ANN,
     COIN,

@@ -8,10 +8,10 @@ import pytest
 from prism_core import topics
 from prism_core.errors import PrismError
 from prism_dev.simulator.evm.chain import TRANSFER_TOPIC, EvmChain
+from prism_domain.store.blocks import decode_block
+from prism_domain.watchlist.control import rules_from
 from prism_ingest.files import read_file
-from prism_ingest.providers.evm_json import read_saved_block
-from prism_ops.blocks import decode_block
-from prism_runtime.control import rules_from
+from prism_nodes.evm_json import read_saved_block
 from prism_runtime.settings import Settings
 
 WORD = "0x" + "0" * 63 + "1"

@@ -8,9 +8,9 @@ import pytest
 from prism_core import topics
 from prism_decode.rules import Rules
 from prism_dev.simulator.evm.chain import TRANSFER_TOPIC
-from prism_ingest.providers.errors import SourceError
-from prism_ingest.providers.evm_json import read_saved_block
-from prism_ops.blocks import decode_block
+from prism_domain.store.blocks import decode_block
+from prism_nodes.errors import SourceError
+from prism_nodes.evm_json import read_saved_block
 from tests.support.evm_blocks import ANN, COIN, SHOP, transfer
 
 HASH, TX = "0x" + "11" * 32, "0x" + "22" * 32

@@ -8,7 +8,7 @@ from solders import transaction_status as status
 
 from prism_decode.records import Undecodable
 from prism_decode.solana.errors import from_bincode, from_json
-from prism_runtime.control import rules_from
+from prism_domain.watchlist.control import rules_from
 from prism_runtime.settings import Settings
 from tests.support.refracting import (
     FORMATS,

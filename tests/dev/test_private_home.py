@@ -12,8 +12,8 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from prism_dev.local.kafka import LocalKafka
 from prism_dev.local.postgres import LocalPostgres
+from prism_domain.store.readback import scan
 from prism_runtime.kafka.clients import client_config
-from prism_runtime.kafka.readback import scan
 from tests.support.home import api_of, descendants, home_in
 
 pytestmark = pytest.mark.integration

@@ -7,8 +7,8 @@ import pytest
 from prism_core.errors import PrismError
 from prism_dev.simulator.evm.chain import EvmChain, digest
 from prism_dev.simulator.evm.node import CHAIN_ID, SimulatedEvmNode
+from prism_history.waiting import wait_for_history
 from prism_ops import watch
-from prism_ops.history.waiting import wait_for_history
 from tests.support.serving import get, serve
 from tests.support.tables import snapshot, wait_complete
 from tests.support.waiting import wait_until_equal

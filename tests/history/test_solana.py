@@ -9,10 +9,10 @@ from prism_core import topics
 from prism_core.errors import PrismError
 from prism_dev.simulator.build import DOLLAR, address, token_transfer
 from prism_dev.simulator.node import SimulatedNode
+from prism_domain.retention.drop import Partition, drop_partition
+from prism_history.waiting import wait_for_history
 from prism_ops import watch
-from prism_ops.history.waiting import wait_for_history
 from prism_runtime.postgres.connection import connect
-from prism_writer.retention.drop import Partition, drop_partition
 from tests.support.history import ANN, Past, blocks_fetched, closing, pay
 from tests.support.serving import get, serve
 from tests.support.stack import settings_of

@@ -12,15 +12,15 @@ from prism_core.pb.pipeline_pb2 import Position
 from prism_dev.simulator.evm.chain import EvmChain
 from prism_dev.simulator.evm.logs import Refusal
 from prism_dev.simulator.evm.node import CHAIN_ID, SimulatedEvmNode
+from prism_domain.store.blocks import not_final
 from prism_ingest.cluster import Cluster
 from prism_ingest.events import Missing
 from prism_ingest.ledger import Ledger
-from prism_ingest.providers import evm
-from prism_ingest.providers.evm import EvmNode
-from prism_ingest.providers.evm_json import read_saved_block
-from prism_ingest.providers.rpc import TRY_AGAIN_SECONDS
 from prism_ingest.sources.evm import EvmSource
-from prism_ops.blocks import not_final
+from prism_nodes import evm
+from prism_nodes.evm import EvmNode
+from prism_nodes.evm_json import read_saved_block
+from prism_nodes.rpc import TRY_AGAIN_SECONDS
 from prism_ops.status import chain_of_gap
 from prism_runtime import logs
 from prism_runtime.settings import Settings

@@ -6,10 +6,10 @@ import pytest
 
 from prism_core.errors import FatalError
 from prism_core.pb import pipeline_pb2 as pb
-from prism_ingest.block import Skipped
 from prism_ingest.ledger import Ledger
-from prism_ingest.providers.evm_json import Header
 from prism_ingest.sources.reorgs import find_orphans
+from prism_nodes.block import Skipped
+from prism_nodes.evm_json import Header
 
 
 def name(height, fork=0):

@@ -12,10 +12,10 @@ from prism_dev.simulator.node import SimulatedNode
 from prism_ingest.changes import apply
 from prism_ingest.cluster import Cluster
 from prism_ingest.ledger import Ledger
-from prism_ingest.providers.evm import EvmNode
-from prism_ingest.providers.solana import SolanaNode
 from prism_ingest.sources.finality import Finality
 from prism_ingest.sources.journal import answer
+from prism_nodes.evm import EvmNode
+from prism_nodes.solana import SolanaNode
 from tests.support.pools import ask, evm_pool
 
 CHAIN = SeededChain(1, 0, skip_rate=0)

@@ -12,7 +12,7 @@ from prism_core.pb import simulator_pb2
 from prism_dev.simulator.build import address, memo, transaction
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.node import SimulatedNode
-from prism_runtime.journal import position_key, write_entry
+from prism_domain.journal import position_key, write_entry
 from prism_runtime.kafka.clients import Publisher
 from tests.support.ingesting import GrowingChain, Rig, rig_on
 from tests.support.waiting import wait_for, wait_until_equal

@@ -15,10 +15,10 @@ from prism_dev.simulator.node import SimulatedNode
 from prism_ingest.cluster import Cluster
 from prism_ingest.events import Missing, Rooted
 from prism_ingest.ledger import Ledger
-from prism_ingest.providers.errors import SourceError
-from prism_ingest.providers.solana import SolanaNode
 from prism_ingest.sources import vetting
 from prism_ingest.sources.evm import EvmSource
+from prism_nodes.errors import SourceError
+from prism_nodes.solana import SolanaNode
 from prism_runtime.settings import Settings
 from tests.support.ledgers import block, ledger_of
 from tests.support.pools import evm_pool

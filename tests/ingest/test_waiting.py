@@ -13,10 +13,10 @@ from prism_dev.simulator.node import SimulatedNode
 from prism_ingest.changes import apply
 from prism_ingest.gaps import Gap
 from prism_ingest.ledger import Ledger
-from prism_ingest.providers.errors import SourceError
-from prism_ingest.providers.solana import SolanaNode
 from prism_ingest.repair import Repair
 from prism_ingest.sources.reconnect import Backoff
+from prism_nodes.errors import SourceError
+from prism_nodes.solana import SolanaNode
 from prism_runtime.retry import retry_after
 from prism_runtime.settings import Settings
 

@@ -12,10 +12,10 @@ from prism_core.pb.pipeline_pb2 import PROOF_COUNTS
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.node import SimulatedNode
 from prism_dev.simulator.solana.geyser_config import read_config
-from prism_ingest.block import SourceBlock
-from prism_ingest.providers.errors import SourceError
 from prism_ingest.sources.grpc_call import Server
 from prism_ingest.sources.yellowstone import Yellowstone
+from prism_nodes.block import SourceBlock
+from prism_nodes.errors import SourceError
 from prism_ops.doctor import endpoints
 from prism_ops.doctor.solana import examine_solana
 from prism_runtime.logs import describe

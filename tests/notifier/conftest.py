@@ -1,9 +1,9 @@
 import pytest
 
 from prism_dev.simulator.build import address
-from prism_notifier.events.announce import announce
+from prism_domain.events.announce import announce
+from prism_domain.store.store import Store
 from prism_runtime.postgres.connection import connect
-from prism_writer.load.store import Store
 from tests.support.books import Books
 from tests.support.receiver import LOOPBACK, Receiver
 from tests.support.serving import get, serve

@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 
 import pytest
 
+from prism_domain.events.webhooks.listing import Attempt
 from prism_notifier.delivery.attempts import Result
 from prism_notifier.delivery.outbox import HELD, Outbox
 from prism_runtime.postgres.connection import scalar
-from prism_runtime.webhooks.listing import Attempt
 from tests.support.backlog import QUEUE_COPIES
 
 BACKLOG = 30_000

@@ -4,10 +4,10 @@ import pytest
 
 from prism_core.errors import PrismError
 from prism_dev.simulator.build import address
+from prism_domain.events.webhooks.filters import TYPES, Wanted, read_chain, read_types
 from prism_notifier.delivery.policy import BACKOFF
 from prism_runtime.settings import load_settings
-from prism_runtime.webhooks.filters import TYPES, Wanted, read_chain, read_types
-from prism_runtime.webhooks.reach import Reach
+from prism_runtime.settings.reach import Reach
 
 NOT_PUBLIC = """
     127.0.0.1 127.8.9.1 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.169.254 100.64.0.1

@@ -11,9 +11,9 @@ import httpx
 
 from prism_dev.simulator.build import PAYER, address, make_block, memo, sol_transfer, transaction
 from prism_dev.simulator.build import token_transfer as tokens
+from prism_domain.events.webhooks import requests
 from prism_ops import watch
 from prism_runtime.postgres.connection import connect
-from prism_runtime.webhooks import requests
 from tests.support.ingesting import GrowingChain, rig_on
 from tests.support.receiver import LOOPBACK, Receiver
 from tests.support.tables import wait_complete

@@ -17,20 +17,20 @@ from prism_core.pb.pipeline_pb2 import JournalEntry, Position
 from prism_dev.simulator.build import address
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.node import GENESIS, SimulatedNode
+from prism_domain.journal import position_key, write_entry
+from prism_domain.retention.limits import retain
+from prism_domain.store.partitions import add_partitions
+from prism_domain.store.store import Store
+from prism_domain.watchlist.control import ControlLog, control_end
+from prism_domain.watchlist.rule_rows import copy_rules
+from prism_domain.watchlist.wallets import EVERY_CHAIN, send_change
 from prism_ops.backup import header
 from prism_ops.backup import save as saving
 from prism_ops.backup.file import Reader
 from prism_ops.backup.restore import restore
 from prism_ops.migrate import migrate, upgrade_tables
-from prism_runtime.control import ControlLog, control_end
-from prism_runtime.journal import position_key, write_entry
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import connect
-from prism_runtime.wallets import EVERY_CHAIN, send_change
-from prism_writer.load.partitions import add_partitions
-from prism_writer.load.rule_rows import copy_rules
-from prism_writer.load.store import Store
-from prism_writer.retention.limits import retain
 from tests.support import decoders
 from tests.support.receiver import Receiver
 from tests.support.stack import PRISM, Stack, free_port, settings_of

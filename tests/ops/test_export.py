@@ -18,15 +18,15 @@ from prism_decode.projections import PROJECTIONS
 from prism_decode.rules import Rules
 from prism_dev.simulator.build import make_block, memo, transaction
 from prism_dev.simulator.evm.chain import EvmChain
-from prism_ingest.providers.evm_json import read_saved_block
+from prism_domain.retention.limits import retain
+from prism_domain.store.store import Store
+from prism_domain.watchlist.rule_rows import write_rule
+from prism_nodes.evm_json import read_saved_block
 from prism_ops.export import snapshot
 from prism_ops.export.run import export
 from prism_ops.export.selection import Request
 from prism_ops.migrate import upgrade_tables
 from prism_runtime.postgres.connection import connect
-from prism_writer.load.rule_rows import write_rule
-from prism_writer.load.store import Store
-from prism_writer.retention.limits import retain
 from tests.support.storing import (
     PAYER,
     SHOP,

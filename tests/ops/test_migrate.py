@@ -4,14 +4,14 @@ from prism_core import topics
 from prism_core.errors import FatalError
 from prism_decode.projections import PROJECTIONS
 from prism_dev.new_migration import table_sql
+from prism_domain import tables
+from prism_domain.journal import position_key, read_journal
+from prism_domain.watchlist.control import ControlLog
+from prism_domain.watchlist.rule_rows import copy_rules
 from prism_ops.migrate import migrate, upgrade_tables
-from prism_runtime.control import ControlLog
-from prism_runtime.journal import position_key, read_journal
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.kafka.topic_setup import create_topics
-from prism_runtime.postgres import tables
 from prism_runtime.postgres.connection import column
-from prism_writer.load.rule_rows import copy_rules
 
 
 def test_two_migrations_at_once_and_a_third_all_succeed(stack):

@@ -14,8 +14,8 @@ from prism_core import topics
 from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.node import SimulatedNode
-from prism_ingest.block import SourceBlock
-from prism_ops.blocks import publish_block
+from prism_domain.store.blocks import publish_block
+from prism_nodes.block import SourceBlock
 from prism_runtime.clock import now_us
 from prism_runtime.kafka.clients import Publisher, client_config, held_offsets, reader
 from prism_runtime.kafka.lag import lags

@@ -5,8 +5,8 @@ import asyncio
 from prism_decode.rules import Rules
 from prism_dev.simulator.evm.chain import EvmChain
 from prism_dev.simulator.evm.node import SimulatedEvmNode
-from prism_ingest.providers.evm import EvmNode
-from prism_ops.blocks import decode_block, store_records
+from prism_domain.store.blocks import decode_block, store_records
+from prism_nodes.evm import EvmNode
 from prism_ops.verify import verify
 from tests.support.evm_blocks import as_the_release_stores
 

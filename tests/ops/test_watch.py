@@ -6,13 +6,12 @@ import pytest
 
 from prism_core import topics
 from prism_core.errors import PrismError
+from prism_core.key_material import WITHHELD
 from prism_dev.simulator.build import SOL, address, sol_transfer, token_transfer, transaction
+from prism_domain.watchlist import wallets, watched
+from prism_domain.watchlist.control import ControlLog
 from prism_ops import watch
 from prism_ops.doctor.postgres import examine_postgres
-from prism_runtime import wallets
-from prism_runtime.control import ControlLog
-from prism_runtime.key_material import WITHHELD
-from prism_runtime.postgres import watched
 from tests.support.ingesting import GrowingChain, rig_on
 from tests.support.key_shapes import SECRETS, pieces_of
 from tests.support.serving import get, serve

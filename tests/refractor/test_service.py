@@ -17,13 +17,13 @@ from prism_core import topics
 from prism_core.errors import FatalError
 from prism_core.pb.pipeline_pb2 import JournalEntry
 from prism_dev.simulator.evm.chain import EvmChain
-from prism_ingest.block import send_block
-from prism_ingest.providers.evm_json import read_saved_block
+from prism_domain.journal import position_key, read_journal, write_entry
+from prism_domain.store.readback import read_copy
+from prism_nodes.block import send_block
+from prism_nodes.evm_json import read_saved_block
 from prism_refractor.faust_app import BUFFERED_CHUNKS
-from prism_runtime.journal import position_key, read_journal, write_entry
 from prism_runtime.kafka.clients import Publisher, client_config, consumer_config, group_id, scan
 from prism_runtime.kafka.lag import lag
-from prism_runtime.kafka.readback import read_copy
 from tests.support.refracting import MEMO_V2, chunks, header, payload, publish, refract
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for, wait_until_equal

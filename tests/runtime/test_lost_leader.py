@@ -10,9 +10,9 @@ from confluent_kafka import KafkaException
 from prism_api.admin.control import ControlTopic, Unchanged
 from prism_core import topics
 from prism_core.pb.pipeline_pb2 import ControlRecord
-from prism_runtime.control import append
+from prism_domain.watchlist.control import append
+from prism_domain.watchlist.rules_stamp import RulesStamp
 from prism_runtime.kafka.clients import Publisher
-from prism_runtime.rules_stamp import RulesStamp
 from tests.support.mock_kafka import mock_kafka
 
 RECORD = ControlRecord(watch={"addresses": ["1" * 32]})

@@ -14,11 +14,11 @@ from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import JournalEntry
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.node import SimulatedNode
+from prism_domain.journal import write_entry
 from prism_ops.doctor.kafka import examine_kafka
 from prism_ops.migrate import upgrade_tables
 from prism_refractor.faust_app import credentials
 from prism_runtime.health import Health
-from prism_runtime.journal import write_entry
 from prism_runtime.kafka.clients import Cluster, DeliveryError, Publisher, Unreachable
 from prism_runtime.kafka.lag import lag
 from prism_runtime.kafka.topic_setup import create_topics, set_retention

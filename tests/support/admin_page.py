@@ -6,11 +6,11 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-from prism_runtime.control import ControlLog
+from prism_domain.store.store import Store
+from prism_domain.watchlist.control import ControlLog
+from prism_domain.watchlist.rule_rows import copy_rules
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import connect
-from prism_writer.load.rule_rows import copy_rules
-from prism_writer.load.store import Store
 from tests.support.browser import PHONE, assert_accessible
 from tests.support.serving import serve
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from prism_core.pb.pipeline_pb2 import ControlRecord
 from prism_decode.rules import Rules
 from prism_dev.simulator.build import PAYER, SOL, make_block, transaction
+from prism_domain.watchlist.rule_rows import write_rule
 from prism_runtime.postgres.connection import column
-from prism_writer.load.rule_rows import write_rule
 from tests.support.serving import get
 from tests.support.storing import begin, records_of, through
 

@@ -8,12 +8,12 @@ from prism_core.raw import pack
 from prism_decode.chunks import Origin
 from prism_decode.refract import Refractor
 from prism_dev.simulator.chain import SeededChain
-from prism_ingest.block import SourceBlock
-from prism_ingest.providers.solana_json import read_block
-from prism_ops.blocks import store_records
-from prism_runtime.control import ControlLog
-from prism_writer.decoded.settling import settle
-from prism_writer.decoded.store import write_decoded
+from prism_domain.decoders.settling import settle
+from prism_domain.decoders.store import write_decoded
+from prism_domain.store.blocks import store_records
+from prism_domain.watchlist.control import ControlLog
+from prism_nodes.block import SourceBlock
+from prism_nodes.solana_json import read_block
 from tests.support.decoders import add, complete
 from tests.support.serving import get
 from tests.support.storing import through

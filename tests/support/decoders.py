@@ -4,12 +4,12 @@ import json
 
 from prism_dev.simulator.evm import market as contract
 from prism_dev.simulator.solana import market as program
-from prism_runtime.decoders import changing
-from prism_runtime.decoders.listing import read_entries
-from prism_runtime.decoders.request import Request
+from prism_domain.decoders import changing
+from prism_domain.decoders.listing import read_entries
+from prism_domain.decoders.request import Request
+from prism_domain.watchlist.rule_rows import copy_rules
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import connect
-from prism_writer.load.rule_rows import copy_rules
 from tests.support.waiting import wait_for
 
 

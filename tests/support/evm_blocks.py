@@ -6,7 +6,7 @@ from prism_core.pb.pipeline_pb2 import ControlRecord, WatchChange
 from prism_decode.rulebook import Rulebook
 from prism_decode.rules import Rules
 from prism_dev.simulator.evm.chain import TRANSFER_TOPIC, digest
-from prism_ingest.providers.evm_json import read_saved_block
+from prism_nodes.evm_json import read_saved_block
 
 ANN, SHOP, SAFE, COIN, OTHER = (digest(n, 40) for n in ("ann", "shop", "safe", "coin", "other"))
 

@@ -5,9 +5,9 @@ import os
 from confluent_kafka import KafkaError, KafkaException
 
 from prism_cli.main import main
-from prism_runtime.rules_stamp import RulesStamp
+from prism_domain.retention import limits
+from prism_domain.watchlist.rules_stamp import RulesStamp
 from prism_writer import service
-from prism_writer.retention import limits
 
 FAULT = os.environ["FAULT"]
 owner, name, error = {

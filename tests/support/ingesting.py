@@ -12,7 +12,7 @@ from prism_core.raw import unpack
 from prism_dev.simulator.build import make_block, memo, transaction, vote
 from prism_dev.simulator.chain import RecordedChain
 from prism_dev.simulator.node import SimulatedNode
-from prism_runtime.journal import position_key, read_journal
+from prism_domain.journal import position_key, read_journal
 from tests.support.waiting import wait_for, wait_until_equal
 
 

@@ -1,11 +1,11 @@
 """Ingest's ledger and its journal entries, with no I/O."""
 
 from prism_core.pb.pipeline_pb2 import JournalEntry, Position, RawBlock
-from prism_ingest.block import SourceBlock
+from prism_domain.journal import position_key
 from prism_ingest.changes import apply, note_published, note_stamps
 from prism_ingest.ledger import Ledger
 from prism_ingest.saving import Saver
-from prism_runtime.journal import position_key
+from prism_nodes.block import SourceBlock
 
 KEY = position_key(0)
 

@@ -3,8 +3,8 @@
 import asyncio
 
 from prism_dev.simulator.evm.node import CHAIN_ID
-from prism_ingest.providers import configured
-from prism_ingest.providers.pool import Pool
+from prism_nodes import configured
+from prism_nodes.pool import Pool
 from prism_runtime.settings import Settings
 
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from standardwebhooks import Webhook, WebhookVerificationError
 
+from prism_domain.events.webhooks import subscriptions
+from prism_domain.events.webhooks.filters import Wanted, read_types
 from prism_runtime.postgres.connection import connect
-from prism_runtime.webhooks import subscriptions
-from prism_runtime.webhooks.filters import Wanted, read_types
 from tests.support.stack import free_port
 
 LOOPBACK = "127.0.0.1"

@@ -8,12 +8,12 @@ from psycopg.types.json import Jsonb
 from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_core.topics import TOPICS
 from prism_dev.simulator.build import make_block
-from prism_ingest.block import SourceBlock
-from prism_ops.blocks import decode_block, store_records
+from prism_domain.coverage.advance import advance
+from prism_domain.status.problems import NO_CHAIN
+from prism_domain.store.blocks import decode_block, store_records
+from prism_domain.store.store import Store
+from prism_nodes.block import SourceBlock
 from prism_runtime.postgres.connection import connect
-from prism_runtime.problems import NO_CHAIN
-from prism_writer.load.store import Store
-from prism_writer.watermark.advance import advance
 from tests.support import evm_blocks
 from tests.support.books import Books
 from tests.support.serving import serve

@@ -5,12 +5,12 @@ from dataclasses import replace
 from prism_core.pb.pipeline_pb2 import JournalEntry, Link, Position, RawBlock
 from prism_dev.simulator.build import FAILURE, SOL, make_block, memo, sol_transfer, transaction
 from prism_dev.simulator.solana.addresses import address
-from prism_ingest.block import SourceBlock
-from prism_ingest.providers.solana_json import read_block
-from prism_ops.blocks import decode_block, store_records
-from prism_runtime.control import rules_from
-from prism_writer.load.journal_rows import write_journal
-from prism_writer.watermark.advance import advance
+from prism_domain.coverage.advance import advance
+from prism_domain.store.blocks import decode_block, store_records
+from prism_domain.store.journal_rows import write_journal
+from prism_domain.watchlist.control import rules_from
+from prism_nodes.block import SourceBlock
+from prism_nodes.solana_json import read_block
 from tests.support.tables import status
 
 PAYER, SHOP = address("payer"), address("shop")

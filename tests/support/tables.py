@@ -1,8 +1,8 @@
 """Reading the writer's results."""
 
 from prism_core import topics
-from prism_ingest.providers.solana_json import read_block
-from prism_ops.blocks import publish_block
+from prism_domain.store.blocks import publish_block
+from prism_nodes.solana_json import read_block
 from prism_runtime.kafka.clients import Publisher
 from tests.support.waiting import wait_for
 

@@ -11,11 +11,11 @@ from prism_dev.simulator.build import PAYER, Call, transaction
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.evm import market as contract
 from prism_dev.simulator.solana import market as program
-from prism_ingest.providers.solana_json import read_block
-from prism_runtime.control import ControlLog
-from prism_writer.decoded.settling import settle
-from prism_writer.decoded.store import write_decoded
-from prism_writer.load.rule_rows import copy_rules
+from prism_domain.decoders.settling import settle
+from prism_domain.decoders.store import write_decoded
+from prism_domain.watchlist.control import ControlLog
+from prism_domain.watchlist.rule_rows import copy_rules
+from prism_nodes.solana_json import read_block
 from tests.support import evm_blocks as evm
 from tests.support.admin_page import HOSTILE, admin_api, answer, press, sound, told, unfold, visit
 from tests.support.browser import figure, panel

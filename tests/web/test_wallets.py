@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from prism_dev.simulator.build import address
-from prism_writer.load.rule_rows import copy_rules
+from prism_domain.watchlist.rule_rows import copy_rules
 from tests.support.admin_page import (
     HOSTILE,
     KEY,

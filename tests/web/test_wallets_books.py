@@ -9,9 +9,9 @@ from playwright.sync_api import expect
 from prism_decode.rules import Rules
 from prism_dev.simulator import build
 from prism_dev.simulator.build import EPOCH, PAYER, SOL, address, memo, sol_transfer, token_transfer
-from prism_ops.blocks import decode_block
+from prism_domain.store.blocks import decode_block
+from prism_domain.store.store import Store
 from prism_runtime.postgres.connection import connect
-from prism_writer.load.store import Store
 from tests.support import evm_blocks as evm
 from tests.support.admin_page import HOSTILE, KEY, polled, press, sound, told, visit
 from tests.support.books import Books

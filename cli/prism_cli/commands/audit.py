@@ -53,8 +53,8 @@ def verify(
 ) -> None:
     """Compare the tables with the node. Exits with 1 unless all is checked and equal."""
     settings = begin("verify")
+    from prism_nodes.connected import with_node
     from prism_ops.decoders.comparing import mend_decoded
-    from prism_ops.nodes import with_node
     from prism_ops.verify import verify as compare
     from prism_ops.waiting import wait_for_rows
 

@@ -14,7 +14,7 @@ from prism_core.errors import PrismError
 from prism_runtime.logs import inert
 
 if TYPE_CHECKING:
-    from prism_runtime.decoders.listing import DecoderEntry
+    from prism_domain.decoders.listing import DecoderEntry
 
 _UNSERVED = "No `prism history` serves this chain now. With --wait, this command does its work."
 
@@ -49,12 +49,12 @@ def add(
     """Add a decoder. Returns once its tables exist, and later blocks are decoded with it."""
     settings = begin("decoder")
     from prism_decode.decoders.layout import MAX_FILE_BYTES, BadInterface
-    from prism_ops.blocks import open_publisher
-    from prism_runtime.decoders import changing
-    from prism_runtime.decoders.listing import added_entry
-    from prism_runtime.decoders.request import Request
+    from prism_domain.decoders import changing
+    from prism_domain.decoders.listing import added_entry
+    from prism_domain.decoders.request import Request
+    from prism_domain.store.blocks import open_publisher
+    from prism_domain.watchlist.rule_rows import copy_rules
     from prism_runtime.postgres.connection import connect
-    from prism_writer.load.rule_rows import copy_rules
 
     try:
         with sys.stdin.buffer if str(file) == "-" else file.expanduser().open("rb") as opened:
@@ -78,7 +78,7 @@ def add(
         for line in (*(f"Changed: {change}" for change in added.changes), *added.notes):
             typer.echo(f"{line}.")
     if added.history_chain is not None and not dry_run:
-        from prism_ops.decoders.history import is_served, wait_for_history
+        from prism_history.decoders.service import is_served, wait_for_history
 
         if wait:
             wait_for_history(settings, added.name, added.history_chain)
@@ -97,10 +97,10 @@ def remove(
 ) -> None:
     """Stop a decoder. Its tables stay, unless they are dropped."""
     settings = begin("decoder")
-    from prism_ops.blocks import open_publisher
-    from prism_runtime.decoders import changing
+    from prism_domain.decoders import changing
+    from prism_domain.store.blocks import open_publisher
+    from prism_domain.watchlist.rule_rows import copy_rules
     from prism_runtime.postgres.connection import connect
-    from prism_writer.load.rule_rows import copy_rules
 
     publisher = open_publisher(settings)
     with connect(settings) as connection:
@@ -113,7 +113,7 @@ def remove(
 def list_decoders(as_json: AsJson = False) -> None:
     """List the decoders, with each table's rows and range. --json prints an object a line."""
     settings = begin("decoder")
-    from prism_runtime.decoders.listing import read_entries
+    from prism_domain.decoders.listing import read_entries
     from prism_runtime.postgres.connection import connect
 
     with connect(settings) as connection:

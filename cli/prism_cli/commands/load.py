@@ -35,9 +35,9 @@ def import_files(
 ) -> None:
     """Publish saved blocks. A bad file is refused, the others go on, and the exit code is 1."""
     settings = begin("import")
+    from prism_domain.store.republish import Republisher
     from prism_ingest.files import read_file
     from prism_ops.importing import Surroundings
-    from prism_ops.republish import Republisher
     from prism_ops.waiting import wait_for_rows
 
     chain_id = chain_id or SOLANA
@@ -80,13 +80,13 @@ def import_files(
 def backfill(first: First, last: Last, chain_id: ChainId = None) -> None:
     """Fetch a range over RPC. Run it again to resume. Exits with 1 if blocks are left out."""
     settings = begin("backfill")
+    from prism_domain.store.blocks import not_final
+    from prism_domain.store.republish import Republisher
     from prism_ingest.backfill import Backfilled
     from prism_ingest.backfill import backfill as fetch_range
-    from prism_ingest.providers.node import Node
-    from prism_ops.blocks import not_final
-    from prism_ops.nodes import with_node
-    from prism_ops.progress import progress
-    from prism_ops.republish import Republisher
+    from prism_nodes.connected import with_node
+    from prism_nodes.node import Node
+    from prism_runtime.progress import progress
 
     async def fetch(node: Node) -> tuple[int, range, Backfilled, Republisher]:
         unsure = await not_final(node, first, last)

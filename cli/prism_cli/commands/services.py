@@ -63,7 +63,7 @@ def writer(
 def history() -> None:
     """Fetch the past of wallets that were added with --from."""
     settings = begin("history")
-    from prism_ops.history.worker import run
+    from prism_history.service import run
 
     _serve(run, settings)
 

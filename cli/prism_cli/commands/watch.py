@@ -14,8 +14,8 @@ from prism_core.errors import PrismError
 from prism_runtime.logs import inert
 
 if TYPE_CHECKING:
-    from prism_runtime.address_file.preview import Preview
-    from prism_runtime.address_file.read import AddressFile
+    from prism_domain.watchlist.address_file.preview import Preview
+    from prism_domain.watchlist.address_file.read import AddressFile
 
 app = typer.Typer(help="Add, remove and list the wallets that are watched.", no_args_is_help=True)
 
@@ -52,8 +52,8 @@ def add(
     """Watch wallets. Returns once later blocks are decoded with them."""
     settings = begin("watch")
     wallets, read = _wallets(addresses, file, column, label_column, label, adding=True)
+    from prism_domain.watchlist.address_file.preview import preview_of
     from prism_ops import watch
-    from prism_runtime.address_file.preview import preview_of
 
     preview = preview_of(wallets, chain_id, read)
     shown = {"preview": preview.model_dump()} if read or dry_run else {}
@@ -73,7 +73,7 @@ def add(
         for line in _column_lines(preview):
             typer.echo(line)
     if history_from is not None and wait:
-        from prism_ops.history.waiting import wait_for_history
+        from prism_history.waiting import wait_for_history
 
         wait_for_history(settings, version)
     if history_from is not None and not as_json:
@@ -154,9 +154,9 @@ def _wallets(
     label: str | None,
     adding: bool,
 ) -> tuple[dict[str, str | None], "AddressFile | None"]:
-    from prism_runtime.address_file.read import Choices, read_addresses
-    from prism_runtime.key_material import looks_secret
-    from prism_runtime.wallets import read_label, read_wallet
+    from prism_core.key_material import looks_secret
+    from prism_domain.watchlist.address_file.read import Choices, read_addresses
+    from prism_domain.watchlist.wallets import read_label, read_wallet
 
     if not file and (column or label_column):
         raise PrismError("--column and --label-column choose from a file; pass --file")

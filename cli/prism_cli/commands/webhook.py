@@ -33,9 +33,9 @@ def add(
 ) -> None:
     """Add a webhook, and show its secret, once."""
     settings = begin("webhook")
+    from prism_domain.events.webhooks import filters, subscriptions
+    from prism_domain.watchlist.wallets import read_address
     from prism_runtime.postgres.connection import connect
-    from prism_runtime.wallets import read_address
-    from prism_runtime.webhooks import filters, subscriptions
 
     wanted = filters.Wanted(
         _read("--events", filters.read_types, events or [filters.DEFAULT_TYPE]),
@@ -55,9 +55,9 @@ def add(
 def list_webhooks(as_json: AsJson = False) -> None:
     """List the webhooks, with what waits for each. --json prints an object a line."""
     settings = begin("webhook")
+    from prism_domain.events.webhooks.listing import Webhook, webhook_rows
     from prism_runtime.postgres.connection import connect
     from prism_runtime.postgres.selects import Compiled
-    from prism_runtime.webhooks.listing import Webhook, webhook_rows
 
     with connect(settings) as connection:
         found = list(map(Webhook.model_validate, Compiled(webhook_rows()).rows(connection)))
@@ -85,11 +85,11 @@ def deliveries(
 ) -> None:
     """List a webhook's newest deliveries, with each attempt's time and status."""
     settings = begin("webhook")
-    from prism_runtime.postgres import tables
+    from prism_domain import tables
+    from prism_domain.events.webhooks.listing import Delivery, delivery_rows
+    from prism_domain.events.webhooks.subscriptions import number_of
     from prism_runtime.postgres.connection import connect
     from prism_runtime.postgres.selects import Compiled
-    from prism_runtime.webhooks.listing import Delivery, delivery_rows
-    from prism_runtime.webhooks.subscriptions import number_of
 
     with connect(settings) as connection:
         rows = delivery_rows(number_of(connection, webhook_id), state)
@@ -110,8 +110,8 @@ def deliveries(
 def remove(webhook_id: Id) -> None:
     """Remove a webhook, with whatever it has not been sent."""
     settings = begin("webhook")
+    from prism_domain.events.webhooks import subscriptions
     from prism_runtime.postgres.connection import connect
-    from prism_runtime.webhooks import subscriptions
 
     with connect(settings) as connection:
         undelivered = subscriptions.remove(connection, webhook_id)
@@ -122,8 +122,8 @@ def remove(webhook_id: Id) -> None:
 def test(webhook_id: Id, as_json: AsJson = False) -> None:
     """Have the notifier send one `webhook.test` event. Exits with 1 unless it is accepted."""
     settings = begin("webhook")
+    from prism_domain.events.webhooks import requests
     from prism_runtime.postgres.connection import connect
-    from prism_runtime.webhooks import requests
 
     with connect(settings) as connection:
         attempt = requests.send_test(connection, webhook_id)
@@ -140,8 +140,8 @@ def test(webhook_id: Id, as_json: AsJson = False) -> None:
 def enable(webhook_id: Id) -> None:
     """Send to a webhook again that answered 410 Gone, starting with what it has missed."""
     settings = begin("webhook")
+    from prism_domain.events.webhooks import requests
     from prism_runtime.postgres.connection import connect
-    from prism_runtime.webhooks import requests
 
     with connect(settings) as connection:
         resumed = requests.enable(connection, webhook_id)
@@ -158,8 +158,8 @@ def rotate(
 ) -> None:
     """Give a webhook a new secret, and show it, once."""
     settings = begin("webhook")
+    from prism_domain.events.webhooks import subscriptions
     from prism_runtime.postgres.connection import connect
-    from prism_runtime.webhooks import subscriptions
 
     hours = subscriptions.OVERLAP_HOURS if overlap_hours is None else overlap_hours
     if not 0 <= hours <= subscriptions.MAX_OVERLAP_HOURS:
@@ -180,9 +180,9 @@ def replay(
 ) -> None:
     """Try what is parked again. With --since, send every event from then on, history's too."""
     settings = begin("webhook")
+    from prism_domain.events.webhooks import requests
     from prism_runtime.moments import parse_time
     from prism_runtime.postgres.connection import connect
-    from prism_runtime.webhooks import requests
 
     moment = None if since is None else _read("--since", parse_time, since)
     with connect(settings) as connection:

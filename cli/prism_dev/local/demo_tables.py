@@ -2,8 +2,8 @@
 
 from prism_dev.simulator.evm import market as contract
 from prism_dev.simulator.solana import market as program
-from prism_runtime.decoders import changing
-from prism_runtime.decoders.request import Request
+from prism_domain.decoders import changing
+from prism_domain.decoders.request import Request
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import connect, scalar
 from prism_runtime.settings import Settings

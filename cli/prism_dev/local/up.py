@@ -28,9 +28,9 @@ from prism_dev.local.ports import local_url, public_port
 from prism_dev.local.postgres import LocalPostgres
 from prism_dev.local.private import private_folder
 from prism_dev.local.supervisor import Supervisor
+from prism_domain.watchlist.control import ControlLog
 from prism_ops.migrate import migrate
 from prism_runtime.benchlog import start_bench_log
-from prism_runtime.control import ControlLog
 from prism_runtime.health import Health
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.kafka.lag import lag

@@ -21,9 +21,9 @@ from prism_ops.backup.catalog import (
     revisions,
 )
 from prism_ops.backup.file import Reader
-from prism_ops.progress import progress
 from prism_runtime.postgres.compose import joined, sql
 from prism_runtime.postgres.connection import Connection, column, scalar
+from prism_runtime.progress import progress
 
 _FOREIGN_KEYS = """
 SELECT format('ALTER TABLE %%s DROP CONSTRAINT %%I', conrelid::regclass, conname),

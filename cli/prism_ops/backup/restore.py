@@ -11,6 +11,7 @@ from sqlalchemy import NullPool, create_engine
 from prism_core.chain import chain_name
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import ControlRecord
+from prism_domain.watchlist.rule_rows import write_rule
 from prism_ops.backup.additions import lost_additions, read_additions
 from prism_ops.backup.catalog import Catalog, Grant, clusters, read_catalog, rows_of
 from prism_ops.backup.file import Reader
@@ -20,7 +21,6 @@ from prism_ops.backup.topics import held_positions, held_rules, rewind_unnoted
 from prism_ops.migrate import OWN_MIGRATIONS, alembic_config, unfit
 from prism_runtime.postgres.connection import Connection, connect, scalar
 from prism_runtime.settings import Settings
-from prism_writer.load.rule_rows import write_rule
 
 _LEAVING_SECONDS = 3
 

@@ -11,18 +11,18 @@ from psycopg.errors import InvalidSchemaName, UndefinedTable
 from prism_core import __version__
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import ControlRecord
+from prism_domain.retention.limits import PAUSE_RETENTION
 from prism_ops.backup.catalog import Catalog, clusters, read_catalog, rows_of
 from prism_ops.backup.file import Writer
 from prism_ops.backup.header import Header
 from prism_ops.backup.topics import rules_after
 from prism_ops.migrate import HOLD_MIGRATIONS
-from prism_ops.progress import progress
 from prism_runtime.logs import describe
 from prism_runtime.postgres.compose import joined, sql
 from prism_runtime.postgres.connection import Connection, connect, scalar
+from prism_runtime.progress import progress
 from prism_runtime.retry import CONTENTION
 from prism_runtime.settings import Settings
-from prism_writer.retention.limits import PAUSE_RETENTION
 
 # Values are written so that any server reads them back, and a policy may hide no row.
 _SESSION = """

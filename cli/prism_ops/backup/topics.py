@@ -8,13 +8,13 @@ from confluent_kafka import TopicCollection, TopicPartition
 from prism_core import topics
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import ControlRecord, Position
-from prism_runtime.control import control_records
-from prism_runtime.journal import read_journal
+from prism_domain.journal import read_journal
+from prism_domain.watchlist.control import control_records
 from prism_runtime.kafka.clients import TIMEOUT, Cluster
 from prism_runtime.kafka.offsets import EARLIEST, offsets_at
 from prism_runtime.postgres.connection import Connection
 from prism_runtime.settings import Settings
-from prism_writer.load.consumed import save_consumed
+from prism_writer.consumed import save_consumed
 
 _NOTED = "SELECT topic, partition FROM consumed"
 

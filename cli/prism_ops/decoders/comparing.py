@@ -10,19 +10,19 @@ from prism_core import topics
 from prism_core.pb.decoded_pb2 import DecodedBlock
 from prism_decode.decoders.alone import decode_alone
 from prism_decode.decoders.running import ChainDecoders
-from prism_ingest.block import SourceBlock
-from prism_ingest.providers.node import Node, fetch_blocks
-from prism_ops.blocks import open_publisher
-from prism_runtime.decoders.catalogue import Decoder, edition_of, every_decoder
-from prism_runtime.decoders.coverage import read_coverage
-from prism_runtime.decoders.schema import table_of
+from prism_domain.coverage.spans import Span, inside
+from prism_domain.decoders.catalogue import Decoder, edition_of, every_decoder
+from prism_domain.decoders.coverage import read_coverage
+from prism_domain.decoders.schema import table_of
+from prism_domain.decoders.store import write_decoded
+from prism_domain.store.blocks import open_publisher
+from prism_domain.store.store import Store
+from prism_nodes.block import SourceBlock
+from prism_nodes.node import Node, fetch_blocks
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.compose import joined, sql
 from prism_runtime.postgres.connection import connect, scalar
 from prism_runtime.settings import Settings
-from prism_runtime.spans import Span, inside
-from prism_writer.decoded.store import write_decoded
-from prism_writer.load.store import Store
 
 _DIFFERENCES = """
 WITH s AS (

@@ -13,19 +13,19 @@ from prism_decode.chunks import read_payloads
 from prism_decode.decoders.alone import decode_alone
 from prism_decode.decoders.running import ChainDecoders
 from prism_decode.records import Undecodable
-from prism_ops.blocks import open_publisher
-from prism_ops.history.raw_index import RawIndex
+from prism_domain.decoders.catalogue import Decoder, edition_of, every_decoder
+from prism_domain.decoders.settling import settle, tidy
+from prism_domain.decoders.store import write_decoded
+from prism_domain.store.blocks import open_publisher
+from prism_domain.store.store import Store
+from prism_domain.watchlist.rule_rows import copy_rules
+from prism_history.raw_index import RawIndex
 from prism_ops.migrate import upgrade_tables
-from prism_ops.progress import progress
-from prism_runtime.decoders.catalogue import Decoder, edition_of, every_decoder
 from prism_runtime.kafka.clients import scan
 from prism_runtime.postgres.connection import column, connect
+from prism_runtime.progress import progress
 from prism_runtime.settings import Settings
-from prism_writer.decoded.settling import settle, tidy
-from prism_writer.decoded.store import write_decoded
-from prism_writer.load.flush import UNSTORABLE, decode
-from prism_writer.load.rule_rows import copy_rules
-from prism_writer.load.store import Store
+from prism_writer.flush import UNSTORABLE, decode
 
 _BLOCKS_AT_ONCE = 32
 

@@ -6,11 +6,11 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from prism_core.errors import FatalError
-from prism_ingest.block import Unavailable
-from prism_ingest.providers.errors import HttpError, RateLimited, RpcError, SourceError
-from prism_ingest.providers.pool import Pool, Provider
-from prism_ingest.providers.rpc import LARGEST_BATCH, Rpc
-from prism_ingest.providers.survey import Survey
+from prism_nodes.block import Unavailable
+from prism_nodes.errors import HttpError, RateLimited, RpcError, SourceError
+from prism_nodes.pool import Pool, Provider
+from prism_nodes.rpc import LARGEST_BATCH, Rpc
+from prism_nodes.survey import Survey
 from prism_ops.doctor.findings import Notes
 from prism_runtime.logs import describe
 

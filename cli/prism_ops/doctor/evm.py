@@ -7,13 +7,13 @@ from collections.abc import Mapping
 import msgspec
 
 from prism_core.chain import chain_name
-from prism_ingest.block import Skipped
-from prism_ingest.providers.configured import evm_providers
-from prism_ingest.providers.errors import RpcError
-from prism_ingest.providers.evm import EvmNode
-from prism_ingest.providers.evm_traces import TRACE_METHOD, TRACER
-from prism_ingest.providers.pool import Pool, Provider
-from prism_ingest.providers.sockets import subscription
+from prism_nodes.block import Skipped
+from prism_nodes.configured import evm_providers
+from prism_nodes.errors import RpcError
+from prism_nodes.evm import EvmNode
+from prism_nodes.evm_traces import TRACE_METHOD, TRACER
+from prism_nodes.pool import Pool, Provider
+from prism_nodes.sockets import subscription
 from prism_ops.doctor import endpoints
 from prism_ops.doctor.endpoints import REACH, trying
 from prism_ops.doctor.findings import Notes

@@ -7,9 +7,9 @@ import psycopg
 from alembic.script import ScriptDirectory
 from psycopg.errors import UndefinedColumn, UndefinedTable
 
+from prism_core.key_material import SHORTEST, looks_secret
 from prism_ops.doctor.findings import Notes
 from prism_ops.migrate import alembic_config, unfit
-from prism_runtime.key_material import SHORTEST, looks_secret
 from prism_runtime.logs import describe
 from prism_runtime.postgres.connection import (
     Connection,

@@ -19,7 +19,8 @@ from prism_runtime.settings.stack_file import running_stack
 
 
 def examine(settings: Settings) -> list[Finding]:
-    logging.getLogger("prism_ingest").setLevel(logging.ERROR)  # the findings say it better
+    for package in ("prism_ingest", "prism_nodes"):
+        logging.getLogger(package).setLevel(logging.ERROR)  # the findings say it better
     every = [*asyncio.run(_servers(settings)), _disk(settings)]
     return [finding for notes in every for finding in notes]
 

@@ -6,11 +6,6 @@ from contextlib import aclosing, suppress
 
 from prism_core.errors import FatalError
 from prism_core.pb.pipeline_pb2 import PROOF_COUNTS, RawBlock
-from prism_ingest.block import SourceBlock
-from prism_ingest.providers.configured import solana_pool
-from prism_ingest.providers.errors import NoSubscription, SourceError
-from prism_ingest.providers.pool import Pool, Provider
-from prism_ingest.providers.solana import SolanaNode
 from prism_ingest.sources.geyser import PATH_IS_NOT_SENT, has_path
 from prism_ingest.sources.geyser_config import FOR_STATUSES
 from prism_ingest.sources.reconnect import Stream
@@ -18,6 +13,11 @@ from prism_ingest.sources.solana import stream_endpoints, yellowstones
 from prism_ingest.sources.vetting import is_on_node
 from prism_ingest.sources.websocket import subscribe
 from prism_ingest.sources.yellowstone import Yellowstone
+from prism_nodes.block import SourceBlock
+from prism_nodes.configured import solana_pool
+from prism_nodes.errors import NoSubscription, SourceError
+from prism_nodes.pool import Pool, Provider
+from prism_nodes.solana import SolanaNode
 from prism_ops.doctor import endpoints
 from prism_ops.doctor.endpoints import REACH, trying
 from prism_ops.doctor.findings import Notes

@@ -7,10 +7,10 @@ from prism_api.decoded.finding import NoTable, find_table
 from prism_api.periods import Period
 from prism_core.chain import ALL
 from prism_core.errors import PrismError
+from prism_domain.decoders.catalogue import NoDecoder
+from prism_domain.decoders.rows import is_final
 from prism_ops.export.selection import Request, Selection, claim_of
 from prism_ops.export.snapshot import Snapshot
-from prism_runtime.decoders.catalogue import NoDecoder
-from prism_runtime.decoders.rows import is_final
 
 
 async def of_users_table(db: Snapshot, name: str, table: str, request: Request) -> Selection:

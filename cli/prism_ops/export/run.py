@@ -24,8 +24,8 @@ from prism_ops.export.selection import (
     of_watch_list,
 )
 from prism_ops.export.snapshot import Snapshot, snapshot
-from prism_ops.progress import progress
 from prism_runtime.logs import describe
+from prism_runtime.progress import progress
 from prism_runtime.settings import Settings
 
 _WRITERS = {".csv": write_csv, ".parquet": write_parquet}

@@ -13,10 +13,10 @@ from prism_core.chain import ALL, SOLANA, WATCHED
 from prism_core.errors import PrismError
 from prism_decode.declaration import Projection
 from prism_decode.projections import PROJECTIONS
+from prism_domain.ledger.finality import finalized
+from prism_domain.tables import PROJECTED, block_checks, chains, rule_versions
+from prism_domain.watchlist.watched import LISTED_SQL, WATCHED_SQL
 from prism_ops.export.snapshot import Snapshot
-from prism_runtime.postgres.tables import PROJECTED, block_checks, chains, rule_versions
-from prism_runtime.postgres.watched import LISTED_SQL, WATCHED_SQL
-from prism_runtime.rows.finality import finalized
 
 WATCH_LIST = "watched_addresses"
 

@@ -7,10 +7,10 @@ from typing import Any
 from sqlalchemy import Connection, Executable, NullPool, create_engine
 
 from prism_api.database import Database, Row
+from prism_domain.retention.limits import PAUSE_RETENTION
 from prism_ops.migrate import HOLD_MIGRATIONS
 from prism_runtime.postgres.connection import connect
 from prism_runtime.settings import Settings
-from prism_writer.retention.limits import PAUSE_RETENTION
 
 BATCH_ROWS = 5000
 

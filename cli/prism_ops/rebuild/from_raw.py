@@ -9,10 +9,10 @@ from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_decode.chunks import read_chunk
 from prism_decode.records import Record, Undecodable
 from prism_decode.refract import Refractor
-from prism_ops.republish import Republisher
-from prism_ops.stored import Stored
-from prism_runtime.control import overridden
-from prism_runtime.kafka.readback import origin_of
+from prism_domain.store.readback import origin_of
+from prism_domain.store.republish import Republisher
+from prism_domain.store.stored import Stored
+from prism_domain.watchlist.control import overridden
 from prism_runtime.settings import Settings
 
 Place = tuple[int, int]

@@ -5,16 +5,16 @@ from contextlib import closing
 
 from prism_core import topics
 from prism_core.pb.pipeline_pb2 import JournalEntry, Loss
+from prism_domain.coverage.advance import advance
+from prism_domain.coverage.spans import Span, inside
+from prism_domain.store.journal_rows import write_journal
+from prism_domain.store.store import Store
 from prism_runtime.clock import now_us
 from prism_runtime.kafka.clients import held_offsets, reader
 from prism_runtime.kafka.lag import lag
 from prism_runtime.postgres.connection import connect
 from prism_runtime.settings import Settings
-from prism_runtime.spans import Span, inside
-from prism_writer.load.journal_rows import write_journal
-from prism_writer.load.store import Store
 from prism_writer.recovery.lacks import lacking, still_lacking
-from prism_writer.watermark.advance import advance
 
 _LIVE_SECONDS = 5  # for the blocks that were on their way meanwhile
 

@@ -8,23 +8,23 @@ from confluent_kafka import Message
 
 from prism_core import topics
 from prism_core.topics import Topic
-from prism_ops.blocks import store_records
+from prism_domain.coverage.advance import advance
+from prism_domain.retention.limits import PAUSE_RETENTION
+from prism_domain.store.blocks import store_records
+from prism_domain.store.chain_tables import tables_of
+from prism_domain.store.republish import Republisher
+from prism_domain.store.store import Store
+from prism_domain.watchlist.rule_rows import copy_rules
 from prism_ops.migrate import upgrade_tables
-from prism_ops.progress import progress
 from prism_ops.rebuild.from_raw import RawDecoder
 from prism_ops.rebuild.swap import Rebuild
 from prism_ops.rebuild.vouched import needed_for
-from prism_ops.republish import Republisher
 from prism_ops.temp_tables import TempTables
 from prism_runtime.kafka.clients import held_offsets, reader, require_topics, scan
 from prism_runtime.postgres.connection import column, scalar
+from prism_runtime.progress import progress
 from prism_runtime.settings import Settings
-from prism_writer.chain_tables import tables_of
-from prism_writer.load.flush import UNSTORABLE, decode, write_records
-from prism_writer.load.rule_rows import copy_rules
-from prism_writer.load.store import Store
-from prism_writer.retention.limits import PAUSE_RETENTION
-from prism_writer.watermark.advance import advance
+from prism_writer.flush import UNSTORABLE, decode, write_records
 
 # Live writing may keep bringing changes, so the rounds are counted beforehand.
 _ROUNDS = "SELECT count(*) / 1000 + 2 FROM changes"

@@ -5,9 +5,9 @@ from typing import Any
 from psycopg.sql import Composed, Literal
 
 from prism_core.topics import Topic
+from prism_domain.store.chain_tables import ChainTables
 from prism_ops.temp_tables import copy_of, same_key, same_row
 from prism_runtime.postgres.compose import joined
-from prism_writer.chain_tables import ChainTables
 
 COPY_FACTS = """
 INSERT INTO withdrawn_blocks TABLE pg_temp.withdrawn_blocks ON CONFLICT DO NOTHING;

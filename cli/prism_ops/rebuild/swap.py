@@ -10,6 +10,15 @@ from typing import Any
 from psycopg.sql import Composed
 
 from prism_core.topics import Topic
+from prism_domain.coverage.advance import OWN_WATERMARK
+from prism_domain.coverage.checks import check_blocks
+from prism_domain.coverage.complete_range import update_range
+from prism_domain.store.accounts import derive_accounts, drop_accounts
+from prism_domain.store.block_facts import ask_for_check
+from prism_domain.store.chain_tables import tables_of
+from prism_domain.store.locks import own_rows, share_rows
+from prism_domain.store.merge import merge_sql
+from prism_domain.store.partitions import add_partitions
 from prism_ops.rebuild.statements import (
     COPY_FACTS,
     RECOUNT,
@@ -24,15 +33,6 @@ from prism_ops.temp_tables import TempTables, copy_of, same_key
 from prism_runtime.postgres.connection import column, scalar
 from prism_runtime.postgres.session import CONTENDED
 from prism_runtime.retry import CONTENTION
-from prism_writer.chain_tables import tables_of
-from prism_writer.load.accounts import derive_accounts, drop_accounts
-from prism_writer.load.block_facts import ask_for_check
-from prism_writer.load.locks import own_rows, share_rows
-from prism_writer.load.merge import merge_sql
-from prism_writer.load.partitions import add_partitions
-from prism_writer.watermark.advance import OWN_WATERMARK
-from prism_writer.watermark.checks import check_blocks
-from prism_writer.watermark.complete_range import update_range
 
 _BLOCKS_AT_ONCE = 20
 _ACCOUNT_PAGES_AT_ONCE = 200

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from prism_core.topics import Topic
+from prism_domain.coverage.judging import judged
+from prism_domain.store.accounts import derive_accounts
+from prism_domain.store.chain_tables import KINDS, ChainTables
 from prism_ops.temp_tables import TempTables, copy_of, same_key
 from prism_runtime.postgres.compose import joined
 from prism_runtime.postgres.connection import column
-from prism_writer.chain_tables import KINDS, ChainTables
-from prism_writer.load.accounts import derive_accounts
-from prism_writer.watermark.judging import judged
 
 _LONGEST_SKIP = 1000  # a block imported under a wrong slot can claim any number
 _JUDGED_AT_ONCE = 500

@@ -25,9 +25,9 @@ from prism_runtime.settings.kinds import (
     Port,
     Seconds,
 )
+from prism_runtime.settings.reach import check_hosts
 from prism_runtime.settings.sources import Sources
 from prism_runtime.settings.stack_file import DEMO_FOLDER, running_stack
-from prism_runtime.webhooks.reach import check_hosts
 
 _EMPTY_MEANS_OFF = {"bench_log"}
 

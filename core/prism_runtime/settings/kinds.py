@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 from solders.pubkey import Pubkey
 
 from prism_core.chain import MAX_HEIGHT
-from prism_runtime.key_material import looks_secret, quoted
+from prism_core.key_material import looks_secret, quoted
 from prism_runtime.settings.kafka_security import SecurityProtocol
 
 

@@ -10,9 +10,9 @@ from prism_api.database import Database, Row
 from prism_api.periods import Period
 from prism_core.chain import MAX_HEIGHT, SOLANA, WATCHED
 from prism_decode.declaration import Projection
-from prism_runtime.postgres.history import CLAIMS_SQL
-from prism_runtime.postgres.ranges import covered_range, weakest_scope
-from prism_runtime.spans import Span, chosen, inside, without
+from prism_domain.coverage.history import CLAIMS_SQL
+from prism_domain.coverage.ranges import covered_range, weakest_scope
+from prism_domain.coverage.spans import Span, chosen, inside, without
 
 _COVERED = covered_range(
     chain=SQL("%(chain)s::bigint"),

@@ -21,10 +21,10 @@ from psycopg.errors import (
 from sqlalchemy import Executable, exc, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
+from prism_domain.tables import metadata
 from prism_runtime.health import Health
 from prism_runtime.logs import describe
 from prism_runtime.postgres.compose import sql
-from prism_runtime.postgres.tables import metadata
 from prism_runtime.retry import CONTENTION
 from prism_runtime.settings import Settings
 

@@ -8,9 +8,9 @@ from pydantic import BaseModel, Field
 from prism_api.database import Db
 from prism_api.http.paging import table_totals
 from prism_api.http.parameters import Reply
+from prism_domain.status import status
+from prism_domain.status.problems import NO_CHAIN
 from prism_runtime.health import SILENT_SECONDS
-from prism_runtime.postgres import status
-from prism_runtime.problems import NO_CHAIN
 
 router = APIRouter(tags=["Index"])
 

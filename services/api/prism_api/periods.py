@@ -14,9 +14,9 @@ from prism_api.finality import Stretch, unsettled
 from prism_api.http.errors import BadInput
 from prism_api.http.inputs import Moment
 from prism_core.chain import SOLANA
+from prism_domain.ledger.finality import finalized
+from prism_domain.tables import blocks, evm_blocks
 from prism_runtime.moments import TIME_FORMS
-from prism_runtime.postgres.tables import blocks, evm_blocks
-from prism_runtime.rows.finality import finalized
 
 Since = Annotated[Moment | None, Query(description=f"Block time at or after this: {TIME_FORMS}")]
 Until = Annotated[Moment | None, Query(description="Block time before this; written like `since`")]

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from prism_core.chain import SOLANA, chain_name
 from prism_core.errors import PrismError
 from prism_core.pb import pipeline_pb2 as pb
-from prism_ingest.block import Skipped, Unavailable
-from prism_ingest.cluster import same_cluster
+from prism_domain.journal import read_journal
 from prism_ingest.events import Waived
 from prism_ingest.gaps import Gap
-from prism_ingest.providers.node import Node
 from prism_ingest.publishing import BlockPublisher
 from prism_ingest.repair import Repair, over_rpc
 from prism_ingest.saving import Saver
 from prism_ingest.stamping import Stamp
-from prism_runtime.journal import read_journal
+from prism_nodes.block import Skipped, Unavailable
+from prism_nodes.chain_identity import same_cluster
+from prism_nodes.node import Node
 from prism_runtime.kafka.clients import Publisher, require_topics
 from prism_runtime.settings import Settings
 

@@ -9,7 +9,8 @@ from contextlib import aclosing, closing, suppress
 from functools import partial
 
 from prism_core.pb.pipeline_pb2 import JournalEntry, Position
-from prism_ingest.block import SourceBlock
+from prism_domain.journal import position_key
+from prism_domain.watchlist.rules_stamp import RulesStamp
 from prism_ingest.cluster import Cluster
 from prism_ingest.condition import Condition, Source
 from prism_ingest.events import Event, Genesis
@@ -20,9 +21,8 @@ from prism_ingest.saving import Journal, Saver
 from prism_ingest.sources.journal import follow_journal
 from prism_ingest.sources.reconnect import Backoff, Stream, follow
 from prism_ingest.stamping import CurrentRules
-from prism_runtime.journal import position_key
+from prism_nodes.block import SourceBlock
 from prism_runtime.kafka.clients import Publisher
-from prism_runtime.rules_stamp import RulesStamp
 from prism_runtime.service import Service
 
 log = logging.getLogger(__name__)

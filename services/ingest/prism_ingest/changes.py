@@ -6,11 +6,11 @@ from typing import assert_never
 
 from prism_core.pb import pipeline_pb2 as pb
 from prism_ingest import events
-from prism_ingest.block import SourceBlock
 from prism_ingest.gaps import Gap
 from prism_ingest.ledger import Ledger
 from prism_ingest.links import Link, Withdrawal
 from prism_ingest.settling import settle
+from prism_nodes.block import SourceBlock
 
 LOST_ON_THE_WAY = "it was published, and did not reach the tables; being fetched again"
 

@@ -4,38 +4,16 @@ import time
 from contextlib import suppress
 
 from prism_core.chain import SOLANA
-from prism_core.errors import FatalError
 from prism_core.pb.pipeline_pb2 import JournalEntry, Position
-from prism_ingest.block import Unavailable
 from prism_ingest.ledger import Ledger
-from prism_ingest.providers.node import Node
-from prism_ingest.providers.pool import Pool
 from prism_ingest.saving import Journal
+from prism_nodes.block import Unavailable
+from prism_nodes.chain_identity import other_cluster, same_cluster
+from prism_nodes.node import Node
 
 LEEWAY = 10_000
 """Heights, about an hour of Solana's, by which two views of one chain can differ."""
 _FASTEST = 10  # slots a second; four times Solana's pace
-
-
-def other_cluster(evidence: str) -> FatalError:
-    return FatalError(
-        f"this store holds another cluster: {evidence}. Correct the endpoint, or use a new "
-        "PRISM_HOME (with your own servers, a new TOPIC_PREFIX and DATABASE_URL)"
-    )
-
-
-async def same_cluster(node: Node, journal: Journal) -> str:
-    """The node's genesis hash, unless the store was filled from another cluster."""
-    positions = (stored for e in journal.values() for stored in (e.position, e.backfill))
-    stored = [p.genesis for p in positions if p.chain_id == node.chain_id and p.genesis]
-    if stored and isinstance(node, Pool):
-        node.expect(stored[0])
-    genesis = await node.genesis()
-    for theirs in stored:
-        if genesis and genesis != theirs:
-            raise other_cluster(f"its genesis hash is {theirs}, and the node's is {genesis}")
-        genesis = theirs
-    return genesis
 
 
 class Cluster:

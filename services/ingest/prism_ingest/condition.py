@@ -8,10 +8,10 @@ from typing import NamedTuple
 from prism_core.chain import chain_name
 from prism_core.pb.pipeline_pb2 import Report, SourceState
 from prism_ingest.ledger import Ledger
-from prism_ingest.providers.standing import Standing
 from prism_ingest.sources.evm import EvmSource
 from prism_ingest.sources.reconnect import Watchdog
 from prism_ingest.sources.solana import SolanaSource
+from prism_nodes.provider_health import Standing
 from prism_runtime import metrics
 from prism_runtime.health import KAFKA, SILENT_SECONDS, Health
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from prism_core.errors import FatalError
 from prism_core.pb.pipeline_pb2 import Report
 from prism_ingest.condition import state_of
-from prism_ingest.providers.configured import evm_providers, identify
-from prism_ingest.providers.evm import EvmNode
-from prism_ingest.providers.pool import Pool, Provider
 from prism_ingest.sources.evm import EVM_NODE
 from prism_ingest.sources.reconnect import Backoff
+from prism_nodes.configured import evm_providers, identify
+from prism_nodes.evm import EvmNode
+from prism_nodes.pool import Pool, Provider
 from prism_runtime import metrics
 from prism_runtime.service import Service
 

@@ -4,8 +4,8 @@ import time
 from dataclasses import dataclass, field
 
 from prism_core.pb.pipeline_pb2 import Doubt, Lack, RawBlock
-from prism_ingest.block import SourceBlock
 from prism_ingest.gaps import Gap
+from prism_nodes.block import SourceBlock
 
 MISSED = "not received from the stream; being fetched"
 

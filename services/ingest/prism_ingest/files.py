@@ -11,11 +11,11 @@ import msgspec
 from prism_core.chain import MAX_HEIGHT, SOLANA
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import ORIGIN_IMPORT
-from prism_ingest.block import SourceBlock
-from prism_ingest.providers import evm_json as evm
-from prism_ingest.providers.errors import SourceError
-from prism_ingest.providers.rpc import Reply, parse
-from prism_ingest.providers.solana_json import read_saved_block
+from prism_nodes import evm_json as evm
+from prism_nodes.block import SourceBlock
+from prism_nodes.errors import SourceError
+from prism_nodes.rpc import Reply, parse
+from prism_nodes.solana_json import read_saved_block
 
 STANDARD_INPUT = Path("-")
 MAX_BYTES = 256 << 20

@@ -5,10 +5,10 @@ from itertools import pairwise
 from prism_core.chain import UNKNOWN_HASH
 from prism_core.errors import FatalError
 from prism_core.pb import pipeline_pb2 as pb
-from prism_ingest.block import SourceBlock
 from prism_ingest.events import MISSED
 from prism_ingest.gaps import Gap, Gaps
 from prism_ingest.links import Link, Withdrawal
+from prism_nodes.block import SourceBlock
 from prism_runtime.clock import now_us
 
 _CATCH_UP = 150

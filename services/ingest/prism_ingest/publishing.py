@@ -8,12 +8,12 @@ from prism_core import topics
 from prism_core.chain import chain_name
 from prism_core.pb.pipeline_pb2 import ORIGIN_INGEST, RawBlock
 from prism_ingest import changes
-from prism_ingest.block import SourceBlock, send_block
 from prism_ingest.events import Event, Finality, Progress
 from prism_ingest.ledger import Ledger
 from prism_ingest.links import Withdrawal
 from prism_ingest.saving import Entries, Saver
 from prism_ingest.stamping import Stamp
+from prism_nodes.block import SourceBlock, send_block
 from prism_runtime import metrics
 from prism_runtime.kafka.clients import Publisher
 

@@ -7,12 +7,12 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from itertools import cycle
 
-from prism_ingest.block import SourceBlock
 from prism_ingest.events import Deferred
 from prism_ingest.gaps import Gap
-from prism_ingest.providers.errors import SourceError
-from prism_ingest.providers.node import Fetched, Node, fetch_blocks
 from prism_ingest.publishing import BlockPublisher
+from prism_nodes.block import SourceBlock
+from prism_nodes.errors import SourceError
+from prism_nodes.node import Fetched, Node, fetch_blocks
 from prism_runtime.logs import describe
 from prism_runtime.retry import Retry
 from prism_runtime.settings import Settings

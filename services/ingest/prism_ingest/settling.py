@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Container
 
 from prism_core.chain import UNKNOWN_HASH
+from prism_domain.status.finality_pace import DEEPEST_REORG
 from prism_ingest.ledger import Ledger
 from prism_ingest.links import Link
-from prism_runtime.finality_pace import DEEPEST_REORG
 
 MAX_LINKS = DEEPEST_REORG
 _KEPT_SHORT_BLOCKS = 16  # of those that are no longer owed

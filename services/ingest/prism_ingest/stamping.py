@@ -5,10 +5,10 @@ from collections.abc import Callable
 from confluent_kafka import KafkaException
 
 from prism_core.pb.pipeline_pb2 import ORIGIN_INGEST
-from prism_ingest.block import SourceBlock
+from prism_domain.watchlist.rules_stamp import RulesStamp
+from prism_nodes.block import SourceBlock
 from prism_runtime.kafka.clients import Forgotten
 from prism_runtime.retry import OUTAGE
-from prism_runtime.rules_stamp import RulesStamp
 
 Stamp = Callable[[list[SourceBlock]], list[SourceBlock]]
 """Runs in a thread, just before publishing. It may change headers, and returns what to publish."""

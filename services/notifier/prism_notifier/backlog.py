@@ -1,8 +1,8 @@
 """What waits, as metrics. Every replica reports the same figures."""
 
+from prism_domain.events.webhooks.listing import SECONDS_BEHIND
 from prism_runtime import metrics
 from prism_runtime.postgres.connection import Connection
-from prism_runtime.webhooks.listing import SECONDS_BEHIND
 
 _WEBHOOKS = """
 SELECT w.id, pending, parked, coalesce(extract(epoch FROM now() - made_at), 0),

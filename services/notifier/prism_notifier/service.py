@@ -6,19 +6,19 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from prism_domain.events.announce import announce
+from prism_domain.events.decoded import announce_decoded
+from prism_domain.events.expiry import expire_some
+from prism_domain.events.replay import replay_some
+from prism_domain.events.topic import publish_some
+from prism_domain.status.problems import NO_CHAIN
+from prism_domain.status.reports import report_to_tables
 from prism_notifier.backlog import export_backlog
 from prism_notifier.delivery.courier import Courier
-from prism_notifier.events.announce import announce
-from prism_notifier.events.decoded import announce_decoded
-from prism_notifier.events.expiry import expire_some
-from prism_notifier.events.replay import replay_some
-from prism_notifier.events.topic import publish_some
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection
-from prism_runtime.postgres.reports import report_to_tables
 from prism_runtime.postgres.session import Session
-from prism_runtime.problems import NO_CHAIN
 from prism_runtime.service import Service, run_together, start_service
 from prism_runtime.settings import Settings
 

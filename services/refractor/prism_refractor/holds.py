@@ -17,10 +17,10 @@ from prism_core.chain import SOLANA, chain_name
 from prism_core.errors import FatalError
 from prism_core.pb.pipeline_pb2 import RawChunk
 from prism_decode.chunks import Origin
+from prism_domain.journal import read_journal
 from prism_refractor.dead_letter_rate import DeadLetterRate
 from prism_refractor.outage import patiently
 from prism_runtime import metrics
-from prism_runtime.journal import read_journal
 from prism_runtime.service import Service
 
 NAMELESS = "evm-unknown"

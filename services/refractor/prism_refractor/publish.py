@@ -15,14 +15,14 @@ from prism_core.pb.pipeline_pb2 import DeadLetter, RawChunk
 from prism_decode.chunks import Origin
 from prism_decode.records import Record
 from prism_decode.refract import Refractor
+from prism_domain.journal import report_loss
+from prism_domain.store.readback import read_earlier
 from prism_refractor.holds import Holds
 from prism_refractor.outage import patiently
 from prism_refractor.rules_in_force import RulesInForce
 from prism_runtime import metrics
-from prism_runtime.journal import report_loss
 from prism_runtime.kafka.clients import TIMEOUT, Publisher, consumer_config, group_id
 from prism_runtime.kafka.offsets import offsets_in
-from prism_runtime.kafka.readback import read_earlier
 from prism_runtime.service import Service
 
 Messages = Sequence[tuple[Origin, bytes]]

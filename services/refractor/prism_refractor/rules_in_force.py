@@ -5,9 +5,9 @@ import os
 
 from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_decode.rules import Rules
+from prism_domain.watchlist.control import ControlLog, rules_from
 from prism_refractor.outage import patiently
 from prism_runtime import metrics
-from prism_runtime.control import ControlLog, rules_from
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.service import Service
 

@@ -17,17 +17,17 @@ from psycopg.rows import dict_row
 from prism_core.chain import MAX_CHAIN_ID, SOLANA, chain_name
 from prism_core.pb.pipeline_pb2 import Report
 from prism_core.topics import STATUS, Topic
+from prism_domain.status.condition import CONDITION_COLUMNS, conditions
+from prism_domain.status.problems import RETIRED
+from prism_domain.status.reports import save_reports, why_stopped
 from prism_runtime import metrics
 from prism_runtime.clock import now_us
 from prism_runtime.health import KAFKA
 from prism_runtime.kafka.clients import consumer_config, reader_group
 from prism_runtime.kafka.renewed import discard
 from prism_runtime.postgres.compose import sql
-from prism_runtime.postgres.condition import CONDITION_COLUMNS, conditions
 from prism_runtime.postgres.connection import Connection
-from prism_runtime.postgres.reports import save_reports, why_stopped
 from prism_runtime.postgres.session import Session, require_same_database
-from prism_runtime.problems import RETIRED
 from prism_runtime.reporting import REPORT_SECONDS, Reporter
 from prism_runtime.service import Service
 

@@ -15,6 +15,16 @@ from prism_core import native, topics
 from prism_core.chain import chain_name
 from prism_core.errors import FatalError
 from prism_core.topics import Topic
+from prism_domain.coverage.advance import advance
+from prism_domain.coverage.doubts import Doubts, find_doubts
+from prism_domain.coverage.plans import RENEWAL_SECONDS, renew_plans
+from prism_domain.decoders.settling import TURNS, settle, tidy
+from prism_domain.retention.limits import keep_retention
+from prism_domain.store.session import StoreSession
+from prism_domain.store.store import Store
+from prism_domain.watchlist.rule_rows import copy_rules
+from prism_domain.watchlist.rules_stamp import RulesStamp
+from prism_domain.watchlist.watched import LISTED_SQL
 from prism_runtime import metrics
 from prism_runtime.benchlog import start_bench_log
 from prism_runtime.kafka.clients import admin_client
@@ -22,25 +32,15 @@ from prism_runtime.kafka.lag import Kept, lags
 from prism_runtime.kafka.renewed import Renewed
 from prism_runtime.logs import describe
 from prism_runtime.postgres.connection import scalar
-from prism_runtime.postgres.watched import LISTED_SQL
-from prism_runtime.rules_stamp import RulesStamp
 from prism_runtime.service import Service, run_together, start_service
 from prism_runtime.settings import Settings
 from prism_writer.console import Console
-from prism_writer.decoded.settling import TURNS, settle, tidy
-from prism_writer.load.consume import TopicReader
-from prism_writer.load.flush import Flusher
-from prism_writer.load.rule_rows import copy_rules
-from prism_writer.load.sentinel import Sentinel
-from prism_writer.load.store import Store
+from prism_writer.consume import TopicReader
+from prism_writer.flush import Flusher
 from prism_writer.recovery.lacks import Lacks
 from prism_writer.recovery.positions import restore_positions
 from prism_writer.reports import Reports
-from prism_writer.retention.limits import keep_retention
-from prism_writer.session import StoreSession
-from prism_writer.watermark.advance import advance
-from prism_writer.watermark.doubts import Doubts, find_doubts
-from prism_writer.watermark.plans import RENEWAL_SECONDS, renew_plans
+from prism_writer.sentinel import Sentinel
 
 _CHECK_SECONDS = 0.2
 _RULES_SECONDS = 0.5

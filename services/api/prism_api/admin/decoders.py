@@ -23,12 +23,12 @@ from prism_api.http.parameters import ListReply
 from prism_core.chain import MAX_HEIGHT
 from prism_core.errors import PrismError
 from prism_decode.decoders.layout import BadInterface
-from prism_runtime.control import control_end
-from prism_runtime.decoders import changing
-from prism_runtime.decoders.catalogue import EVERY_DECODER, Decoder, NoDecoder
-from prism_runtime.decoders.coverage import RANGES
-from prism_runtime.decoders.listing import TOTALS, AddedEntry, DecoderEntry, added_entry, entry_of
-from prism_runtime.decoders.request import MAX_ADDRESSES, Request
+from prism_domain.decoders import changing
+from prism_domain.decoders.catalogue import EVERY_DECODER, Decoder, NoDecoder
+from prism_domain.decoders.coverage import RANGES
+from prism_domain.decoders.listing import TOTALS, AddedEntry, DecoderEntry, added_entry, entry_of
+from prism_domain.decoders.request import MAX_ADDRESSES, Request
+from prism_domain.watchlist.control import control_end
 from prism_runtime.kafka.clients import DeliveryError, Publisher
 from prism_runtime.logs import describe, inert
 from prism_runtime.postgres.connection import Connection

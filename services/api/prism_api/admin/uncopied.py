@@ -16,8 +16,8 @@ from prism_api.admin.control import READ_SECONDS, ControlTopic, Lagging, Unchang
 from prism_api.database import Database
 from prism_core.pb.pipeline_pb2 import ControlRecord, WatchChange
 from prism_decode.watch import EVERY_CHAIN
+from prism_domain.watchlist.watched import LISTED_SQL, has_room
 from prism_runtime.postgres.compose import sql
-from prism_runtime.postgres.watched import LISTED_SQL, has_room
 
 _COPIED = "SELECT coalesce(max(version), 0) AS version FROM rule_versions"
 _BEGAN = "SELECT min(version) AS version FROM rule_versions WHERE change = ANY(%(ids)s::numeric[])"

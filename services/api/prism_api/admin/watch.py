@@ -25,10 +25,9 @@ from prism_api.http.openapi import WRITE_ERRORS
 from prism_api.http.paging import Paging
 from prism_core.errors import PrismError
 from prism_decode.watch import EVERY_CHAIN
-from prism_runtime.address_file.preview import Preview, preview_of
-from prism_runtime.address_file.read import Choices, addresses_in
-from prism_runtime.postgres.watched import NOT_WATCHED, require_room, why_not_removable
-from prism_runtime.wallets import (
+from prism_domain.watchlist.address_file.preview import Preview, preview_of
+from prism_domain.watchlist.address_file.read import Choices, addresses_in
+from prism_domain.watchlist.wallets import (
     MAX_LABEL,
     ByChain,
     Wallets,
@@ -36,6 +35,7 @@ from prism_runtime.wallets import (
     require_one_chain,
     send_change,
 )
+from prism_domain.watchlist.watched import NOT_WATCHED, require_room, why_not_removable
 
 router = APIRouter(tags=["Wallets"], route_class=JsonRoute)
 

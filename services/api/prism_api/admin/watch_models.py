@@ -8,9 +8,9 @@ from prism_api.http.bodies import Body
 from prism_api.http.paging import Page
 from prism_api.http.parameters import Reply
 from prism_core.chain import MAX_CHAIN_ID, MAX_HEIGHT
-from prism_runtime.address_file.preview import Preview
-from prism_runtime.postgres.watched import WatchedWallet
-from prism_runtime.wallets import MAX_LABEL, read_address, read_label, read_wallet
+from prism_domain.watchlist.address_file.preview import Preview
+from prism_domain.watchlist.wallets import MAX_LABEL, read_address, read_label, read_wallet
+from prism_domain.watchlist.watched import WatchedWallet
 
 MAX_ADDRESSES = 10_000
 

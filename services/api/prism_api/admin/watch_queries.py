@@ -12,11 +12,11 @@ from prism_api.admin.uncopied import Current, Entry
 from prism_api.database import Database, Row
 from prism_api.http.paging import Listing, PageRequest, read_page
 from prism_core.chain import SOLANA
+from prism_core.key_material import SECRET, SHORTEST
 from prism_decode.watch import EVERY_CHAIN
-from prism_runtime.key_material import SECRET, SHORTEST
-from prism_runtime.postgres.tables import watched_addresses
-from prism_runtime.postgres.watched import WATCHED_SQL
-from prism_runtime.wallets import is_evm
+from prism_domain.tables import watched_addresses
+from prism_domain.watchlist.wallets import is_evm
+from prism_domain.watchlist.watched import WATCHED_SQL
 
 _DETAILS = WATCHED_SQL + "AND address = ANY(%(addresses)s::text[])"
 # Unlike an id, these are known before the writer copies an entry, so a cursor outlasts that.

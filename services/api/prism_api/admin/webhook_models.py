@@ -8,10 +8,10 @@ from pydantic import AfterValidator, Field
 from prism_api.admin.watch_models import AnyAddress, ChainId
 from prism_api.http.bodies import Body
 from prism_api.http.parameters import ListReply, Reply
+from prism_domain.events.webhooks.filters import DEFAULT_TYPE, TYPES, read_asset, read_types
+from prism_domain.events.webhooks.listing import Attempt, Webhook
+from prism_domain.events.webhooks.subscriptions import MAX_OVERLAP_HOURS, MAX_URL, OVERLAP_HOURS
 from prism_runtime.moments import TIME_FORMS
-from prism_runtime.webhooks.filters import DEFAULT_TYPE, TYPES, read_asset, read_types
-from prism_runtime.webhooks.listing import Attempt, Webhook
-from prism_runtime.webhooks.subscriptions import MAX_OVERLAP_HOURS, MAX_URL, OVERLAP_HOURS
 
 
 class NewWebhook(Body):

@@ -28,13 +28,13 @@ from prism_api.http.keys import require_admin
 from prism_api.http.openapi import ADMIN_ERRORS
 from prism_api.http.paging import Listing, Page, Paging, read_page
 from prism_core.errors import PrismError
+from prism_domain.events.webhooks import requests, subscriptions
+from prism_domain.events.webhooks.filters import Wanted
+from prism_domain.events.webhooks.listing import Delivery, State, delivery_rows, webhook_rows
+from prism_domain.events.webhooks.subscriptions import NoWebhook
+from prism_domain.tables import webhooks
 from prism_runtime.moments import parse_time
 from prism_runtime.postgres.connection import Connection
-from prism_runtime.postgres.tables import webhooks
-from prism_runtime.webhooks import requests, subscriptions
-from prism_runtime.webhooks.filters import Wanted
-from prism_runtime.webhooks.listing import Delivery, State, delivery_rows, webhook_rows
-from prism_runtime.webhooks.subscriptions import NoWebhook
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from prism_api.http.inputs import MemoHex, Moment
 from prism_decode.declaration import Projection
-from prism_runtime.rows.declared import type_of
+from prism_domain.ledger.declared import type_of
 
 
 def _as_stored(text: str) -> str:

@@ -21,10 +21,10 @@ from prism_api.periods import Period
 from prism_api.solana.periods import SolanaPeriod
 from prism_decode.declaration import Projection
 from prism_decode.projections import PROJECTIONS
-from prism_runtime.postgres.status import Scope
-from prism_runtime.postgres.tables import PROJECTED
-from prism_runtime.rows.declared import row_model
-from prism_runtime.rows.finality import finalized
+from prism_domain.ledger.declared import row_model
+from prism_domain.ledger.finality import finalized
+from prism_domain.status.status import Scope
+from prism_domain.tables import PROJECTED
 
 _PREFIXES = {"solana": "/api/tables/", "evm": "/api/evm/{chain_id}/tables/"}
 _PERIODS = {"solana": SolanaPeriod, "evm": EvmPeriod}

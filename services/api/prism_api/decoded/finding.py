@@ -13,12 +13,12 @@ from prism_api.periods import Period
 from prism_core.chain import SOLANA
 from prism_core.errors import PrismError
 from prism_decode.decoders.plan import Table
-from prism_runtime.decoders.catalogue import NAMED_DECODER, Decoder, NoDecoder
-from prism_runtime.decoders.coverage import RANGES, Coverage, by_chain
-from prism_runtime.decoders.rows import is_final, queried
-from prism_runtime.decoders.schema import COLUMN_TYPES, difference
-from prism_runtime.postgres.tables import chains, decoded_blocks
-from prism_runtime.spans import Span, chosen, without
+from prism_domain.coverage.spans import Span, chosen, without
+from prism_domain.decoders.catalogue import NAMED_DECODER, Decoder, NoDecoder
+from prism_domain.decoders.coverage import RANGES, Coverage, by_chain
+from prism_domain.decoders.rows import is_final, queried
+from prism_domain.decoders.schema import COLUMN_TYPES, difference
+from prism_domain.tables import chains, decoded_blocks
 
 _NO_RANGE: Row = dict.fromkeys(("complete_from", "complete_through", "complete_until", "unread"))
 

@@ -17,8 +17,8 @@ from prism_api.http.parameters import OPEN_FILTERS, own_parameters
 from prism_api.periods import IsFinal, Period, Since, Until
 from prism_core.chain import MAX_CHAIN_ID
 from prism_core.errors import PrismError
-from prism_runtime.decoders.catalogue import NoDecoder
-from prism_runtime.decoders.rows import is_final, kind_of, served
+from prism_domain.decoders.catalogue import NoDecoder
+from prism_domain.decoders.rows import is_final, kind_of, served
 from prism_runtime.logs import inert
 
 router = APIRouter(tags=["Users' tables"])

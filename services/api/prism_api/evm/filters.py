@@ -14,8 +14,8 @@ from prism_api.http.inputs import EvmAddress, Height
 from prism_api.http.paging import Listing, PageRequest, read_page
 from prism_api.periods import IsFinal, Period, Since, Until
 from prism_core.chain import MAX_CHAIN_ID
-from prism_runtime.postgres.tables import chains
-from prism_runtime.rows.finality import finalized
+from prism_domain.ledger.finality import finalized
+from prism_domain.tables import chains
 
 NOT_INDEXED = documented(404, "No such chain or row is indexed")
 

@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from prism_api.http.parameters import Reply
-from prism_runtime.rows.evm import EvmRow, InBlock
-from prism_runtime.rows.fields import Digits
+from prism_domain.ledger.evm import EvmRow, InBlock
+from prism_domain.ledger.fields import Digits
 
 # These were released as never null, so `odd` tells that one is unknown.
 _OrZero = BeforeValidator(lambda number: number or 0)

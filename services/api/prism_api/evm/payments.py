@@ -15,8 +15,8 @@ from prism_api.http.inputs import EvmAddress, EvmAsset
 from prism_api.http.paging import Listing, Page, Paging, read_page
 from prism_api.periods import Period
 from prism_core.chain import NATIVE
-from prism_runtime.rows.evm import EvmPayment
-from prism_runtime.rows.evm_payments import (
+from prism_domain.ledger.evm import EvmPayment
+from prism_domain.ledger.evm_payments import (
     INTERNAL,
     KEY,
     KINDS,

@@ -11,7 +11,7 @@ from prism_api.evm import models
 from prism_api.evm.filters import NOT_INDEXED, Between, Chain, EvmPeriod
 from prism_api.http.inputs import Coins, EvmAddress, EvmHash, Height, base_units
 from prism_api.http.paging import Page, Paging, table_totals
-from prism_runtime.postgres import tables
+from prism_domain import tables
 
 router = APIRouter(prefix="/api/evm/{chain_id}", tags=["EVM"], responses=NOT_INDEXED)
 

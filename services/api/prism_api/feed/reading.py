@@ -8,9 +8,9 @@ from sqlalchemy import select, union_all
 from prism_api.conditions import Conditions, matching
 from prism_api.database import Database, Row
 from prism_api.http.cursors import decode_cursor, encode_cursor
+from prism_domain.events.webhooks.listing import SECONDS_BEHIND
+from prism_domain.tables import events
 from prism_runtime.postgres.compose import sql
-from prism_runtime.postgres.tables import events
-from prism_runtime.webhooks.listing import SECONDS_BEHIND
 
 MAX_SECONDS_BEHIND = 10
 

@@ -23,7 +23,7 @@ from prism_api.http.event_stream import MEDIA_TYPE, RESPONSES
 from prism_api.http.paging import MAX_LIMIT
 from prism_api.http.parameters import ListReply
 from prism_core.errors import PrismError
-from prism_runtime.webhooks.filters import TYPES, Wanted, read_chain, read_types
+from prism_domain.events.webhooks.filters import TYPES, Wanted, read_chain, read_types
 
 router = APIRouter(tags=["Events"])
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from prism_api.database import QueryFailed
-from prism_runtime.key_material import servable
+from prism_core.key_material import servable
 from prism_runtime.logs import inert
 
 

@@ -13,7 +13,7 @@ from prism_api.http.cursors import decode_cursor, encode_cursor
 from prism_api.http.errors import BadInput
 from prism_api.http.parameters import ListReply
 from prism_core.chain import SOLANA
-from prism_runtime.postgres.tables import row_counts
+from prism_domain.tables import row_counts
 
 MAX_LIMIT = 500
 MAX_OFFSET = 10_000

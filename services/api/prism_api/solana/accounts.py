@@ -9,7 +9,7 @@ from prism_api.database import Db, Row
 from prism_api.http.errors import documented
 from prism_api.http.inputs import Address
 from prism_api.solana.models import Account
-from prism_runtime.postgres.tables import accounts
+from prism_domain.tables import accounts
 
 router = APIRouter(tags=["Accounts"])
 

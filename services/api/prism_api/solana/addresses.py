@@ -9,9 +9,9 @@ from prism_api.http.inputs import Address
 from prism_api.http.paging import Listing, Page, Paging, read_page
 from prism_api.solana.asset_queries import KEY, OfMint, Side, of_mint, touching
 from prism_api.solana.periods import SolanaPeriod
-from prism_runtime.postgres.tables import asset_transfers
-from prism_runtime.rows.solana import AssetTransfer
-from prism_runtime.rows.solana_payments import transfer_rows
+from prism_domain.ledger.solana import AssetTransfer
+from prism_domain.ledger.solana_payments import transfer_rows
+from prism_domain.tables import asset_transfers
 
 router = APIRouter(tags=["Payments"])
 

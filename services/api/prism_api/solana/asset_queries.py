@@ -9,12 +9,12 @@ from sqlalchemy import ColumnElement, false, func, select, true
 from prism_api.conditions import Conditions
 from prism_api.http.inputs import Mint
 from prism_core.chain import SOL
-from prism_runtime.postgres.tables import (
+from prism_domain.ledger.solana_payments import (
+    same_transaction,
+)
+from prism_domain.tables import (
     asset_transfers,
     memos,
-)
-from prism_runtime.rows.solana_payments import (
-    same_transaction,
 )
 
 Side = Literal["source", "destination"]

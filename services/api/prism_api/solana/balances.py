@@ -18,8 +18,8 @@ from prism_api.solana.asset_queries import OfMint
 from prism_api.solana.holdings import MAX_ACCOUNTS, Holding, Proof, read_chain, read_holdings
 from prism_core.chain import MAX_HEIGHT, SOL, SOL_DECIMALS
 from prism_decode.projections.balance_changes import PROJECTION
-from prism_runtime.postgres.tables import balance_changes
-from prism_runtime.rows.fields import Digits
+from prism_domain.ledger.fields import Digits
+from prism_domain.tables import balance_changes
 
 router = APIRouter(tags=["Statements"])
 

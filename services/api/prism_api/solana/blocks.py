@@ -7,8 +7,8 @@ from prism_api.database import Db, Row
 from prism_api.http.paging import Listing, Page, Paging, read_page
 from prism_api.solana.models import Block
 from prism_api.solana.periods import SolanaPeriod
-from prism_runtime.postgres.tables import blocks
-from prism_runtime.rows.finality import finalized
+from prism_domain.ledger.finality import finalized
+from prism_domain.tables import blocks
 
 router = APIRouter(tags=["Index"])
 

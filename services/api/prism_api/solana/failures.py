@@ -15,7 +15,7 @@ from prism_api.http.paging import MAX_LIMIT
 from prism_api.http.parameters import Reply
 from prism_api.periods import Period, Since, Until
 from prism_api.solana.models import Program, TransactionError
-from prism_runtime.postgres.tables import failed_transactions as failed
+from prism_domain.tables import failed_transactions as failed
 
 router = APIRouter(tags=["Transactions"])
 

@@ -8,8 +8,8 @@ from sqlalchemy import ColumnElement, LargeBinary, Select, Text, false, func, li
 from prism_api.conditions import Conditions
 from prism_api.http.errors import BadInput
 from prism_api.http.inputs import MemoHex, MemoText
-from prism_runtime.postgres.tables import memos
-from prism_runtime.rows.finality import finalized
+from prism_domain.ledger.finality import finalized
+from prism_domain.tables import memos
 
 _INDEXED_CHARACTERS = 64
 # A literal, because the index is matched by its expression.

@@ -10,7 +10,7 @@ from prism_api.http.paging import Listing, Page, Paging, read_page
 from prism_api.solana.memo_queries import MEMO_ROWS, ExactMemo, memo_is, memo_starts_with
 from prism_api.solana.models import Memo
 from prism_api.solana.periods import SolanaPeriod
-from prism_runtime.postgres.tables import memos
+from prism_domain.tables import memos
 
 router = APIRouter(tags=["Memos"])
 

@@ -7,8 +7,8 @@ from pydantic import BaseModel, BeforeValidator, Field, computed_field
 
 from prism_api.http.parameters import Reply
 from prism_core.chain import record_id
-from prism_runtime.rows.fields import Digits, Finalized, Received
-from prism_runtime.rows.solana import (
+from prism_domain.ledger.fields import Digits, Finalized, Received
+from prism_domain.ledger.solana import (
     ID_MEANS,
     AssetTransfer,
     BlockTime,

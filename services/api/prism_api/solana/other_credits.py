@@ -12,11 +12,11 @@ from prism_api.periods import Period
 from prism_api.solana.asset_queries import KEY
 from prism_core.chain import MAX_HEIGHT, SOL
 from prism_decode.projections.balance_changes import PROJECTION
-from prism_runtime.postgres.tables import balance_changes
-from prism_runtime.rows.fields import Digits, Finalized
-from prism_runtime.rows.finality import finalized
-from prism_runtime.rows.solana import PaymentMemo
-from prism_runtime.rows.solana_payments import memos_of, same_transaction, sequence_of
+from prism_domain.ledger.fields import Digits, Finalized
+from prism_domain.ledger.finality import finalized
+from prism_domain.ledger.solana import PaymentMemo
+from prism_domain.ledger.solana_payments import memos_of, same_transaction, sequence_of
+from prism_domain.tables import balance_changes
 
 MAX_CREDITS = 100
 NOT_KEPT = dict.fromkeys(("other_credits", "other_credits_from", "other_credits_through"))

@@ -18,9 +18,9 @@ from prism_api.solana.other_credits import NOT_KEPT, OtherCredits, read_other_cr
 from prism_api.solana.periods import SolanaPeriod
 from prism_decode.projections import PROJECTIONS
 from prism_decode.projections.transfer_references import PROJECTION as REFERENCES
-from prism_runtime.postgres.tables import asset_transfers, memos, transfer_references
-from prism_runtime.rows.solana import Payment
-from prism_runtime.rows.solana_payments import payment_rows, same_transaction
+from prism_domain.ledger.solana import Payment
+from prism_domain.ledger.solana_payments import payment_rows, same_transaction
+from prism_domain.tables import asset_transfers, memos, transfer_references
 
 router = APIRouter(tags=["Payments"])
 

@@ -10,16 +10,16 @@ from sqlalchemy.dialects.postgresql import ARRAY
 from prism_api.database import Row
 from prism_api.solana.holdings import first_id
 from prism_core.chain import record_id
-from prism_runtime.postgres.tables import (
+from prism_domain.ledger.fields import Digits, Finalized
+from prism_domain.ledger.finality import finalized
+from prism_domain.ledger.solana import BlockTime, PaymentMemo
+from prism_domain.ledger.solana_payments import memos_of, same_transaction
+from prism_domain.tables import (
     asset_transfers,
     balance_changes,
     failed_transactions,
     transactions,
 )
-from prism_runtime.rows.fields import Digits, Finalized
-from prism_runtime.rows.finality import finalized
-from prism_runtime.rows.solana import BlockTime, PaymentMemo
-from prism_runtime.rows.solana_payments import memos_of, same_transaction
 
 Signed = Annotated[str, Field(pattern=r"^-?\d+$"), BeforeValidator(lambda number: str(int(number)))]
 _ASSET = func.coalesce(balance_changes.c.mint, literal_column("'SOL'"))  # as its index has it

@@ -23,8 +23,8 @@ from prism_api.solana.periods import SolanaPeriod
 from prism_api.solana.statement_book import Book, Changed, Span, open_book, span_of
 from prism_api.solana.statement_lines import Line
 from prism_core.chain import SOL
-from prism_runtime.postgres.tables import balance_changes
-from prism_runtime.rows.fields import Digits
+from prism_domain.ledger.fields import Digits
+from prism_domain.tables import balance_changes
 from prism_runtime.spreadsheet import as_text
 
 router = APIRouter(tags=["Statements"])

@@ -14,9 +14,9 @@ from prism_api.periods import IsFinal
 from prism_api.solana.memo_queries import MEMO_ROWS
 from prism_api.solana.models import Transaction, TransactionDetail
 from prism_api.solana.periods import SolanaPeriod
-from prism_runtime.postgres.tables import asset_transfers, failed_transactions, memos, transactions
-from prism_runtime.rows.finality import finalized
-from prism_runtime.rows.solana_payments import transfer_rows
+from prism_domain.ledger.finality import finalized
+from prism_domain.ledger.solana_payments import transfer_rows
+from prism_domain.tables import asset_transfers, failed_transactions, memos, transactions
 
 router = APIRouter(tags=["Transactions"])
 

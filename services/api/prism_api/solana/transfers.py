@@ -12,8 +12,8 @@ from prism_api.http.paging import Listing, Page, Paging, read_page
 from prism_api.solana.models import LargeTransfer
 from prism_api.solana.periods import SolanaPeriod
 from prism_core.chain import SOL_DECIMALS
-from prism_runtime.postgres.tables import large_transfers
-from prism_runtime.rows.finality import finalized
+from prism_domain.ledger.finality import finalized
+from prism_domain.tables import large_transfers
 
 router = APIRouter(tags=["Transfers"])
 

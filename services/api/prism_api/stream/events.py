@@ -14,17 +14,17 @@ from prism_api.solana.asset_queries import touching
 from prism_api.solana.memo_queries import MEMO_ROWS
 from prism_api.solana.models import LargeTransfer, Memo
 from prism_core.chain import SOLANA
-from prism_runtime.postgres.status import WithdrawnBlock
-from prism_runtime.postgres.tables import (
+from prism_domain.ledger.finality import finalized
+from prism_domain.ledger.solana import Payment
+from prism_domain.ledger.solana_payments import payment_rows, sequence_of
+from prism_domain.status.status import WithdrawnBlock
+from prism_domain.tables import (
     asset_transfers,
     block_checks,
     chains,
     large_transfers,
     memos,
 )
-from prism_runtime.rows.finality import finalized
-from prism_runtime.rows.solana import Payment
-from prism_runtime.rows.solana_payments import payment_rows, sequence_of
 
 BLOCKS_AT_ONCE = 32
 KINDS: dict[str, type[BaseModel]] = {"payment": Payment, "memo": Memo, "transfer": LargeTransfer}

@@ -1,10 +1,10 @@
 """Reads Yellowstone's `blocks` stream, and tells when it is of no use. No I/O."""
 
-from prism_ingest.block import SourceBlock
 from prism_ingest.events import Missing
-from prism_ingest.providers.errors import SourceError
 from prism_ingest.sources.slicing import slice_update
 from prism_ingest.sources.slots import header_of
+from prism_nodes.block import SourceBlock
+from prism_nodes.errors import SourceError
 
 _PATIENCE = 4  # confirmed slots; some versions announce a slot before they send its block
 

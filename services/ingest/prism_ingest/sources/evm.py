@@ -6,24 +6,24 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
-from prism_ingest.block import Skipped, SourceBlock, Unavailable
 from prism_ingest.cluster import Cluster
 from prism_ingest.events import Event, Final, Missing, Reorg, Tip
 from prism_ingest.ledger import Ledger
-from prism_ingest.providers.errors import NoSubscription, SourceError
-from prism_ingest.providers.evm import EvmNode
-from prism_ingest.providers.evm_json import Header
-from prism_ingest.providers.node import Fetched, fetch_blocks
-from prism_ingest.providers.pool import Pool
-from prism_ingest.providers.sockets import subscription
-from prism_ingest.providers.standing import Standing
-from prism_ingest.providers.survey import ROUND_SECONDS, Survey
 from prism_ingest.repair import over_rpc
 from prism_ingest.sources.cadence import LONGEST_PAUSE, Cadence
 from prism_ingest.sources.finality import LOOK_SECONDS, Finality
 from prism_ingest.sources.reconnect import Stream
 from prism_ingest.sources.reorgs import find_orphans
 from prism_ingest.sources.together import together
+from prism_nodes.block import Skipped, SourceBlock, Unavailable
+from prism_nodes.errors import NoSubscription, SourceError
+from prism_nodes.evm import EvmNode
+from prism_nodes.evm_json import Header
+from prism_nodes.node import Fetched, fetch_blocks
+from prism_nodes.pool import Pool
+from prism_nodes.provider_health import Standing
+from prism_nodes.sockets import subscription
+from prism_nodes.survey import ROUND_SECONDS, Survey
 from prism_runtime.logs import describe
 from prism_runtime.settings import Settings
 

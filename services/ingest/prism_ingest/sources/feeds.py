@@ -8,12 +8,12 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from prism_core.errors import FatalError
-from prism_ingest.block import SourceBlock
 from prism_ingest.ledger import Ledger
-from prism_ingest.providers.errors import NoSubscription, SourceError
-from prism_ingest.providers.standing import Standing
 from prism_ingest.sources.reconnect import Stream
 from prism_ingest.sources.together import together
+from prism_nodes.block import SourceBlock
+from prism_nodes.errors import NoSubscription, SourceError
+from prism_nodes.provider_health import Standing
 from prism_runtime.retry import Retry
 
 SILENT_SECONDS = 5  # two leaders in a row can skip their slots

@@ -4,11 +4,11 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 
-from prism_ingest.block import Unavailable
 from prism_ingest.cluster import Cluster
 from prism_ingest.events import Final, NoFinality
 from prism_ingest.ledger import Ledger
-from prism_ingest.providers.node import Node
+from prism_nodes.block import Unavailable
+from prism_nodes.node import Node
 from prism_runtime.retry import Retry
 
 LOOK_SECONDS = 2

@@ -12,11 +12,11 @@ from google.protobuf.message import DecodeError
 from prism_core.errors import FatalError
 from prism_core.pb import geyser_pb2 as pb
 from prism_ingest.events import Event, Rooted
-from prism_ingest.providers.errors import SourceError
 from prism_ingest.sources.blocks import Blocks, NoBlocks
 from prism_ingest.sources.geyser_config import remedy
 from prism_ingest.sources.grpc_call import Call, Server
 from prism_ingest.sources.slots import Slots
+from prism_nodes.errors import SourceError
 from prism_runtime.logs import public_url
 from prism_runtime.settings.endpoints import is_public
 

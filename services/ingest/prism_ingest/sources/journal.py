@@ -11,13 +11,13 @@ from confluent_kafka import Consumer, Message, TopicPartition
 from prism_core import topics
 from prism_core.chain import chain_name
 from prism_core.pb.pipeline_pb2 import Doubt, JournalEntry, Lack
-from prism_ingest.block import Skipped, Unavailable
+from prism_domain.journal import read_journal
 from prism_ingest.cluster import Cluster
 from prism_ingest.events import Final, Mend, Waived
-from prism_ingest.providers.errors import SourceError
 from prism_ingest.saving import Journal
 from prism_ingest.sources.finality import forgotten_final
-from prism_runtime.journal import read_journal
+from prism_nodes.block import Skipped, Unavailable
+from prism_nodes.errors import SourceError
 from prism_runtime.kafka.clients import consumer_config, held_offsets, reader, reader_group
 from prism_runtime.kafka.renewed import discard
 from prism_runtime.logs import describe

@@ -3,11 +3,11 @@
 import asyncio
 from contextlib import aclosing
 
-from prism_ingest.block import Skipped, SourceBlock
 from prism_ingest.cluster import Cluster
 from prism_ingest.events import Missing, Tip
-from prism_ingest.providers.node import Node, fetch_blocks
 from prism_ingest.sources.reconnect import Stream
+from prism_nodes.block import Skipped, SourceBlock
+from prism_nodes.node import Node, fetch_blocks
 
 _ROUNDS = 8  # of requests between looks at the tip, so that falling behind shows soon
 _PAUSE_SECONDS = 0.3  # 33 getSlot calls in 10 s; the public endpoint allows 40

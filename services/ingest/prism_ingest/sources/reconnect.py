@@ -7,10 +7,10 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
 from prism_core.chain import chain_name
-from prism_ingest.block import SourceBlock
 from prism_ingest.events import Event, Missing, Tip
-from prism_ingest.providers.errors import SourceError
 from prism_ingest.publishing import BlockPublisher
+from prism_nodes.block import SourceBlock
+from prism_nodes.errors import SourceError
 from prism_runtime import metrics
 from prism_runtime.health import Health
 from prism_runtime.logs import describe

@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable
 
 from prism_core.errors import FatalError
-from prism_ingest.block import Skipped
 from prism_ingest.ledger import Ledger
-from prism_ingest.providers.errors import SourceError
-from prism_ingest.providers.evm_json import Header
+from prism_nodes.block import Skipped
+from prism_nodes.errors import SourceError
+from prism_nodes.evm_json import Header
 
 
 async def find_orphans(

@@ -10,8 +10,8 @@ from prism_core.pb.pipeline_pb2 import (
     PROOF_PARENT_LINKS,
     RawBlock,
 )
-from prism_ingest.block import SourceBlock
 from prism_ingest.events import Event, Missing, Short
+from prism_nodes.block import SourceBlock
 from prism_runtime.clock import now_us
 
 _PATIENCE = 4  # later blocks, before late transactions are given up on

@@ -9,14 +9,8 @@ from typing import TYPE_CHECKING
 
 from prism_core.chain import SOLANA
 from prism_core.errors import FatalError
-from prism_ingest.block import SourceBlock
 from prism_ingest.cluster import Cluster
 from prism_ingest.events import Counting, Event, Tip
-from prism_ingest.providers.configured import solana_pool
-from prism_ingest.providers.errors import SourceError
-from prism_ingest.providers.node import Fetched
-from prism_ingest.providers.standing import Standing
-from prism_ingest.providers.survey import Survey
 from prism_ingest.repair import over_rpc
 from prism_ingest.sources.feeds import Feed, Feeds
 from prism_ingest.sources.finality import LOOK_SECONDS, Finality
@@ -25,6 +19,12 @@ from prism_ingest.sources.reconnect import Stream
 from prism_ingest.sources.together import together
 from prism_ingest.sources.vetting import NODE_SECONDS, Vetting, follows_ledger
 from prism_ingest.sources.websocket import subscribe
+from prism_nodes.block import SourceBlock
+from prism_nodes.configured import solana_pool
+from prism_nodes.errors import SourceError
+from prism_nodes.node import Fetched
+from prism_nodes.provider_health import Standing
+from prism_nodes.survey import Survey
 from prism_runtime.settings import Settings
 
 if TYPE_CHECKING:

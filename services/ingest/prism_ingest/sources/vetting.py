@@ -9,14 +9,15 @@ from contextlib import aclosing, suppress
 
 from prism_core.chain import UNKNOWN_HASH
 from prism_core.pb.pipeline_pb2 import RawBlock
-from prism_ingest.block import SourceBlock, Unavailable
-from prism_ingest.cluster import LEEWAY, Cluster, other_cluster
+from prism_ingest.cluster import LEEWAY, Cluster
 from prism_ingest.events import Event, Missing, Rooted
 from prism_ingest.ledger import Ledger
-from prism_ingest.providers.errors import SourceError
-from prism_ingest.providers.pool import Pool
-from prism_ingest.providers.solana import SolanaNode
 from prism_ingest.sources.reconnect import Stream
+from prism_nodes.block import SourceBlock, Unavailable
+from prism_nodes.chain_identity import other_cluster
+from prism_nodes.errors import SourceError
+from prism_nodes.pool import Pool
+from prism_nodes.solana import SolanaNode
 from prism_runtime.retry import Retry
 
 NODE_SECONDS = 5

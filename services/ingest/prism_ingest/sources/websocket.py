@@ -5,12 +5,12 @@ from contextlib import suppress
 import msgspec
 
 from prism_ingest.events import Missing
-from prism_ingest.providers.errors import SourceError
-from prism_ingest.providers.node import Node
-from prism_ingest.providers.rpc import parse
-from prism_ingest.providers.sockets import subscription
-from prism_ingest.providers.solana_json import OPTIONS, read_block
 from prism_ingest.sources.reconnect import Stream
+from prism_nodes.errors import SourceError
+from prism_nodes.node import Node
+from prism_nodes.rpc import parse
+from prism_nodes.sockets import subscription
+from prism_nodes.solana_json import OPTIONS, read_block
 
 _OPTIONS = OPTIONS | {"showRewards": False}
 _NULL = msgspec.Raw(b"null")

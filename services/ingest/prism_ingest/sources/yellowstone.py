@@ -9,17 +9,17 @@ from dataclasses import replace
 
 from grpc import StatusCode
 
-from prism_ingest.block import SourceBlock, Unavailable
 from prism_ingest.events import Counting, Missing
 from prism_ingest.ledger import Ledger
-from prism_ingest.providers.errors import SourceError
-from prism_ingest.providers.node import Fetched
 from prism_ingest.sources.blocks import Blocks, NoBlocks
 from prism_ingest.sources.geyser import PATH_IS_NOT_SENT, Compresses, Refused, has_path, subscribe
 from prism_ingest.sources.geyser_config import FOR_STATUSES
 from prism_ingest.sources.grpc_call import Server
 from prism_ingest.sources.reconnect import Stream
 from prism_ingest.sources.slots import Slots
+from prism_nodes.block import SourceBlock, Unavailable
+from prism_nodes.errors import SourceError
+from prism_nodes.node import Fetched
 from prism_runtime.logs import describe
 
 _REPLAY_REACH = 100  # servers keep about 150 slots

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from http import HTTPStatus
 from typing import NamedTuple
 
+from prism_domain.events.webhooks.filters import TEST_TYPE
+from prism_domain.events.webhooks.listing import KEPT_ATTEMPTS, Attempt
 from prism_notifier.delivery import policy
 from prism_runtime.postgres.connection import Connection, column
-from prism_runtime.webhooks.filters import TEST_TYPE
-from prism_runtime.webhooks.listing import KEPT_ATTEMPTS, Attempt
 
 # Each is looked up by its key: with old statistics, a join reads all of the webhook's.
 _DELIVERIES = """

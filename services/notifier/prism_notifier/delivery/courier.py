@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
+from prism_domain.events.webhooks.subscriptions import MAX_WEBHOOKS
 from prism_notifier.delivery.attempts import Result
 from prism_notifier.delivery.endpoint import CONNECTIONS, Endpoint
 from prism_notifier.delivery.outbox import HELD, Orders, Outbox, Parcel
 from prism_runtime import metrics
 from prism_runtime.postgres.session import Session
 from prism_runtime.service import Service
-from prism_runtime.webhooks.reach import Reach
-from prism_runtime.webhooks.subscriptions import MAX_WEBHOOKS
+from prism_runtime.settings.reach import Reach
 
 _BUSY_SECONDS, _IDLE_SECONDS = 0.05, 0.5
 _DRAIN_SECONDS = 5

@@ -11,12 +11,12 @@ import aiohttp
 from yarl import URL
 
 from prism_core import __version__
+from prism_domain.events.webhooks.listing import Attempt
+from prism_domain.events.webhooks.signing import signed_headers
 from prism_notifier.delivery.policy import PATIENCE
 from prism_runtime.logs import describe
 from prism_runtime.retry import retry_after
-from prism_runtime.webhooks.listing import Attempt
-from prism_runtime.webhooks.reach import Reach
-from prism_runtime.webhooks.signing import signed_headers
+from prism_runtime.settings.reach import Reach
 
 REPLY_SECONDS = 15
 CONNECTIONS = 32

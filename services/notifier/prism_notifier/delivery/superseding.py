@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
+from prism_domain.events.event import row_of
+from prism_domain.events.webhooks.filters import CONFIRMED, FINALIZED, WITHDRAWN
 from prism_notifier.delivery import policy
-from prism_notifier.events.event import row_of
 from prism_runtime.postgres.connection import Connection
-from prism_runtime.webhooks.filters import CONFIRMED, FINALIZED, WITHDRAWN
 
 _OF_THE_SAME_TRANSACTIONS = """
 SELECT (chain_id, e.subject, wallet, asset, regexp_replace(type, '[a-z]+$', ''))::text,

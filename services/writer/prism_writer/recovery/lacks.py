@@ -18,8 +18,11 @@ from prism_core.chain import chain_name
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import Gap, JournalEntry, Lack
 from prism_core.topics import Topic
+from prism_domain.coverage.complete_range import open_holes
+from prism_domain.coverage.spans import Span, inside, without
+from prism_domain.journal import write_entry
+from prism_domain.store.chain_tables import tables_of
 from prism_runtime import metrics
-from prism_runtime.journal import write_entry
 from prism_runtime.kafka.clients import Publisher, admin_client
 from prism_runtime.kafka.lag import unread
 from prism_runtime.kafka.renewed import Renewed
@@ -28,9 +31,6 @@ from prism_runtime.postgres.connection import Connection, column, scalar
 from prism_runtime.postgres.session import Session
 from prism_runtime.retry import Retry
 from prism_runtime.service import Service
-from prism_runtime.spans import Span, inside, without
-from prism_writer.chain_tables import tables_of
-from prism_writer.watermark.complete_range import open_holes
 
 _LOOP = "lost blocks"
 _LOOK_SECONDS = 2

@@ -1,8 +1,8 @@
 """Gives a new journal the positions that the tables hold."""
 
 from prism_core.pb.pipeline_pb2 import JournalEntry, Position
+from prism_domain.journal import position_key, read_journal, write_entry
 from prism_runtime.clock import now_us
-from prism_runtime.journal import position_key, read_journal, write_entry
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import Connection
 from prism_runtime.settings import Settings

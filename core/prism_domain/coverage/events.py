@@ -1,0 +1,66 @@
+"""Appends to the log of block events. Only the watermark's transaction does, so it is in order."""
+
+from collections.abc import Collection
+
+from prism_domain.coverage.plans import planned
+from prism_runtime.postgres.connection import Connection
+
+# From the clock, so that a reader's last number lies below all new ones in a restored database.
+_NUMBER_FROM_NOW = """
+SELECT setval('block_events_sequence_seq', greatest(
+    nextval('block_events_sequence_seq'), (extract(epoch FROM now()) * 1e6)::int8))
+WHERE cardinality(%(heights)s::int8[]) > 0
+    OR EXISTS (SELECT FROM block_checks WHERE chain_id = %(chain)s AND whole AND NOT told)
+"""
+
+# A repair also empties a block for a moment, so its absence alone is no withdrawal.
+_WITHDRAWN = """
+INSERT INTO block_events (chain_id, height, kind, hash, origin)
+SELECT chain_id, height, 'withdrawn', hash, origin FROM (
+    SELECT DISTINCT ON (height, hash) * FROM block_events
+    WHERE chain_id = %(chain)s AND height = ANY(%(heights)s) ORDER BY height, hash, sequence DESC
+) e
+WHERE kind = 'confirmed' AND coalesce(
+    (SELECT hash <> e.hash FROM final_blocks WHERE (chain_id, height) = (e.chain_id, e.height)),
+    (SELECT hash <> e.hash FROM block_checks WHERE (chain_id, height) = (e.chain_id, e.height)),
+    EXISTS (
+        SELECT FROM withdrawn_blocks JOIN revisions USING (chain_id, height)
+        WHERE (chain_id, height, hash) = (e.chain_id, e.height, e.hash)
+            AND coalesce(withdrawal, revision) >= revision - 1))
+ORDER BY height DESC
+"""
+
+# A block that an older release decoded or wrote has no version, and takes today's watch list.
+_WHOLE = """
+WITH due AS (
+    UPDATE block_checks SET told = true WHERE chain_id = %(chain)s AND whole AND NOT told
+    RETURNING height, hash, origin, rules_version
+)
+INSERT INTO block_events (chain_id, height, kind, hash, origin, rules_version)
+SELECT %(chain)s, height, kind, hash, origin,
+    coalesce(nullif(rules_version, 0), (SELECT max(version) FROM rule_versions), 0)
+FROM due d,
+    LATERAL (SELECT coalesce((
+        SELECT kind FROM block_events WHERE (chain_id, height, hash) = (%(chain)s, d.height, d.hash)
+        ORDER BY sequence DESC LIMIT 1
+    ), (
+        SELECT 'finalized' FROM revisions
+        WHERE (chain_id, height, before_events) = (%(chain)s, d.height, d.hash)
+    )) OFFSET 0) told (last),
+    unnest('{confirmed,finalized}'::text[]) kind
+WHERE CASE kind
+    WHEN 'confirmed' THEN coalesce(last, 'withdrawn') = 'withdrawn'
+    ELSE last IS DISTINCT FROM 'finalized' AND EXISTS (
+        SELECT FROM final_blocks
+        WHERE (chain_id, height, hash) = (%(chain)s, d.height, d.hash) AND stored)
+END
+ORDER BY height, kind
+"""
+
+
+def tell_events(connection: Connection, chain_id: int, checked: Collection[int]) -> None:
+    params = {"chain": chain_id, "heights": list(checked)}
+    planned(connection, _NUMBER_FROM_NOW, params)
+    if checked:
+        planned(connection, _WITHDRAWN, params)
+    planned(connection, _WHOLE, params)

@@ -1,0 +1,157 @@
+"""Proves stored blocks against the chain, and takes away those that a reorg or retention ended."""
+
+from collections import defaultdict
+
+from prism_domain.coverage.plans import planned
+from prism_domain.decoders.catalogue import Decoder, by_id
+from prism_domain.decoders.guard import TIDYING, WITHDRAWING, on_tables_of
+from prism_domain.decoders.partitions import EXPIRED, drop_expired
+from prism_domain.decoders.schema import altered, make_tables
+from prism_domain.decoders.store import delete_rows, tables_in
+from prism_domain.store.locks import rows_key
+from prism_runtime import metrics
+from prism_runtime.postgres.compose import sql
+from prism_runtime.postgres.connection import Connection, column, scalar
+
+TURNS = 12
+
+# A revision may have come while the block was being written, and so have missed it.
+_OUTDATED = """
+UPDATE decoded_blocks d SET state = 'void' FROM revisions r
+WHERE state = 'stored' AND d.chain_id = %(chain)s
+    AND (r.chain_id, r.height) = (d.chain_id, d.height) AND r.revision > d.revision
+"""
+# A block also speaks for the heights between it and its parent, once it is known to be the chain's.
+_PROVE = """
+WITH due AS (
+    SELECT d.* FROM decoded_blocks d JOIN chains k USING (chain_id)
+    LEFT JOIN block_checks c USING (chain_id, height)
+    LEFT JOIN final_blocks f USING (chain_id, height)
+    WHERE state = 'stored' AND chain_id = %(chain)s AND d.whole
+        AND coalesce(f.hash, d.hash) = d.hash AND coalesce(c.hash, d.hash) = d.hash
+        AND (d.final OR c.whole AND (height BETWEEN complete_from AND complete_through OR f.stored))
+    FOR UPDATE OF d SKIP LOCKED
+), emptied AS (
+    DELETE FROM decoded_blocks WHERE (chain_id, height, decoder) IN (
+        SELECT chain_id, height, decoder FROM due WHERE counts = '{}')
+), proven AS (
+    UPDATE decoded_blocks SET state = 'proven' WHERE (chain_id, height, decoder) IN (
+        SELECT chain_id, height, decoder FROM due WHERE counts <> '{}')
+)
+INSERT INTO decoded_ranges AS old (decoder, edition, chain_id, covered, final)
+SELECT decoder, earlier, chain_id, range_agg(span),
+    coalesce(range_agg(span) FILTER (WHERE final), '{}')
+FROM due, generate_series(1, edition) earlier,
+    int8range(least(parent + 1, height), height, '[]') span
+GROUP BY 1, 2, 3 ORDER BY 1, 2
+ON CONFLICT (chain_id, decoder, edition) DO UPDATE
+SET covered = old.covered + excluded.covered, final = old.final + excluded.final
+RETURNING true
+"""
+# The withdrawal of an orphan leaves a hole where the chain has no block.
+_CLOSE_HOLES = """
+UPDATE decoded_ranges r SET covered = covered + empty FROM (
+    SELECT decoder, edition, range_agg(hole) AS empty
+    FROM decoded_ranges JOIN chains USING (chain_id),
+        unnest(int8multirange(range_merge(covered)) - covered) hole
+    WHERE chain_id = %(chain)s AND lower(hole) >= complete_from AND upper(hole) <= complete_through
+        AND NOT EXISTS (
+            SELECT FROM block_checks
+            WHERE chain_id = %(chain)s AND height >= lower(hole) AND height < upper(hole))
+    GROUP BY 1, 2) found
+WHERE (r.chain_id, r.decoder, r.edition) = (%(chain)s, found.decoder, found.edition)
+"""
+_UNSETTLED = """
+SELECT state, chain_id, array_agg(DISTINCT decoder) FILTER (WHERE state = 'void'),
+    bool_or(counts <> '{}' OR final)
+FROM decoded_blocks WHERE state <> 'proven' GROUP BY 1, 2
+"""
+_VOID = "SELECT chain_id, height, counts FROM decoded_blocks WHERE state = 'void' AND decoder = %s"
+_FORGET = """
+DELETE FROM decoded_blocks
+WHERE decoder = %s AND (chain_id, height) IN (SELECT * FROM unnest(%s::int8[], %s::int8[]))
+"""
+_UNTIDY = sql(
+    """SELECT id FROM decoders WHERE made < edition OR problem IS NOT NULL AND NOT dropped
+    UNION SELECT decoder FROM {expired}
+    UNION SELECT id FROM decoders d JOIN decoded_partitions p ON decoder = id
+    WHERE NOT EXISTS (
+        SELECT FROM pg_inherits WHERE inhrelid = to_regclass(format('%I.%I', d.name, p.name)))""",
+    expired=EXPIRED,
+)
+_COMPARED = """
+SELECT id FROM decoders WHERE NOT dropped
+    AND coalesce(id %% %(turns)s = %(turn)s OR id IN (SELECT decoder FROM decoded_partitions), true)
+"""
+_COUNTS = """
+SELECT count(*), count(*) FILTER (WHERE active), count(coalesce(problem, history_problem))
+FROM decoders WHERE NOT dropped
+"""
+# Those that have no rows have no partition to go with.
+_SWEEP = """
+DELETE FROM decoded_parts WHERE stored_at < now() - interval '1 day';
+DELETE FROM decoded_blocks d USING chains k
+WHERE d.chain_id = k.chain_id AND height < retained_from AND state = 'proven' AND NOT EXISTS (
+    SELECT FROM decoded_partitions p
+    WHERE (p.decoder, p.chain_id) = (d.decoder, d.chain_id) AND height >= low AND height < high
+) AND NOT EXISTS (
+    SELECT FROM decoded_ranges r
+    WHERE (r.decoder, r.chain_id) = (d.decoder, d.chain_id) AND covered @> height)
+"""
+
+
+def settle(connection: Connection, quiet_too: bool = True) -> bool:
+    """Returns whether any block waits. Live ones that gave nothing are cheaper many at once."""
+    if scalar(connection, "SELECT true FROM decoded_losses LIMIT 1"):
+        with connection.transaction():
+            for loss in connection.execute("DELETE FROM decoded_losses RETURNING *").fetchall():
+                connection.execute("CALL uncover(%s, %s, %s)", loss)
+    unsettled = connection.execute(_UNSETTLED).fetchall()
+    for state, chain_id, _, awaited in unsettled:
+        if state == "stored" and (awaited or quiet_too):
+            _prove(connection, chain_id)
+    if void := [decoder_id for _, _, ids, _ in unsettled for decoder_id in ids or ()]:
+        for decoder in by_id(connection, void).values():
+            on_tables_of(connection, decoder, WITHDRAWING, _remove_void)
+    return bool(unsettled)
+
+
+def _prove(connection: Connection, chain_id: int) -> None:
+    with connection.transaction():
+        share = sql("SELECT pg_try_advisory_xact_lock_shared({key})", key=rows_key(chain_id))
+        if scalar(connection, share):  # or a revision is under way
+            planned(connection, _OUTDATED, {"chain": chain_id})
+            if planned(connection, _PROVE, {"chain": chain_id}):
+                planned(connection, _CLOSE_HOLES, {"chain": chain_id})
+
+
+def _remove_void(connection: Connection, decoder: Decoder) -> None:
+    void = connection.execute(_VOID, [decoder.id]).fetchall()
+    places = defaultdict[tuple[str, int], list[int]](list)
+    for chain_id, height, counts in void:
+        for table in tables_in(counts):
+            places[table, chain_id].append(height)
+    for (table, chain_id), heights in places.items():
+        delete_rows(connection, decoder, table, chain_id, heights)
+    connection.execute(_FORGET, [decoder.id, [row[0] for row in void], [row[1] for row in void]])
+
+
+def _put_in_order(connection: Connection, decoder: Decoder) -> None:
+    make_tables(connection, decoder)
+    drop_expired(connection, decoder)
+
+
+def tidy(connection: Connection, turn: int | None = None) -> None:
+    """Makes the tables that are due or missing, and drops expired partitions.
+
+    A decoder with no rows has none to lose, so its tables are compared only in its own `turn`.
+    """
+    compared = by_id(connection, column(connection, _COMPARED, {"turns": TURNS, "turn": turn}))
+    untidy = column(connection, _UNTIDY) + altered(connection, list(compared.values()))
+    for decoder in by_id(connection, untidy).values():
+        on_tables_of(connection, decoder, TIDYING, _put_in_order)
+    ((known, active, troubled),) = connection.execute(_COUNTS).fetchall()
+    metrics.DECODERS.set(active)
+    metrics.DECODERS_TROUBLED.set(troubled)
+    if known:
+        connection.execute(_SWEEP)

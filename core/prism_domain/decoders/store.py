@@ -1,0 +1,151 @@
+"""Writes decoded blocks. A decoder's rows of one block are replaced together, or not at all."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
+
+from msgspec.json import encode
+
+from prism_core.chain import MAX_HEIGHT
+from prism_core.pb.decoded_pb2 import DecodedBlock
+from prism_domain.decoders.catalogue import Decoder, by_id, latest_editions
+from prism_domain.decoders.entries import Entry, Found, entries_of, look_up, whole_blocks
+from prism_domain.decoders.guard import WRITING, on_tables_of
+from prism_domain.decoders.partitions import add_own_partitions, open_ranges
+from prism_domain.decoders.schema import make_tables, table_of, uncover
+from prism_domain.store.rows import Unstorable
+from prism_domain.store.store import Store
+from prism_runtime.postgres.compose import sql
+from prism_runtime.postgres.connection import Connection
+
+# PostgreSQL takes the JSON apart, so no row passes through Python.
+_INSERT = """
+INSERT INTO {table} SELECT r.* FROM unnest(%b::text[]) part,
+    json_populate_recordset(NULL::{table}, part::json) r
+"""
+_FORGET = """
+DELETE FROM decoded_blocks WHERE chain_id = %s
+    AND (decoder, height) IN (SELECT * FROM unnest(%s::int8[], %s::int8[]))
+"""
+_NOTE = """
+INSERT INTO decoded_blocks SELECT * FROM json_populate_recordset(NULL::decoded_blocks, %s::json)
+ON CONFLICT DO NOTHING
+"""
+
+
+def write_decoded(store: Store, parts: Sequence[DecodedBlock]) -> Counter[str]:
+    """Returns how many rows each decoder was given."""
+    connection, written = store.connection, Counter[str]()
+    by_chain = defaultdict[int, list[DecodedBlock]](list)
+    for block in whole_blocks(connection, parts):
+        if max(block.height, block.parent) > MAX_HEIGHT or (block.revision | block.chain_id) >> 63:
+            raise Unstorable("a decoded block's height, chain or revision is out of range")
+        by_chain[block.chain_id].append(block)
+    for chain_id, blocks in by_chain.items():
+        revisions = dict(sorted((b.height, b.revision) for b in blocks if b.revision))
+        stored = store.revisions(chain_id, revisions) if revisions else {}
+        store.revise(chain_id, {h: r for h, r in revisions.items() if r > stored.get(h, 0)})
+        open_ranges(store, chain_id, {block.height for block in blocks if block.rows})
+        for entries in entries_of(blocks):
+            written += _write(connection, chain_id, entries)
+    if spent := [part.copy_id for part in parts if 0 < part.part == part.parts - 1]:
+        connection.execute("DELETE FROM decoded_parts WHERE copy_id = ANY(%s::numeric[])", [spent])
+    return written
+
+
+def _write(connection: Connection, chain_id: int, entries: list[Entry]) -> Counter[str]:
+    latest = latest_editions(connection)
+    known = [entry for entry in entries if entry.run.edition <= latest.get(entry.run.id, -1)]
+    found = look_up(connection, chain_id, known) if known else {}
+    quiet, busy = list[Entry](), defaultdict[int, list[Entry]](list)
+    for entry in (entry for entry in known if found[entry.key].admits(entry)):
+        touches_tables = entry.rows or entry.block.repair or found[entry.key].earlier
+        (busy[entry.run.id] if touches_tables else quiet).append(entry)
+    if quiet:  # one statement, however many decoders found nothing
+        _note(connection, [(entry, {}) for entry in quiet])
+    written = Counter[str]()
+    decoders = by_id(connection, list(busy)) if busy else {}
+    for decoder_id, own in busy.items():
+        if not (decoder := decoders.get(decoder_id)) or decoder.dropped:
+            continue
+        rows = on_tables_of(connection, decoder, WRITING, partial(_write_own, chain_id, own))
+        written[decoder.name] += rows or 0
+    return written
+
+
+def _write_own(chain_id: int, own: list[Entry], connection: Connection, decoder: Decoder) -> int:
+    if decoder.made < decoder.edition or decoder.problem or own[0].block.repair:
+        make_tables(connection, decoder)
+    found = look_up(connection, chain_id, own)  # again, now that no other writes them
+    admitted = [(entry, found[entry.key]) for entry in own if found[entry.key].admits(entry)]
+    return _replace(connection, decoder, chain_id, admitted)
+
+
+def _replace(
+    connection: Connection, decoder: Decoder, chain_id: int, entries: list[tuple[Entry, Found]]
+) -> int:
+    outdated, parts = defaultdict[str, list[int]](list), defaultdict[str, list[str]](list)
+    heights, noted = defaultdict[str, set[int]](set), []
+    for entry, found in entries:
+        block, old = entry.block, found.earlier
+        same = old and (old.hash, old.revision) == (block.hash, block.revision)
+        # A table that this edition no longer fills keeps its rows.
+        ended = {t.name for t in decoder.plan.tables if t.until and t.until <= entry.run.edition}
+        kept = {k: n for k, n in old.counts.items() if _table(k) in ended} if old and same else {}
+        cleared = {t.name for t in decoder.plan.tables} if block.repair else set()
+        cleared.update(tables_in(old.counts) if old else ())
+        for table in cleared.difference(tables_in(kept)):
+            outdated[table].append(block.height)
+        for rows in (rows for rows in entry.rows if decoder.plan.table(rows.table)):
+            parts[rows.table].append(rows.json.decode(errors="replace"))
+            heights[rows.table].add(block.height)
+        noted.append((entry, kept))
+    for table, at in outdated.items():
+        delete_rows(connection, decoder, table, chain_id, at)
+    add_own_partitions(connection, decoder, chain_id, heights)
+    count = sum(
+        connection.execute(sql(_INSERT, table=table_of(decoder, table)), [own]).rowcount
+        for table, own in parts.items()
+    )
+    # The books last: a reorg needs them, and must not wait while a user's table is locked.
+    if again := [(entry, found.earlier) for entry, found in entries if found.earlier]:
+        keys = map(list, zip(*(entry.key for entry, _ in again), strict=True))
+        connection.execute(_FORGET, [chain_id, *keys])
+    for entry, old in again:
+        if old.hash != entry.block.hash:
+            uncover(connection, decoder.id, chain_id, entry.block.height, entry.block.height)
+        entry.block.final |= old.final and old.hash == entry.block.hash
+    _note(connection, noted)
+    return count
+
+
+def _table(counted: str) -> str:
+    return counted.rpartition(" ")[0]
+
+
+def tables_in(counts: Iterable[str]) -> set[str]:
+    return set(map(_table, counts)) - {""}
+
+
+def delete_rows(
+    connection: Connection, decoder: Decoder, table: str, chain_id: int, heights: Collection[int]
+) -> None:
+    delete = sql(
+        "DELETE FROM {table} WHERE {chain} = {chain_id} AND {height} = ANY(%s::int8[])",
+        table=table_of(decoder, table),
+        chain="chain_id" if chain_id else 0,
+        chain_id=chain_id,
+        height=decoder.plan.height,
+    )
+    connection.execute(delete, [list(heights)])
+
+
+def _note(connection: Connection, entries: Sequence[tuple[Entry, dict[str, int]]]) -> None:
+    names = ("chain_id", "height", "parent", "revision", "transactions", "whole", "final", "hash")
+    rows = [
+        {name: getattr(entry.block, name) for name in names}
+        | {"decoder": entry.run.id, "edition": entry.run.edition, "unread": entry.run.unread}
+        | {"state": "stored", "counts": kept | entry.counts()}
+        for entry, kept in entries
+    ]
+    connection.execute(_NOTE, [encode(rows).decode()])

@@ -1,0 +1,138 @@
+"""Follows the log of block events. Each round is one transaction, on one snapshot of the rows."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from prism_core.chain import SOLANA
+from prism_domain.events.decoded import RETURNS, queue_notices
+from prism_domain.events.event import Block, Event, Fact, event_of
+from prism_domain.events.facts import confirmed_facts, read_facts
+from prism_domain.events.saving import save_events
+from prism_domain.events.turns import turn
+from prism_domain.events.webhooks.filters import CONFIRMED, FINALIZED, WITHDRAWN
+from prism_runtime import metrics
+from prism_runtime.postgres.compose import sql
+from prism_runtime.postgres.connection import Connection, scalar
+
+BLOCKS_AT_ONCE = 20
+
+# A block is news if ingest brought it, or it fills a gap in ingest's range, or was fetched ahead of
+# that: the log names it only once. Below what retention has dropped, that is only one that ingest
+# had just got when the log first named it, and not one that a rebuild restores. In a new database,
+# what an earlier one told is not known, and a repeat is better than a loss. A block that a decoder
+# has begun to tell of stays news, so that its rows are settled.
+_NOTICES = sql(
+    """
+WITH due AS (
+    (SELECT * FROM block_events WHERE sequence > (SELECT read_through FROM notifier)
+    ORDER BY sequence LIMIT %(most)s)
+    UNION ALL
+    (SELECT e.* FROM deferred_blocks JOIN block_events e USING (sequence)
+    JOIN block_checks c USING (chain_id, height) WHERE c.whole LIMIT %(most)s)
+)
+SELECT e.sequence, e.kind, e.happened_at, e.chain_id, e.height, e.hash,
+    coalesce(first.rules_version, e.rules_version),
+    CASE WHEN c.whole THEN c.hash END,
+    (e.origin = 'ingest'
+        OR e.height >= chains.start AND (e.origin = 'fetch' OR e.height <= chains.head))
+        AND (e.height >= chains.retained_from
+            OR e.origin = 'ingest'
+                AND coalesce(received > first.happened_at - interval '1 day', false))
+        AND coalesce(received >= (SELECT began_at FROM notifier) - interval '30 days', true)
+    OR EXISTS (SELECT FROM decoded_notices WHERE sequence = first.sequence)
+    OR EXISTS (
+        SELECT FROM events WHERE (chain_id, height, hash) = (e.chain_id, e.height, e.hash)
+            AND type LIKE '%%.%%.confirmed' AND in_feed AND made_at >= first.happened_at),
+    {returns}
+FROM due e JOIN chains USING (chain_id) LEFT JOIN block_checks c USING (chain_id, height)
+CROSS JOIN LATERAL (
+    SELECT CASE e.chain_id
+        WHEN %(solana)s THEN (SELECT created_at FROM blocks WHERE slot = e.height)
+        ELSE (SELECT created_at FROM evm_blocks
+            WHERE chain_id = e.chain_id AND block_number = e.height) END OFFSET 0) block (received)
+LEFT JOIN LATERAL (
+    SELECT sequence, happened_at, rules_version FROM block_events
+    WHERE (chain_id, height, hash) = (e.chain_id, e.height, e.hash) ORDER BY sequence LIMIT 1
+) first ON true
+ORDER BY e.sequence
+""",
+    returns=RETURNS,
+)
+_MOVE_ON = """
+WITH done AS (DELETE FROM deferred_blocks WHERE sequence = ANY(%(done)s::int8[])),
+    deferred AS (INSERT INTO deferred_blocks SELECT unnest(%(deferred)s::int8[]))
+UPDATE notifier SET read_through = greatest(read_through, %(last)s)
+"""
+
+
+class _Notice(NamedTuple):
+    sequence: int
+    step: str
+    at: datetime
+    block: Block
+    version: int
+    """The one under which it was first whole, so that history fetched since then adds nothing."""
+    whole_hash: str | None
+    news: bool
+    returns: int
+
+
+def announce(connection: Connection) -> bool:
+    """Returns whether more may be waiting."""
+    with turn(connection):
+        found = connection.execute(_NOTICES, {"most": BLOCKS_AT_ONCE, "solana": SOLANA})
+        notices = [
+            _Notice(sequence, step, at, Block(chain_id, height, hash_), *rest)
+            for sequence, step, at, chain_id, height, hash_, *rest in found
+        ]
+        if not notices:
+            return False
+        # A final block that is being repaired has its turn once it is whole, and holds up no other.
+        deferred = [n for n in notices if n.step == FINALIZED and not n.whole_hash]
+        ready = [notice for notice in notices if notice not in deferred]
+        made = save_events(connection, list(_events(connection, ready)), in_feed=True)
+        queue_notices(connection, [notice.sequence for notice in ready if notice.news])
+        moved = {"done": [n.sequence for n in ready], "deferred": [n.sequence for n in deferred]}
+        connection.execute(_MOVE_ON, moved | {"last": notices[-1].sequence})
+    for kind in made:
+        metrics.EVENTS.labels(kind).inc()
+    return len(notices) >= BLOCKS_AT_ONCE
+
+
+def _events(connection: Connection, notices: list[_Notice]) -> Iterator[Event]:
+    stored, announced = _facts(connection, notices)
+    for notice in notices:
+        block, told = notice.block, announced[notice.block]
+        rows = stored[block] if notice.step != WITHDRAWN else {}
+        for key, fact in rows.items():
+            if key not in told or (notice.returns and notice.step == CONFIRMED):
+                told[key] = fact
+                yield event_of(fact, CONFIRMED, notice.at, notice.returns)
+        if notice.step != CONFIRMED:
+            # So each that was confirmed is settled, even one that a repair has removed since.
+            for key, fact in told.items():
+                step = FINALIZED if key in rows else WITHDRAWN
+                yield event_of(rows.get(key, fact), step, notice.at, notice.returns)
+
+
+_Facts = defaultdict[Block, dict[tuple[str, str], Fact]]
+
+
+def _facts(connection: Connection, notices: list[_Notice]) -> tuple[_Facts, _Facts]:
+    """Those that the tables hold now, and those that were announced before."""
+    stored, announced = _Facts(dict), _Facts(dict)
+    anyone = scalar(connection, "SELECT true FROM watched_addresses LIMIT 1")
+    for chain_id in {notice.block.chain_id for notice in notices} if anyone else ():
+        own = [notice for notice in notices if notice.block.chain_id == chain_id]
+        for fact in confirmed_facts(connection, chain_id, [n.block.height for n in own]):
+            announced[fact.block][fact.family, fact.data["id"]] = fact
+        versions = {
+            notice.block: notice.version
+            for notice in own
+            if notice.whole_hash == notice.block.hash and (notice.news or announced[notice.block])
+        }
+        for fact in read_facts(connection, versions) if versions else ():
+            stored[fact.block][fact.family, fact.data["id"]] = fact
+    return stored, announced

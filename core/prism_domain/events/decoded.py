@@ -1,0 +1,184 @@
+"""Events for users' tables. Each decoder has a queue, so neither payments nor another waits."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import psycopg
+from sqlalchemy import select
+
+from prism_core.chain import SOLANA, chain_name
+from prism_core.errors import PrismError
+from prism_decode.decoders.plan import Table
+from prism_domain.decoders.catalogue import Decoder, by_id
+from prism_domain.decoders.rows import queried, served
+from prism_domain.events.event import Block, Event, table_event
+from prism_domain.events.saving import save_events
+from prism_domain.events.turns import turn
+from prism_domain.events.webhooks.filters import CONFIRMED, FINALIZED, WITHDRAWN
+from prism_runtime import metrics
+from prism_runtime.logs import describe
+from prism_runtime.postgres.compose import sql
+from prism_runtime.postgres.connection import Connection, column
+from prism_runtime.postgres.selects import Compiled
+
+_BLOCKS_AT_ONCE = 10
+
+RETURNS = sql("""(
+    SELECT count(*) FROM block_events
+    WHERE (chain_id, height, hash) = (e.chain_id, e.height, e.hash)
+        AND sequence < e.sequence AND kind = 'withdrawn')""")
+"""How often a reorg had brought the block of the block event `e` back."""
+
+# By the rules under which the block was first whole, since a repair may bring it under others.
+_QUEUE = """
+INSERT INTO decoded_notices SELECT e.sequence, d.id FROM decoders d, block_events e
+WHERE e.sequence = ANY(%s::int8[])
+    AND (kind = 'withdrawn' OR d.versions @> (
+        SELECT rules_version FROM block_events
+        WHERE (chain_id, height, hash) = (e.chain_id, e.height, e.hash) ORDER BY sequence LIMIT 1))
+    AND EXISTS (
+        SELECT FROM webhooks w, unnest(w.types) type
+        WHERE starts_with(type, d.name || '.') AND coalesce(w.chain_id, e.chain_id) = e.chain_id)
+    AND EXISTS (
+        SELECT FROM decoder_editions x WHERE (x.decoder, x.edition) = (d.id, d.edition)
+            AND (x.family = 'solana') = (e.chain_id = 0)
+            AND coalesce(x.chain_id, e.chain_id) = e.chain_id)
+ON CONFLICT DO NOTHING
+"""
+# One is due once the decoder has proven its block, or the block has gone.
+_DUE = sql("""
+decoded_notices n JOIN block_events e USING (sequence), LATERAL (
+    SELECT kind = 'finalized' OR kind = 'confirmed' AND NOT EXISTS (
+        SELECT FROM block_events WHERE (chain_id, height, hash) = (e.chain_id, e.height, e.hash)
+            AND sequence > e.sequence AND kind = 'withdrawn') AS stands) later
+WHERE n.decoder = d.id AND (NOT stands OR NOT d.active OR EXISTS (
+    SELECT FROM decoded_ranges WHERE (chain_id, decoder, edition) = (e.chain_id, n.decoder, 1)
+        AND covered @> e.height
+        AND NOT EXISTS (SELECT FROM decoded_losses WHERE decoder = n.decoder)))
+""")
+_NEXT = sql(
+    "SELECT id, ARRAY(SELECT n.sequence FROM {due} ORDER BY 1 LIMIT %s) FROM decoders d"
+    " WHERE id IN (SELECT decoder FROM decoded_notices)",
+    due=_DUE,
+)
+_NOTICES = sql(
+    """
+SELECT n.sequence, kind, happened_at, e.chain_id, e.height, e.hash, stands, {returns},
+    (SELECT counts FROM decoded_blocks
+    WHERE (chain_id, height, decoder, hash) = (e.chain_id, e.height, n.decoder, e.hash))
+FROM decoders d, {due} AND d.id = %s AND n.sequence = ANY(%s::int8[]) ORDER BY n.sequence
+""",
+    due=_DUE,
+    returns=RETURNS,
+)
+_ASKED = "SELECT DISTINCT unnest(types) FROM webhooks WHERE coalesce(chain_id, %(id)s) = %(id)s"
+_CONFIRMED = """
+SELECT type, body FROM events WHERE (chain_id, height, hash) = (%s, %s, %s)
+    AND starts_with(type, %s || '.') AND type LIKE '%%.confirmed' ORDER BY sequence
+"""
+_DONE = "DELETE FROM decoded_notices WHERE (decoder, sequence) = (%s, %s)"
+
+log = logging.getLogger(__name__)
+
+
+class _Notice(NamedTuple):
+    step: str
+    at: datetime
+    block: Block
+    returns: int
+    counts: dict[str, int]
+    """Of its rows, by table and fit."""
+
+
+def queue_notices(connection: Connection, sequences: Collection[int]) -> None:
+    connection.execute(_QUEUE, [list(sequences)])
+
+
+def announce_decoded(connection: Connection) -> bool:
+    """Returns whether more may be waiting. A long queue is searched outside the turn."""
+    more = False
+    for decoder_id, sequences in connection.execute(_NEXT, [_BLOCKS_AT_ONCE]).fetchall():
+        if sequences:
+            more |= _announce(connection, decoder_id, sequences) == _BLOCKS_AT_ONCE
+    return more
+
+
+def _announce(connection: Connection, decoder_id: int, sequences: list[int]) -> int:
+    """Returns how many notices are done."""
+    made, done = list[str](), 0
+    with turn(connection):
+        connection.execute("SET LOCAL lock_timeout = '50ms'")
+        decoder = by_id(connection, [decoder_id])[decoder_id]
+        due = connection.execute(_NOTICES, [decoder_id, sequences]).fetchall()
+        for sequence, step, at, chain_id, height, hash_, stands, returns, counts in due:
+            block = Block(chain_id, height, hash_)
+            notice = _Notice(step, at, block, returns, (stands and counts) or {})
+            try:
+                with connection.transaction():
+                    events = list(_events(connection, decoder, notice))
+            except Exception as error:  # the tables are their user's, and may hold anything
+                if connection.broken:
+                    raise
+                busy = isinstance(error, psycopg.errors.LockNotAvailable)
+                _tell_once(decoder.name, "its tables are locked" if busy else describe(error))
+                break
+            made += save_events(connection, events, in_feed=True)
+            connection.execute(_DONE, [decoder_id, sequence])
+            done += 1
+    for kind in made:
+        metrics.EVENTS.labels(f"decoded.{kind.rpartition('.')[2]}").inc()
+    return done
+
+
+@lru_cache(maxsize=256)
+def _tell_once(name: str, cause: str) -> None:
+    log.warning("decoder %s: its events wait: %s", name, cause)
+
+
+def _events(connection: Connection, decoder: Decoder, notice: _Notice) -> Iterator[Event]:
+    """A withdrawal is made from the confirmed event, since the row is gone by then."""
+    block, key = notice.block, decoder.plan.key
+    asked = set(column(connection, _ASKED, {"id": block.chain_id}))
+    told: dict[tuple[Any, ...], dict[str, Any]] = {}
+    for kind, body in connection.execute(_CONFIRMED, [*block, decoder.name]).fetchall():
+        data = json.loads(body)["data"]
+        told[kind.rpartition(".")[0], *map(data.get, key)] = data
+    counts = Counter[str]()
+    for name, count in notice.counts.items():
+        counts[name.rpartition(" ")[0]] += count
+    for table in (table for table in decoder.plan.tables if table.name in counts):
+        family = f"{decoder.name}.{table.name}"
+        confirms = not asked.isdisjoint(f"{family}.{step}" for step in (CONFIRMED, WITHDRAWN))
+        finalizes = notice.step == FINALIZED and f"{family}.{FINALIZED}" in asked
+        if not (confirms or finalizes):
+            continue
+        rows = _rows(connection, decoder, table, block)
+        if len(rows) < counts[table.name] and not table.until:  # history will bring them back
+            raise PrismError(f"rows of {table.name} are missing")
+        for data in rows:
+            known = told.pop((family, *map(data.get, key)), None)
+            if confirms and (known is None or notice.step == CONFIRMED):
+                yield table_event(block, family, key, data, CONFIRMED, notice.at, notice.returns)
+            if finalizes:
+                yield table_event(block, family, key, data, FINALIZED, notice.at)
+    # So each that was confirmed is settled, even one that a later edition no longer gives.
+    step = notice.step if decoder.dropped else WITHDRAWN
+    for (family, *_), data in told.items() if notice.step != CONFIRMED else ():
+        if f"{family}.{step}" in asked:
+            yield table_event(block, family, key, data, step, notice.at, notice.returns)
+
+
+def _rows(
+    connection: Connection, decoder: Decoder, table: Table, block: Block
+) -> list[dict[str, Any]]:
+    plan, rows = decoder.plan, queried(decoder.name, table)
+    query = select(rows).where(rows.c[plan.height] == block.height)
+    if block.chain_id != SOLANA:
+        query = query.where(rows.c.chain_id == block.chain_id)
+    found = Compiled(query.order_by(*(rows.c[name] for name in plan.key))).rows(connection)
+    return [served(table, row) | {"chain": chain_name(block.chain_id)} for row in found]

@@ -1,0 +1,114 @@
+"""Queues a replay, a part at a time: the events that exist, then those that history never gave."""
+
+import logging
+from itertools import takewhile
+from typing import Any
+
+from psycopg.types.json import Jsonb
+
+from prism_core.chain import SOLANA
+from prism_domain.events.announce import BLOCKS_AT_ONCE
+from prism_domain.events.event import Block, event_of
+from prism_domain.events.facts import read_facts
+from prism_domain.events.saving import WANTS, save_events
+from prism_domain.events.turns import turn
+from prism_domain.events.webhooks.filters import CONFIRMED, FINALIZED
+from prism_domain.events.webhooks.requests import REQUEUE, WAKE_COURIERS
+from prism_runtime.postgres.compose import sql
+from prism_runtime.postgres.connection import Connection, scalar
+
+_EVENTS_AT_ONCE = 2000
+
+_ASKED = """
+SELECT number, id, replay, (replay->>'since')::timestamptz FROM webhooks WHERE replay IS NOT NULL
+ORDER BY random() LIMIT 1
+"""
+_QUEUE = """
+INSERT INTO deliveries (webhook, event, subject)
+SELECT w.number, e.sequence, e.subject FROM events e JOIN webhooks w ON {wants}
+WHERE w.number = %(webhook)s AND {which}
+ON CONFLICT (webhook, event) DO UPDATE SET {again}
+"""
+_MADE_SINCE = sql(
+    _QUEUE,
+    wants=WANTS,
+    again=REQUEUE,
+    which=sql("e.sequence > %(after)s AND e.sequence <= %(through)s AND made_at >= %(since)s"),
+)
+# Those in the feed that were made since then have been queued, by that or when they were made.
+_OF_BLOCKS = sql(
+    _QUEUE,
+    wants=WANTS,
+    again=REQUEUE,
+    which=sql("""e.id = ANY(%(ids)s)
+        AND (made_at < %(since)s OR NOT in_feed AND e.sequence > %(last_event)s)"""),
+)
+_NEXT_EVENTS = """
+SELECT max(sequence) FROM (
+    SELECT sequence FROM events WHERE sequence > %(after)s AND sequence <= %(last_event)s
+    ORDER BY sequence LIMIT %(most)s) part
+"""
+_NOW = "SELECT coalesce(max(version), 0), now() FROM rule_versions"
+_FIRST_SLOT = "SELECT slot FROM blocks WHERE block_time >= %(since)s ORDER BY block_time, slot"
+_FIRST_NUMBER = """
+SELECT block_number FROM evm_blocks WHERE chain_id = %(chain)s AND timestamp >= %(since)s
+ORDER BY timestamp, block_number
+"""
+_FINAL_BLOCKS = """
+SELECT height, hash, EXISTS (
+    SELECT FROM block_events WHERE (chain_id, height) = (c.chain_id, c.height) AND (
+        sequence > (SELECT read_through FROM notifier) OR sequence IN (TABLE deferred_blocks)))
+FROM block_checks c JOIN final_blocks USING (chain_id, height, hash)
+WHERE chain_id = %(chain)s AND height >= %(height)s AND whole AND stored AND told IS NOT FALSE
+ORDER BY height LIMIT %(most)s
+"""
+
+log = logging.getLogger(__name__)
+
+
+def replay_some(connection: Connection) -> bool:
+    """Returns whether there was any to do. Its place is kept in the webhook's `replay`."""
+    if not connection.execute(_ASKED).fetchone():
+        return False
+    with turn(connection):
+        for number, webhook_id, place, since in connection.execute(_ASKED).fetchall():
+            given = {"after": 0, "chain": SOLANA} | place | {"webhook": number, "since": since}
+            moved = _queue_events(connection, given) or _queue_blocks(connection, given)
+            rest = Jsonb(place | moved) if moved else None
+            connection.execute("UPDATE webhooks SET replay = %s WHERE number = %s", [rest, number])
+            connection.execute(WAKE_COURIERS)
+            if not moved:
+                log.info("the replay for %s is queued", webhook_id)
+    return True
+
+
+def _queue_events(connection: Connection, given: dict[str, Any]) -> dict[str, Any]:
+    through = scalar(connection, _NEXT_EVENTS, given | {"most": _EVENTS_AT_ONCE})
+    if through is None:
+        return {}
+    connection.execute(_MADE_SINCE, given | {"through": through})
+    return {"after": through}
+
+
+def _queue_blocks(connection: Connection, given: dict[str, Any]) -> dict[str, Any]:
+    chain_id, height = given["chain"], given.get("height")
+    if height is None:
+        first = _FIRST_SLOT if chain_id == SOLANA else _FIRST_NUMBER
+        height = scalar(connection, first + " LIMIT 1", given)
+    asked = {"chain": chain_id, "height": height, "most": BLOCKS_AT_ONCE}
+    found = connection.execute(_FINAL_BLOCKS, asked).fetchall()
+    if not found:
+        following = scalar(
+            connection, "SELECT min(chain_id) FROM chains WHERE chain_id > %s", [chain_id]
+        )
+        return {"chain": following, "height": None} if following else {}
+    # It waits for a block's turn in the log, which gives the feed its events, but history none.
+    blocks = [Block(chain_id, *row[:2]) for row in takewhile(lambda row: not row[2], found)]
+    if not blocks:
+        return {"height": height}
+    ((version, now),) = connection.execute(_NOW).fetchall()
+    facts = read_facts(connection, dict.fromkeys(blocks, int(version)))
+    events = [event_of(fact, step, now) for fact in facts for step in (CONFIRMED, FINALIZED)]
+    save_events(connection, events, in_feed=False)
+    connection.execute(_OF_BLOCKS, given | {"ids": [event.id for event in events]})
+    return {"height": blocks[-1].height + 1}

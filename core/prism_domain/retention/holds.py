@@ -1,0 +1,144 @@
+"""What keeps an expired partition, whatever the limit: events still to be made, and finality."""
+
+from typing import NamedTuple
+
+from psycopg.rows import class_row
+from psycopg.sql import Literal
+from psycopg.types.json import Jsonb
+
+from prism_domain.events.webhooks.awaited import EVM_FINALITY_AWAITED
+from prism_domain.retention.drop import Partition, drop_partition
+from prism_domain.status.finality_pace import DEEPEST_REORG
+from prism_domain.status.problems import RETIRED
+from prism_runtime.postgres.compose import sql
+from prism_runtime.postgres.connection import Connection
+
+_PATIENCE = 60  # seconds, until the status tells of a hold
+_FINALITY_PATIENCE = 24 * 3600  # a rollup may be hours late, and a stall has its own problem
+
+# With no wallet and no webhook a block gives no events, so a notifier need not run. Nor for an
+# import. A block below `retained_from` is not repaired, so it is waited for only while it arrives.
+_WAITING = sql(
+    """
+WITH logged AS NOT MATERIALIZED (
+    SELECT * FROM block_events
+    WHERE chain_id = %(chain_id)s AND height >= %(low)s AND height < %(high)s
+), stored AS NOT MATERIALIZED (
+    SELECT * FROM block_checks
+    WHERE chain_id = %(chain_id)s AND height >= %(low)s AND height < %(high)s
+), unsettled AS (
+    SELECT height FROM logged e WHERE kind = 'confirmed' AND NOT EXISTS (
+        SELECT FROM logged WHERE (height, hash) = (e.height, e.hash) AND sequence > e.sequence
+    ) AND EXISTS (
+        SELECT FROM events WHERE (chain_id, height, hash) = (e.chain_id, e.height, e.hash))
+)
+SELECT EXISTS (
+        SELECT FROM logged e
+        WHERE (sequence > (SELECT read_through FROM notifier)
+                OR sequence IN (TABLE deferred_blocks)
+                    AND EXISTS (SELECT FROM stored WHERE height = e.height AND whole))
+            AND ((origin = 'ingest' OR height >= c.start) AND (
+                    heard OR rules_version < (SELECT max(removed) FROM watched_addresses))
+                OR EXISTS (SELECT FROM events WHERE (chain_id, height) = (e.chain_id, e.height)))
+    ) AS unread,
+    (SELECT min(d.name) FROM decoded_notices n JOIN logged USING (sequence)
+        JOIN decoders d ON d.id = n.decoder WHERE EXISTS (
+            SELECT FROM webhooks w, unnest(w.types) type WHERE starts_with(type, d.name || '.'))
+    ) AS decoder,
+    (SELECT min(height) FROM stored s
+        WHERE heard AND NOT retired AND NOT whole AND height >= c.start
+            AND (height >= c.retained_from OR seen_at > now() - interval '10 min')
+            AND NOT EXISTS (
+                SELECT FROM accepted_gaps
+                WHERE chain_id = c.chain_id AND s.height BETWEEN first AND last)
+    ) AS incomplete,
+    NOT retired AND EXISTS (
+        SELECT FROM stored WHERE height > c.finalized AND height >= c.start) AS ahead,
+    (SELECT min(height) FROM unsettled) AS unsettled,
+    c.finalized IS NULL AS untold,
+    -- Finality will not come: the chain is given up, has none, or has no node left to prove it.
+    retired OR c.chain_id > 0 AND coalesce(c.finalized::text, c.finality->>'finalized') IS NULL
+        AND %(high)s <= c.head - {deepest_reorg} AND NOT {awaited}
+    OR c.finalized IS NOT NULL AND EXISTS (
+        SELECT FROM accepted_gaps WHERE chain_id = c.chain_id
+            AND last >= (SELECT max(height) FROM unsettled)
+            AND accepted_at < now() - interval '1 hour') AS hopeless
+FROM chains c, LATERAL (SELECT
+    EXISTS (TABLE webhooks)
+        OR EXISTS (SELECT FROM watched_addresses WHERE removed IS NULL) AS heard,
+    EXISTS (SELECT FROM reports WHERE (stage, chain_id) = ({retired}, c.chain_id)) AS retired
+OFFSET 0) facts
+WHERE c.chain_id = %(chain_id)s
+""",
+    awaited=EVM_FINALITY_AWAITED,
+    deepest_reorg=DEEPEST_REORG,
+    retired=Literal(RETIRED),
+)
+# The feed then says `expired` to every cursor.
+_TELL_READERS = """
+UPDATE notifier SET expired_through = setval('events_sequence_seq', greatest(
+    nextval('events_sequence_seq'), (extract(epoch FROM now()) * 1e6)::int8))
+"""
+_NOTE = """
+UPDATE chains SET retention_hold = hold || jsonb_build_object('seen', seen, 'since', CASE
+    WHEN retention_hold @> hold THEN retention_hold->'since' ELSE seen END)
+FROM (SELECT chain_id AS id, %s::jsonb->chain_id::text AS hold FROM chains) held,
+    to_jsonb(extract(epoch FROM now())) seen
+WHERE chain_id = id AND coalesce(hold, retention_hold) IS NOT NULL
+"""
+
+
+class _Waiting(NamedTuple):
+    unread: bool
+    decoder: str | None
+    incomplete: int | None
+    ahead: bool
+    """Of the node's finalized height."""
+    unsettled: int | None
+    untold: bool
+    """The node names no finalized block."""
+    hopeless: bool
+
+
+class Held(Exception):
+    def __init__(self, reason: str, patience: int = _PATIENCE) -> None:
+        super().__init__(reason)
+        self.patience = patience
+
+
+def drop_unless_held(connection: Connection, partition: Partition) -> int:
+    """Returns how many rows went. Raises Held."""
+
+    def last_look() -> None:
+        if _require_free(connection, partition):
+            connection.execute(_TELL_READERS)
+
+    _require_free(connection, partition)
+    return drop_partition(connection, partition, last_look)
+
+
+def _require_free(connection: Connection, partition: Partition) -> bool:
+    """Returns whether confirmed events will be left unsettled."""
+    bounds = partition._asdict()
+    (waiting,) = connection.cursor(row_factory=class_row(_Waiting)).execute(_WAITING, bounds)
+    if waiting.unread:
+        raise Held("expired blocks wait for `prism notifier` to make their events")
+    if waiting.decoder:
+        raise Held(f"expired blocks wait for the events of the decoder {waiting.decoder}")
+    if waiting.incomplete is not None:
+        raise Held(f"block {waiting.incomplete} is incomplete, and has yet to give its events")
+    if waiting.ahead:
+        raise Held("expired blocks are not final yet", _FINALITY_PATIENCE)
+    if waiting.unsettled is not None and not waiting.hopeless:
+        reason = f"block {waiting.unsettled} has confirmed events, and is not final"
+        raise Held(reason, _FINALITY_PATIENCE if waiting.untold else _PATIENCE)
+    return waiting.unsettled is not None
+
+
+def note_holds(connection: Connection, holds: dict[int, tuple[int, Held]]) -> None:
+    """For the status. Takes, by chain, the lowest height of the held partition and its hold."""
+    noted = {
+        chain_id: {"low": low, "reason": str(held), "patience": held.patience}
+        for chain_id, (low, held) in holds.items()
+    }
+    connection.execute(_NOTE, [Jsonb(noted)])

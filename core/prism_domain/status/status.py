@@ -1,0 +1,153 @@
+"""How complete the tables are, as `/api/status` and `prism status` report it."""
+
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from psycopg.sql import SQL
+from psycopg.sql import Literal as Quoted
+from pydantic import BaseModel, Field
+
+from prism_core.chain import COUNTS, PARENT_LINKS, SOLANA
+from prism_decode.projections import PROJECTIONS
+from prism_domain.coverage.ranges import covered_range, weakest_scope
+from prism_domain.status.condition import CONDITION_COLUMNS, Condition, conditions
+from prism_runtime.postgres.compose import joined, sql
+
+Scope = Literal["all", "watched", "unknown"]
+
+_STATUS = """
+SELECT chain_id, tip AS tip_slot, indexed AS indexed_slot, complete_from, complete_through,
+    finalized AS finalized_slot, gaps, dead_letters, uncounted, {condition},
+    (SELECT max(height) FROM final_blocks
+        WHERE chain_id = c.chain_id AND stored AND hash <> '') AS final_through,
+    (SELECT rules_version FROM block_checks WHERE chain_id = c.chain_id
+        AND height <= c.complete_through ORDER BY height DESC LIMIT 1) AS rules_version,
+    (SELECT json_object_agg(t.name, (SELECT to_json(r) FROM ({covered}) r))
+        FROM (VALUES {tables}) t (of_solana, name, needs)
+        WHERE t.of_solana = (c.chain_id = {solana})) AS ranges,
+    (SELECT coalesce(jsonb_agg(a), '[]') FROM (
+        SELECT first AS "from", last AS "to", reason, accepted_at FROM accepted_gaps
+        WHERE chain_id = c.chain_id ORDER BY first DESC LIMIT 100) a) AS accepted_gaps,
+    (SELECT coalesce(jsonb_agg(e), '[]') FROM (
+        SELECT g->0 AS "from", least((g->>1)::int8, retained_from - 1) AS "to", g->2 AS reason
+        FROM jsonb_array_elements(source_gaps) g WHERE (g->>0)::int8 < retained_from
+        LIMIT 100) e) AS expired_gaps,
+    (SELECT coalesce(jsonb_agg(w), '[]') FROM (
+        SELECT height AS slot, hash, withdrawn_at FROM withdrawn_blocks
+        WHERE chain_id = c.chain_id ORDER BY height DESC LIMIT 20) w) AS withdrawn,
+    (SELECT coalesce(jsonb_agg(l), '[]') FROM (
+        SELECT * FROM lost_offsets ORDER BY noticed_at DESC LIMIT 20) l) AS lost_offsets
+FROM chains c ORDER BY chain_id
+"""
+STATUS_SQL = sql(
+    _STATUS,
+    solana=SOLANA,
+    condition=CONDITION_COLUMNS,
+    # A manifest does not list itself among its projections.
+    tables=joined(
+        sql(
+            "({of_solana}, {name}, {needs}::text[])",
+            of_solana=p.chain == "solana",
+            name=Quoted(p.table),
+            needs=Quoted([] if p.name == "blocks" else [p.name]),
+        )
+        for p in PROJECTIONS
+    ),
+    covered=covered_range(
+        chain=SQL("c.chain_id"),
+        projections=SQL("t.needs"),
+        wallet=SQL("NULL::text"),
+        upto=SQL("NULL::bigint"),
+    ),
+).as_string()
+
+
+class Gap(BaseModel):
+    first: int = Field(alias="from")
+    last: int = Field(alias="to")
+    reason: str
+
+
+class AcceptedGap(Gap):
+    accepted_at: datetime
+
+
+class WithdrawnBlock(BaseModel):
+    slot: int
+    hash: str
+    withdrawn_at: datetime
+
+
+class LostOffsets(BaseModel):
+    topic: str
+    partition: int
+    first_offset: int
+    last_offset: int
+    noticed_at: datetime
+
+
+class TableRange(BaseModel):
+    """The newest unbroken part of the complete range in which the table's projection ran."""
+
+    complete_from: int | None
+    complete_through: int | None
+    scope: Scope
+
+
+class ChainStatus(Condition):
+    """On an EVM chain, a slot is a block number."""
+
+    tip_slot: int | None = Field(description="The highest block that ingest saw on the node")
+    indexed_slot: int | None = Field(description="The highest block in the tables")
+    complete_from: int | None
+    complete_through: int | None = Field(
+        description="Every block from complete_from up to here is linked and has all its rows"
+    )
+    finalized_slot: int | None = Field(description="The highest that the node calls finalized")
+    final_through: int | None = Field(description="The highest stored block that is final by hash")
+    rules_version: int | None = Field(description="That of the block at complete_through")
+    scope: Scope = Field(description="Which transactions were kept: the weakest in the range")
+    tables: dict[str, TableRange]
+    gaps: list[Gap] = Field(description="The lowest 100")
+    dead_letters: int = Field(description="Those that are not resolved yet")
+    proof: str = Field(
+        description="What shows that the source gave each block whole: the weakest in the range"
+    )
+    accepted_gaps: list[AcceptedGap] = Field(description="The highest 100")
+    expired_gaps: list[Gap] = Field(
+        description="The lowest 100 that retention has passed, and that ingest still asks for"
+    )
+    withdrawn: list[WithdrawnBlock] = Field(description="The highest 20 that the chain left out")
+
+
+class Status(ChainStatus):
+    """Solana's status, with that of each EVM chain."""
+
+    evm: dict[str, ChainStatus] = Field(description="By chain id")
+    lost_offsets: list[LostOffsets] = Field(
+        description="The latest 20 ranges that Kafka's retention removed unread"
+    )
+
+    @classmethod
+    def of(cls, rows: list[dict[str, Any]]) -> Self:
+        """From the rows of STATUS_SQL."""
+        judged = conditions(rows)
+        by_chain = {row["chain_id"]: row | _claims(row) | judged[row["chain_id"]] for row in rows}
+        evm = {str(chain_id): row for chain_id, row in by_chain.items() if chain_id != SOLANA}
+        return cls.model_validate(by_chain[SOLANA] | {"evm": evm})
+
+
+def _claims(chain: dict[str, Any]) -> dict[str, Any]:
+    ranges = {name: found or {} for name, found in chain["ranges"].items()}
+    whole = ranges["blocks" if chain["chain_id"] == SOLANA else "evm_blocks"]
+    unstated = PARENT_LINKS if chain["uncounted"] else COUNTS
+    counted = all((proof or unstated) == COUNTS for proof in whole.get("proofs", [""]))
+    return {
+        "proof": "counts and parent links" if counted else PARENT_LINKS,
+        "scope": weakest_scope(whole.get("scopes")),
+        "tables": {
+            name: {end: found.get(end) for end in ("complete_from", "complete_through")}
+            | {"scope": weakest_scope(found.get("scopes"))}
+            for name, found in ranges.items()
+        },
+    }

@@ -1,0 +1,108 @@
+"""Brings the journal into the tables: positions, finality, accepted gaps, losses and history."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from psycopg.types.json import Jsonb
+
+from prism_core.pb.pipeline_pb2 import JournalEntry, Position
+from prism_domain.coverage.history_rows import write_segment, write_state
+from prism_domain.store.block_facts import note_final, note_short
+from prism_domain.store.store import Store
+
+_POSITION = """
+INSERT INTO chains AS old
+    (chain_id, genesis, start, head, tip, finalized, unproven, uncounted, source_gaps, saved_at_us)
+VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
+ON CONFLICT (chain_id) DO UPDATE SET
+    (genesis, start, head, tip, finalized, unproven, uncounted, source_gaps, saved_at_us) = (
+        coalesce(excluded.genesis, old.genesis),
+        -- An ingest that lost its position with Kafka must not hide what lies before its new start.
+        least(excluded.start, CASE WHEN old.saved_at_us > 0 THEN old.start END),
+        excluded.head, excluded.tip,
+        excluded.finalized, excluded.unproven, excluded.uncounted, excluded.source_gaps,
+        excluded.saved_at_us)
+WHERE excluded.saved_at_us >= old.saved_at_us
+"""
+
+
+def write_journal(store: Store, entries: Sequence[JournalEntry]) -> None:
+    positions: dict[int, tuple[int, Position]] = {}
+    every: dict[int, list[Position]] = defaultdict(list)
+    for entry in entries:
+        kind = entry.WhichOneof("entry")
+        if kind == "acceptance":
+            accepted, gap = entry.acceptance, entry.acceptance.gap
+            store.connection.execute(
+                """INSERT INTO accepted_gaps VALUES (%s, %s, %s, %s, to_timestamp(%s / 1e6))
+                ON CONFLICT (chain_id, first, last)
+                DO UPDATE SET reason = excluded.reason, accepted_at = excluded.accepted_at""",
+                [accepted.chain_id, gap.first, gap.last, gap.reason, accepted.created_at_us],
+            )
+        elif kind == "loss":
+            loss = entry.loss
+            store.connection.execute(
+                """INSERT INTO lost_offsets VALUES (%s, %s, %s, %s, to_timestamp(%s / 1e6))
+                ON CONFLICT (topic, partition, first_offset)
+                DO UPDATE SET last_offset = excluded.last_offset,
+                    noticed_at = excluded.noticed_at""",
+                [
+                    loss.topic,
+                    loss.partition,
+                    loss.first_offset,
+                    loss.last_offset,
+                    loss.created_at_us,
+                ],
+            )
+        elif kind == "history_state":
+            write_state(store.connection, entry.history_state)
+        elif kind == "history_segment":
+            write_segment(store.connection, entry.history_segment)
+        elif kind in ("position", "backfill"):
+            position: Position = getattr(entry, kind)
+            every[position.chain_id].append(position)
+            # A backfill stands in for the position only until live ingest has one.
+            age = position.saved_at_us if kind == "position" and position.HasField("start") else 0
+            if age >= positions.get(position.chain_id, (0, position))[0]:
+                positions[position.chain_id] = age, position
+    for age, position in positions.values():
+        _write_facts(store, position.chain_id, every[position.chain_id])
+        _write_position(store, position, age)
+
+
+def _write_facts(store: Store, chain_id: int, positions: list[Position]) -> None:
+    """Each position may be the only one that states these."""
+    withdrawals = sorted((w.height, w.revision) for p in positions for w in p.withdrawals)
+    known = store.revisions(chain_id, dict(withdrawals)) if withdrawals else {}
+    store.revise(
+        chain_id, {h: revision for h, revision in withdrawals if revision > known.get(h, 0)}
+    )
+    final = [link for p in positions for link in p.links if link.final]
+    final += [p.final_block for p in positions if p.HasField("final_block")]
+    note_final(store.connection, chain_id, {link.height: link.hash for link in final})
+    short = {(block.height, block.hash): block for p in positions for block in p.short_blocks}
+    note_short(store.connection, chain_id, short.values())
+
+
+def _write_position(store: Store, position: Position, saved_at_us: int) -> None:
+    chain_id = position.chain_id
+
+    def optional(name: str) -> int | None:
+        return getattr(position, name) if position.HasField(name) else None
+
+    # The API of the release before judges finality by these.
+    unproven = [k.height for k in position.links if not k.final and k.height <= position.finalized]
+    gaps = [[gap.first, gap.last, gap.reason] for gap in position.gaps]
+    numbers = map(optional, ("start", "head", "tip", "finalized"))
+    store.connection.execute(
+        _POSITION,
+        [
+            chain_id,
+            position.genesis or None,
+            *numbers,
+            unproven,
+            position.uncounted,
+            Jsonb(gaps),
+            saved_at_us,
+        ],
+    )

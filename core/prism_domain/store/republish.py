@@ -1,0 +1,119 @@
+"""Readies blocks that may be stored already, so that publishing them is right or refused."""
+
+import logging
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import Self
+
+from prism_core.chain import ALL, NONE, SOLANA, WATCHED
+from prism_core.pb.pipeline_pb2 import ORIGIN_IMPORT, RawBlock
+from prism_decode.rules import Rules
+from prism_domain.store.blocks import open_publisher, publish_block
+from prism_domain.store.stored import Stored, known_slot, read_stored
+from prism_domain.watchlist.control import ControlLog
+from prism_domain.watchlist.rules_stamp import RulesStamp
+from prism_nodes.block import SourceBlock
+from prism_runtime.postgres.connection import connect
+from prism_runtime.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def refusal(block: RawBlock, stored: Stored) -> str | None:
+    """Why publishing the block would change nothing, or bring back one that the chain left out."""
+    if stored.final_hash not in (None, block.hash):
+        has = f"block {stored.final_hash}" if stored.final_hash else "no block"
+        return f"the finalized chain has {has} there; `prism verify --repair` asks the node"
+    if block.final or block.hash in (stored.hash, stored.final_hash):
+        return None
+    if stored.hash:
+        return f"block {stored.hash} is stored there, and this one is not known to be final"
+    if stored.revision:
+        return "the chain replaced a block there, and this one is not known to be final"
+    return None
+
+
+def revision_for(block: RawBlock, stored: Stored) -> int:
+    """One step up, and not the clock, so that a withdrawal on its way still outranks it."""
+    voids = stored.hash != block.hash and bool(stored.hash or stored.revision)
+    return max(block.revision, stored.revision + voids)
+
+
+class Republisher(ExitStack):
+    def __init__(self, settings: Settings, control: ControlLog | None = None) -> None:
+        super().__init__()
+        self._settings, self.control = settings, control or ControlLog(settings)
+        self.refused: dict[int, str] = {}
+        self.untraced: set[int] = set()
+        """Heights that were stored with call traces, and are published again without."""
+
+    def __enter__(self) -> Self:
+        settings = self._settings
+        self.publisher = open_publisher(settings)
+        self._stamp = self.enter_context(closing(RulesStamp(settings)))
+        self.control.read()
+        self.connection = self.enter_context(connect(settings)) if settings.database_url else None
+        if not self.connection:
+            log.warning("DATABASE_URL is not set: a block at a revised height will change nothing")
+        return self
+
+    def stored(self, chain_id: int, heights: list[int]) -> dict[int, Stored]:
+        if not self.connection:
+            return dict.fromkeys(heights, Stored())
+        return read_stored(self.connection, chain_id, heights)
+
+    def stamp(self, blocks: list[SourceBlock]) -> list[SourceBlock]:
+        """Of one chain. Returns those to publish, and notes the others in `refused`."""
+        if self._stamp.read() > len(self.control.book):
+            self.control.read()
+        headers = [block.header for block in blocks]
+        found = self.stored(headers[0].chain_id, [h.height for h in headers]) if blocks else {}
+        for header in headers:
+            stored = found[header.height]
+            if reason := self._wrong_slot(header) or refusal(header, stored):
+                self.refused[header.height] = reason
+            else:
+                self.refused.pop(header.height, None)
+                header.revision = revision_for(header, stored)
+                self.widen(header, stored, self.control.in_force())
+                if stored.loses_traces_to(header) and header.rules_version > stored.rules_version:
+                    self.untraced.add(header.height)
+        return [block for block in blocks if block.header.height not in self.refused]
+
+    def publish(self, block: SourceBlock) -> str | None:
+        """Returns the reason, if it is refused."""
+        for ready in self.stamp([block]):
+            publish_block(self.publisher, ready)
+        return self.refused.get(block.header.height)
+
+    def widen(self, block: RawBlock, stored: Stored, rules: Rules, at_least: int = 0) -> Rules:
+        """Stamps the block with a version of these rules that loses none of its rows."""
+        own = self.control.at(block.rules_version) if block.rules_version else None
+        was_whole = stored.scope == ALL or (own and not own.filters(block.chain_id))
+        if block.for_wallets and not was_whole and not rules.filters(block.chain_id):
+            rules = replace(rules, index_scope=WATCHED)
+        if was_whole and rules.filters(block.chain_id):
+            rules = replace(rules, index_scope=ALL)
+        if block.chain_id == SOLANA:
+            versions = {block.rules_version, stored.rules_version, *stored.balance_versions} - {0}
+            kept = {each.balance_changes for each in (rules, *map(self.control.at, versions))}
+            rules = replace(rules, balance_changes=max(kept, key=(NONE, WATCHED, ALL).index))
+        at_least = max(at_least, stored.rules_version, block.rules_version)
+        rules = self.control.for_history(self.publisher, rules, at_least)
+        block.rules_version = rules.version
+        keep_stored(block, stored, rules)
+        return rules
+
+    def _wrong_slot(self, block: RawBlock) -> str | None:
+        if self.connection and block.origin == ORIGIN_IMPORT:
+            slot = known_slot(self.connection, block.chain_id, block.hash, block.parent)
+            if slot not in (None, block.height):
+                return f"the stored blocks show that its slot is {slot}"
+        return None
+
+
+def keep_stored(block: RawBlock, stored: Stored, rules: Rules) -> None:
+    """Keeps the transactions that no list of these rules may know of."""
+    if rules.filters(block.chain_id) and stored.hash in (None, block.hash):
+        unseen = () if block.traced else stored.traced
+        block.kept[:] = sorted({*block.kept, *stored.kept, *unseen})

@@ -1,0 +1,156 @@
+"""Pairs a block's transactions with their receipts, each as the node's own bytes."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import msgspec
+
+from prism_core.chain import MAX_HEIGHT
+from prism_core.pb.pipeline_pb2 import ENCODING_EVM_JSON, PROOF_COUNTS, RawBlock
+from prism_decode.evm import loose
+from prism_nodes.block import SourceBlock, Unavailable
+from prism_nodes.errors import SourceError
+from prism_nodes.evm_receipts import never_ran
+from prism_nodes.evm_traces import calls_of
+from prism_nodes.rpc import Reply, parse
+from prism_runtime.clock import now_us
+
+NULL = msgspec.Raw(b"null")
+_NO_PARENT = "0x" + "0" * 64
+
+Quantity = Annotated[str, msgspec.Meta(pattern=r"^0x[0-9a-fA-F]{1,64}\Z")]
+_Hash = Annotated[str, msgspec.Meta(pattern=r"^0x[0-9a-fA-F]{64}\Z")]
+
+
+class Header(msgspec.Struct, rename="camel"):
+    """What identifies a block, and its time."""
+
+    number: Quantity | Annotated[int, msgspec.Meta(ge=0)]
+    hash: _Hash
+    parent_hash: _Hash | None = None
+    timestamp: Any = None
+
+    def __post_init__(self) -> None:
+        if self.height > MAX_HEIGHT:
+            raise ValueError("the block's number is out of range")
+        if self.height and not self.parent_hash:
+            raise ValueError("the block has no `parentHash`")
+        self.hash = self.hash.lower()
+
+    @property
+    def height(self) -> int:
+        return int(self.number, 16) if isinstance(self.number, str) else self.number
+
+    @property
+    def parent(self) -> str:
+        """Its hash."""
+        return (self.parent_hash or _NO_PARENT).lower()
+
+
+class _Transaction(msgspec.Struct):
+    hash: _Hash
+
+
+class _Receipt(msgspec.Struct, rename="camel"):
+    transaction_hash: Any = None
+    block_hash: Any = None  # null when it is pending again, after a reorg
+    status: Any = None
+
+
+class Pairing:
+    """A block that waits for its receipts. A hash that it lists twice ran once."""
+
+    def __init__(self, chain_id: int, data: bytes | msgspec.Raw) -> None:
+        self.header = header = parse(data, Header)
+        fields = parse(data, dict[str, msgspec.Raw])
+        listed = parse(fields.pop("transactions", b"null"), list[msgspec.Raw])
+        if listed and bytes(listed[0]).startswith(b'"'):
+            raise SourceError("the block lists only hashes; ask for it with full transactions")
+        self._listed = [(parse(raw, _Transaction).hash.lower(), raw) for raw in listed]
+        self._places: dict[str, int] = {}
+        for place, (name, _) in enumerate(self._listed):
+            self._places.setdefault(name, place)
+        self._receipts: dict[str, msgspec.Raw] = {}
+        self._calls: dict[str, bytes] = {}
+        self._raw = RawBlock(
+            chain_id=chain_id,
+            height=header.height,
+            parent=max(header.height - 1, 0),
+            hash=header.hash,
+            parent_hash=header.parent,
+            block_time=loose.seconds(header.timestamp) or 0,
+            created_at_us=now_us(),
+            encoding=ENCODING_EVM_JSON,
+            proof=PROOF_COUNTS,
+            header=msgspec.json.encode(fields),
+        )
+
+    @property
+    def lacking(self) -> list[str]:
+        return [name for name in self._places if name not in self._receipts]
+
+    def add(self, receipts: Iterable[msgspec.Raw]) -> None:
+        """A null, or a receipt from another fork, leaves its transaction lacking."""
+        for raw in receipts:
+            receipt: _Receipt | None = parse(raw, _Receipt | None)  # type: ignore[arg-type]
+            if receipt and str(receipt.block_hash).lower() == self.header.hash:
+                name = str(receipt.transaction_hash).lower()
+                if name not in self._receipts or loose.quantity(receipt.status) == 1:
+                    self._receipts[name] = raw
+
+    def settle(self) -> None:
+        """After the last receipt. Raises Unavailable unless those that lack one never ran."""
+        if lacking := self.lacking:
+            pairs = [(self._listed[p][1], self._receipts.get(n)) for n, p in self._places.items()]
+            if not never_ran(self._raw.header, pairs):
+                count = len(self._places)
+                raise Unavailable(
+                    f"{len(lacking)} of its {count} transactions have no receipt from it"
+                )
+            for name in lacking:
+                del self._places[name]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._places
+
+    def add_traces(self, reply: msgspec.Raw) -> None:
+        found = calls_of([raw for _, raw in self._listed], reply, set(self._places.values()))
+        self._calls = {self._listed[place][0]: b',"calls":%b' % found[place] for place in found}
+        self._raw.traced = True
+
+    def block(self) -> SourceBlock:
+        """After `settle`."""
+        self._raw.left_out = len(self._listed) - len(self._places)
+        pair = b'{"transaction":%b,"receipt":%b%b}'
+        pairs = [
+            (place, pair % (self._listed[place][1], self._receipts[n], self._calls.get(n, b"")))
+            for n, place in self._places.items()
+        ]
+        return SourceBlock(self._raw, pairs)
+
+
+class _Saved(msgspec.Struct):
+    block: msgspec.Raw
+    receipts: msgspec.Raw
+    traces: msgspec.Raw = NULL
+
+
+def _result(saved: msgspec.Raw) -> msgspec.Raw:
+    """People save the node's whole reply as often as its result."""
+    if bytes(saved).startswith(b"{") and "jsonrpc" in parse(saved, dict[str, msgspec.Raw]):
+        return parse(saved, Reply).unwrap(msgspec.Raw)
+    return saved
+
+
+def read_saved_block(data: bytes, chain_id: int) -> SourceBlock:
+    saved = parse(data, _Saved)
+    pairing = Pairing(chain_id, _result(saved.block))
+    pairing.add(map(_result, parse(_result(saved.receipts), list[msgspec.Raw])))
+    try:
+        pairing.settle()
+    except Unavailable as error:
+        raise SourceError(str(error)) from error
+    if saved.traces != NULL:
+        pairing.add_traces(_result(saved.traces))
+    return pairing.block()

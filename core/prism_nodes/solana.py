@@ -1,0 +1,101 @@
+"""Solana's JSON-RPC over HTTP."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgspec
+
+from prism_core.chain import SOLANA
+from prism_core.pb.pipeline_pb2 import ORIGIN_FETCH
+from prism_nodes.block import Skipped, SourceBlock, Unavailable
+from prism_nodes.errors import HttpError, RpcError, SourceError, is_refusal
+from prism_nodes.http import HttpRpc
+from prism_nodes.rpc import Rpc, parse
+from prism_nodes.solana_json import OPTIONS, read_block
+
+_SKIPPED_OR_MISSING = (-32007, -32009)
+# Our own words, without the slot, so that neighbours with one cause read as one gap.
+_REASONS = {
+    -32001: "the node has cleaned this block up; an archive endpoint has it",
+    -32004: "the node does not have this block yet",
+    -32011: "the node keeps no transaction history",
+    -32014: "the node does not have this block's status yet",
+    -32015: "the block has a transaction version newer than 1; upgrade Prism",
+    -32019: "the node cannot reach its long-term storage",
+}
+
+
+class _Header(msgspec.Struct):
+    blockhash: str
+
+
+class SolanaNode:
+    chain_id = SOLANA
+
+    def __init__(self, url: str, per_second: float = 0, hint: str = "") -> None:
+        self._rpc = HttpRpc(url, per_second, hint)
+        self._finalized = -1
+
+    @property
+    def rpc(self) -> Rpc:
+        return self._rpc
+
+    async def genesis(self) -> str:
+        try:
+            return await self._rpc.call("getGenesisHash", [], str)
+        except SourceError as error:
+            if not is_refusal(error):
+                raise
+            return ""
+
+    async def tip(self) -> int:
+        return await self._rpc.call("getSlot", [{"commitment": "confirmed"}], int)
+
+    async def finalized(self) -> int:
+        self._finalized = await self._rpc.call("getSlot", [{"commitment": "finalized"}], int)
+        return self._finalized
+
+    async def heights(self, first: int, last: int) -> Sequence[int]:
+        try:
+            params = [first, last, {"commitment": "confirmed"}]
+            return await self._rpc.call("getBlocks", params, list[int])
+        except (RpcError, HttpError):
+            return range(first, last + 1)
+
+    async def block(self, height: int) -> SourceBlock:
+        final = height <= self._finalized
+        options = OPTIONS | {"rewards": False, "commitment": "finalized" if final else "confirmed"}
+        result = await self._get_block(height, options)
+        try:
+            block = read_block(result, height)
+        except SourceError as error:  # this block's fault, so it must not hold the others back
+            raise Unavailable(f"the node's block is unreadable: {error}") from error
+        block.header.final, block.header.origin = final, ORIGIN_FETCH
+        return block
+
+    async def final_hash(self, height: int) -> str:
+        return await self.hash_at(height, "finalized")
+
+    async def confirmed_hash(self, height: int) -> str:
+        return await self.hash_at(height, "confirmed")
+
+    async def hash_at(self, height: int, commitment: Literal["confirmed", "finalized"]) -> str:
+        options = {"transactionDetails": "none", "rewards": False, "commitment": commitment}
+        return parse(await self._get_block(height, OPTIONS | options), _Header).blockhash
+
+    async def _get_block(self, height: int, options: dict[str, Any]) -> msgspec.Raw:
+        try:
+            result = await self._rpc.call("getBlock", [height, options], msgspec.Raw)
+        except RpcError as error:
+            if error.code in _SKIPPED_OR_MISSING:
+                raise Skipped(
+                    f"the node calls it skipped ({error.code}), but no later block proves that"
+                ) from error
+            known = _REASONS.get(error.code)
+            raise Unavailable(f"{known} ({error.code})" if known else str(error)) from error
+        if result == msgspec.Raw(b"null"):
+            raise Unavailable("the node answered null")
+        return result
+
+    async def close(self) -> None:
+        await self._rpc.close()

@@ -1,0 +1,136 @@
+"""Slices a getBlock result into its transactions' own bytes, leaving the votes out."""
+
+from binascii import a2b_base64
+from typing import Annotated, Literal
+
+import msgspec
+from solders.pubkey import Pubkey
+from solders.transaction import Legacy, VersionedTransaction
+
+from prism_core.chain import MAX_BLOCK_TIME, MAX_HEIGHT
+from prism_core.pb.pipeline_pb2 import ENCODING_SOLANA_JSON, PROOF_COUNTS, RawBlock
+from prism_nodes.block import SourceBlock
+from prism_nodes.errors import SourceError
+from prism_nodes.rpc import parse
+from prism_runtime.clock import now_us
+
+OPTIONS = {
+    "encoding": "base64",
+    "commitment": "confirmed",
+    "transactionDetails": "full",
+    "maxSupportedTransactionVersion": 1,  # with 0, one newer transaction fails the whole block
+}
+
+_VOTE = "Vote111111111111111111111111111111111111111"
+_VOTE_BYTES = bytes(Pubkey.from_string(_VOTE))
+_Hash = Annotated[str, msgspec.Meta(pattern=r"^[1-9A-HJ-NP-Za-km-z]{32,44}$")]
+
+
+class _Result(msgspec.Struct, rename="camel"):
+    blockhash: _Hash
+    previous_blockhash: _Hash
+    parent_slot: Annotated[int, msgspec.Meta(ge=0, le=MAX_HEIGHT)]
+    transactions: list[msgspec.Raw]
+    block_time: Annotated[int, msgspec.Meta(ge=0, le=MAX_BLOCK_TIME)] | None = None
+
+
+class _Instruction(msgspec.Struct, rename="camel"):
+    program_id_index: int = 0
+    program_id: str | None = None  # jsonParsed
+
+
+class _Unread(msgspec.Struct):
+    pass
+
+
+class _Message(msgspec.Struct, rename="camel"):
+    account_keys: list[str | _Unread]
+    instructions: list[_Instruction]
+
+
+class _Transaction(msgspec.Struct):
+    signatures: list[str]
+    message: _Message
+
+
+class _Entry(msgspec.Struct):
+    transaction: _Transaction | tuple[str, Literal["base64"]]
+    meta: _Unread | None = None
+    version: int | str | None = None
+
+
+_peek = msgspec.json.Decoder(_Entry).decode
+
+
+def read_block(data: bytes | msgspec.Raw, slot: int) -> SourceBlock:
+    created_at_us = now_us()
+    result = parse(data, _Result)
+    if not (result.parent_slot < slot <= MAX_HEIGHT or slot == result.parent_slot == 0):
+        raise SourceError(f"slot {slot} cannot follow the block's parent, {result.parent_slot}")
+    header = RawBlock(
+        height=slot,
+        parent=result.parent_slot,
+        hash=result.blockhash,
+        parent_hash=result.previous_blockhash,
+        block_time=result.block_time,
+        created_at_us=created_at_us,
+        encoding=ENCODING_SOLANA_JSON,
+        proof=PROOF_COUNTS,
+    )
+    kept: list[tuple[int, bytes]] = []
+    block = SourceBlock(header, kept)
+    for index, raw in enumerate(result.transactions):
+        try:
+            entry = _peek(raw)
+            if _is_vote(entry):
+                continue
+            if entry.meta is None:
+                block.flaw = "the node gave a transaction with `meta: null`"
+        except (ValueError, IndexError, msgspec.DecodeError):
+            pass  # the refractor makes it a dead letter, with the reason
+        kept.append((index, bytes(raw)))
+    header.votes = len(result.transactions) - len(block.transactions)
+    return block
+
+
+def read_saved_block(data: bytes, slot: int) -> SourceBlock:
+    """Also refuses a block saved with options that leave nothing to decode."""
+    block = read_block(data, slot)
+    problem = None
+    for _, payload in block.transactions:
+        try:
+            _peek(payload)
+            return block
+        except (ValueError, msgspec.DecodeError) as error:
+            problem = error
+    if problem:
+        raise SourceError(
+            'no transaction is readable; save the block with transactionDetails "full" and the '
+            f"encoding json, base64 or jsonParsed ({problem})"
+        )
+    return block
+
+
+def _is_vote(entry: _Entry) -> bool:
+    """Yellowstone's test: legacy, fewer than 3 signatures, one instruction, the Vote program."""
+    if entry.version not in (None, "legacy"):
+        return False
+    if isinstance(entry.transaction, tuple):
+        wire = a2b_base64(entry.transaction[0])
+        return _VOTE_BYTES in wire and _is_wire_vote(VersionedTransaction.from_bytes(wire))
+    message = entry.transaction.message
+    if len(entry.transaction.signatures) >= 3 or len(message.instructions) != 1:
+        return False
+    only = message.instructions[0]
+    return (only.program_id or message.account_keys[only.program_id_index]) == _VOTE
+
+
+def _is_wire_vote(transaction: VersionedTransaction) -> bool:
+    message = transaction.message
+    instructions = message.instructions
+    return (
+        isinstance(transaction.version(), Legacy)
+        and len(transaction.signatures) < 3
+        and len(instructions) == 1
+        and bytes(message.account_keys[instructions[0].program_id_index]) == _VOTE_BYTES
+    )

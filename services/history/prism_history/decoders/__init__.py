@@ -1,0 +1,1 @@
+"""Fills the heights that decoders lack: their history, and any hole."""

@@ -1,0 +1,210 @@
+"""Sees that decoders get the history that was asked for, and the blocks that they missed."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+from confluent_kafka import KafkaException
+
+from prism_core.errors import PrismError
+from prism_domain.coverage.spans import Span, without
+from prism_domain.decoders.catalogue import Decoder, every_decoder, named
+from prism_domain.decoders.coverage import read_coverage
+from prism_domain.decoders.listing import history_of
+from prism_domain.store.blocks import open_publisher
+from prism_history.decoders.filling import Filling
+from prism_history.decoders.missing_ranges import Owed, Owing, has_more, size_of
+from prism_runtime.kafka.clients import Unreachable
+from prism_runtime.logs import describe
+from prism_runtime.postgres.connection import Connection, column, connect, scalar
+from prism_runtime.postgres.session import Session
+from prism_runtime.progress import progress
+from prism_runtime.service import Service
+from prism_runtime.settings import Settings
+
+_LOOP = "decoders"
+_LOOK_SECONDS = 1
+_UNBROKEN_SECONDS = 10  # so that a turn gets somewhere, however often new work comes
+_PROOF_SECONDS = 10
+_FAILURES = 3
+
+# One for each decoder, so that a command which waits for its own keeps no other waiting.
+_LOCK = "SELECT pg_try_advisory_lock(hashtext('prism.decoding.' || %s || '.' || %s))"
+_UNLOCK = "SELECT pg_advisory_unlock(hashtext('prism.decoding.' || %s || '.' || %s))"
+# A worker holds this for each chain that it serves, for as long as it is connected.
+_SERVE = "SELECT pg_advisory_lock_shared(hashtext('prism.decoding.' || %s))"
+_UNSERVED = "SELECT pg_try_advisory_xact_lock(hashtext('prism.decoding.' || %s))"
+_UNSERVE = "SELECT pg_advisory_unlock_shared(hashtext('prism.decoding.' || %s))"
+_CHAINS = "SELECT chain_id FROM chains WHERE complete_through IS NOT NULL"
+# An edition is owed every block after the last that ingest brought without it.
+_NOTE_STARTS = """
+INSERT INTO decoded_ranges AS old (decoder, edition, chain_id, live_from)
+SELECT decoder, edition, %(chain)s, coalesce((
+    SELECT height + 1 FROM block_checks
+    WHERE chain_id = %(chain)s AND rules_version < e.version ORDER BY height DESC LIMIT 1), 0)
+FROM decoder_editions e
+WHERE decoder = ANY(%(ids)s) AND version <= (
+    SELECT rules_version FROM block_checks JOIN chains USING (chain_id)
+    WHERE chain_id = %(chain)s AND height = complete_through
+) AND NOT EXISTS (
+    SELECT FROM decoded_ranges
+    WHERE (chain_id, decoder, edition) = (%(chain)s, e.decoder, e.edition)
+        AND live_from IS NOT NULL)
+ON CONFLICT (chain_id, decoder, edition) DO UPDATE SET live_from = excluded.live_from
+"""
+_DUE = "SELECT id FROM decoders WHERE history_due <= now()"
+# After a failure it waits 5 s, and twice as long each time, up to 20 minutes.
+_OUTCOME = """
+UPDATE decoders SET history_problem = %(problem)s,
+    history_failures = CASE WHEN %(problem)s::text IS NULL THEN 0 ELSE history_failures + 1 END,
+    history_due = now() + CASE WHEN %(problem)s::text IS NULL THEN '0'
+        ELSE interval '5 s' * 2 ^ least(history_failures, 8) END
+WHERE (id, edition) = (%(id)s, %(edition)s)
+"""
+
+log = logging.getLogger(__name__)
+
+
+class _Over(Exception):
+    """The pass is no longer wanted."""
+
+
+def attempt(
+    settings: Settings, connection: Connection, chain_id: int, owed: Owed, tick: Callable[[], None]
+) -> None:
+    """Leaves out a decoder that another is at. The outcome goes into the catalogue."""
+    owed = {d: spans for d, spans in owed.items() if scalar(connection, _LOCK, [chain_id, d.id])}
+    if not owed:
+        return
+    began = _editions(connection)
+
+    def go_on() -> None:
+        tick()
+        if _editions(connection) != began:  # the next pass takes the change in
+            raise _Over
+
+    try:
+        filling = Filling(settings, connection, open_publisher(settings), chain_id, owed, go_on)
+        try:
+            filling.run()
+        except PrismError as error:
+            filling.trouble = describe(error)
+        goes_on = filling.cut_short or (filling.awaits_finality and not filling.trouble)
+        due = time.monotonic() + (2 if filling.trouble or goes_on else _PROOF_SECONDS)
+        while any((left := filling.left()).values()) and time.monotonic() < due:
+            go_on()
+            time.sleep(0.1)
+        for decoder, spans in left.items():
+            problem = None
+            if spans and not goes_on:
+                cause = filling.cause(spans[-1])
+                problem = f"heights {spans[-1].first} to {spans[-1].last} are not decoded: {cause}"
+                log.warning("decoder %s: %s", decoder.name, problem)
+            connection.execute(_OUTCOME, vars(decoder) | {"problem": problem})
+    except _Over:
+        pass
+    finally:
+        for decoder in () if connection.broken else owed:
+            connection.execute(_UNLOCK, [chain_id, decoder.id])
+
+
+def is_served(connection: Connection, chain_id: int) -> bool:
+    """Whether a `prism history` sees to this chain."""
+    return not scalar(connection, _UNSERVED, [chain_id])
+
+
+def _editions(connection: Connection) -> list[int]:
+    return column(connection, "SELECT id # edition FROM decoders ORDER BY id")
+
+
+def wait_for_history(settings: Settings, name: str, chain_id: int) -> None:
+    """`--wait`: follows the work, and does it if no worker does. Returns once it is claimed."""
+    with connect(settings) as connection, progress("History, in percent", 100) as show:
+        top, began = None, time.monotonic()
+
+        def look() -> tuple[Decoder, list[Span] | None]:
+            nonlocal top
+            if not ((decoder := named(connection, name)) and decoder.active):
+                raise PrismError(f"the history is not whole: {name} was removed")
+            (coverage,) = read_coverage(connection, [decoder], chain_id)
+            show(int(100 * state.progress) if (state := history_of(chain_id, coverage)) else 0)
+            if (top := coverage.top if top is None else top) is None:
+                return decoder, None
+            return decoder, without(coverage.owed().asked, [Span(top + 1, 2**62)])
+
+        while (found := look())[1] != []:
+            decoder, owed = found
+            if owed is None and time.monotonic() > began + 60:
+                raise PrismError(
+                    "the history waits for the chain's first block; is ingest running?"
+                )
+            if decoder.history_failures >= _FAILURES:
+                problem = decoder.problem or decoder.history_problem
+                raise PrismError(
+                    f"the history is not whole: {problem}. `prism history` tries again"
+                )
+            if owed and decoder.version and not is_served(connection, chain_id):
+                attempt(settings, connection, chain_id, {decoder: owed}, lambda: look() and None)
+            time.sleep(0.2)
+
+
+class Keeper:
+    """The part of `prism history` that is for decoders."""
+
+    def __init__(self, service: Service, serves: Callable[[int], bool]) -> None:
+        self._service, self._serves = service, serves
+        self._owing = defaultdict[tuple[int, int], Owing](Owing)
+        self._held: tuple[Connection | None, set[int]] = None, set()
+
+    def run(self) -> None:
+        session = Session(self._service.settings, self._service.health, _LOOP)
+        while not self._service.stopping.wait(_LOOK_SECONDS):
+            try:
+                session.run(self._take_turn)
+            except (KafkaException, Unreachable) as error:
+                self._service.health.waits_for_kafka(_LOOP, describe(error))
+            else:
+                self._service.health.beat(_LOOP)
+
+    def _take_turn(self, connection: Connection) -> None:
+        chains = self._served(connection)
+        known = {chain_id: self._owed(connection, chain_id) for chain_id in chains}
+        look_at = time.monotonic() + _UNBROKEN_SECONDS
+
+        def tick() -> None:
+            nonlocal look_at
+            if self._service.stopping.is_set():
+                raise _Over
+            self._service.health.beat(_LOOP)
+            if time.monotonic() >= look_at:  # a new hole does not wait for a long history
+                if any(has_more(self._owed(connection, c), known[c]) for c in chains):
+                    raise _Over
+                look_at = time.monotonic() + _LOOK_SECONDS
+
+        for chain_id in sorted(filter(known.get, chains), key=lambda c: size_of(known[c])):
+            owed = self._owed(connection, chain_id)  # again, since the last pass may have been long
+            attempt(self._service.settings, connection, chain_id, owed, tick)
+
+    def _served(self, connection: Connection) -> set[int]:
+        chains = set(filter(self._serves, column(connection, _CHAINS)))
+        held = self._held[1] if self._held[0] is connection else set()
+        for chain_id in chains ^ held:
+            connection.execute(_SERVE if chain_id in chains else _UNSERVE, [chain_id])
+        self._held = connection, chains
+        return chains
+
+    def _owed(self, connection: Connection, chain_id: int) -> Owed:
+        active = (d for d in every_decoder(connection) if d.active and d.version)
+        if not (decoders := [decoder for decoder in active if decoder.plan.runs_on(chain_id)]):
+            return {}
+        connection.execute(_NOTE_STARTS, {"chain": chain_id, "ids": [d.id for d in decoders]})
+        owed, due = Owed(), column(connection, _DUE)
+        for coverage in read_coverage(connection, decoders, chain_id):
+            decoder = coverage.decoder
+            spans = self._owing[chain_id, decoder.id].now(coverage)
+            if spans and decoder.id in due:
+                owed[decoder] = spans
+            elif decoder.history_problem and not spans:
+                connection.execute(_OUTCOME, vars(decoder) | {"problem": None})
+        return owed

@@ -1,0 +1,124 @@
+"""`prism history`: takes its chains' requests for wallets, oldest first, and serves decoders."""
+
+import logging
+import threading
+from contextlib import suppress
+from functools import partial
+
+from confluent_kafka import KafkaException
+
+from prism_core.chain import SOLANA
+from prism_core.pb.pipeline_pb2 import HistoryState
+from prism_domain.coverage.history import EVM_CHAINS, OPEN
+from prism_domain.status.reports import report_to_tables
+from prism_domain.store.session import StoreSession
+from prism_domain.store.store import Store
+from prism_domain.watchlist.control import ControlLog
+from prism_history.attempt import attempt
+from prism_history.decoders.service import Keeper
+from prism_nodes.connected import served_evm_chains
+from prism_runtime import metrics
+from prism_runtime.clock import now_us
+from prism_runtime.kafka.clients import Unreachable
+from prism_runtime.logs import describe
+from prism_runtime.postgres.compose import sql
+from prism_runtime.postgres.connection import Connection, column
+from prism_runtime.service import Service, run_together, start_service
+from prism_runtime.settings import Settings
+
+_LOOK_SECONDS = 0.5
+_IDENTIFY_SECONDS = 30
+
+# After a failure it waits 5 s, and twice as long each time, up to 20 minutes.
+_DUE = sql(
+    """
+SELECT request, evm, chain_id FROM history_requests
+WHERE {open} AND first IS NOT NULL AND CASE WHEN evm THEN %(evm)s ELSE %(solana)s END
+    AND (state <> 'retrying' OR saved_at_us + 2.5e6 * 2 ^ least(failures, 9) < %(now)s)
+ORDER BY request LIMIT 100
+""",
+    open=OPEN,
+)
+_COUNTS = sql("SELECT state, count(*) FROM history_requests WHERE {open} GROUP BY 1", open=OPEN)
+
+log = logging.getLogger(__name__)
+
+
+class _Stopping(Exception):
+    pass
+
+
+def run(settings: Settings) -> None:
+    settings.database  # noqa: B018  (a missing URL is reported before anything starts)
+    service = start_service(settings)
+    worker = _Worker(service)
+    report = partial(report_to_tables, service, "history", worker.chains)
+    threading.Thread(target=worker.identify, name="asking the EVM nodes", daemon=True).start()
+    run_together(service, [worker.run, Keeper(service, worker.serves).run, report])
+
+
+class _Worker:
+    def __init__(self, service: Service) -> None:
+        self._service, self._settings = service, service.settings
+        self._control = ControlLog(service.settings)
+        self._evm_chains: set[int] | None = None
+        self._identified = threading.Event()
+
+    def run(self) -> None:
+        service = self._service
+        session = StoreSession(self._settings, service.health, "history")
+        with suppress(_Stopping):  # the next start goes on from the segments
+            while not service.stopping.wait(_LOOK_SECONDS):
+                try:
+                    session.run(self._take_turn)
+                except (KafkaException, Unreachable) as error:
+                    service.health.waits_for_kafka("history", describe(error))
+                else:
+                    service.health.beat("history")
+
+    def serves(self, chain_id: int) -> bool:
+        if chain_id == SOLANA:
+            return self._settings.stream_mode != "none"
+        return bool(self._settings.evm_rpc_endpoint) and self._may_serve(chain_id)
+
+    def chains(self, connection: Connection) -> list[int]:
+        """Those that it serves, without asking a node which they are."""
+        solana, evm = self._settings.stream_mode != "none", self._settings.evm_rpc_endpoint
+        every: list[int] = column(connection, EVM_CHAINS) if evm else []
+        return [SOLANA] * solana + [c for c in every if c in (self._evm_chains or every)]
+
+    def _take_turn(self, store: Store) -> None:
+        settings, connection = self._settings, store.connection
+        self._tick(connection)
+        self._service.health.started = True
+        serves = {"solana": settings.stream_mode != "none", "evm": bool(settings.evm_rpc_endpoint)}
+        for request, evm, chain_id in connection.execute(_DUE, serves | {"now": now_us()}):
+            if evm and chain_id is not None and not self._may_serve(chain_id):
+                continue
+            tick = partial(self._tick, connection)
+            if ended := attempt(settings, connection, self._control, request, tick):
+                level = logging.INFO if ended.state in ("done", "stopped") else logging.WARNING
+                outcome = f"{ended.state}: {ended.detail}" if ended.detail else ended.state
+                log.log(level, "the history that rules version %d asked for: %s", request, outcome)
+
+    def _tick(self, connection: Connection, _: HistoryState | None = None) -> None:
+        if self._service.stopping.is_set():
+            raise _Stopping
+        self._service.health.beat("history")
+        counts: dict[str, int] = dict(connection.execute(_COUNTS).fetchall())
+        for state in ("waiting", "running", "retrying"):
+            metrics.HISTORY_REQUESTS.labels(state).set(counts.get(state, 0))
+
+    def _may_serve(self, chain_id: int) -> bool:
+        """A chain may have a worker of its own. One whose node is away tries, and so tells why."""
+        known = self._evm_chains
+        return self._identified.is_set() and (known is None or chain_id in known)
+
+    def identify(self) -> None:
+        """In a thread of its own, since an endpoint that hangs would hold up a loop."""
+        while self._settings.evm_rpc_endpoint and not self._service.stopping.is_set():
+            self._evm_chains = served_evm_chains(self._settings)
+            self._identified.set()
+            if self._evm_chains is not None:
+                return
+            self._service.stopping.wait(_IDENTIFY_SECONDS)

@@ -1,0 +1,26 @@
+import pytest
+
+from prism_domain.store.store import Store
+from prism_domain.watchlist.control import ControlLog
+from prism_runtime.kafka.clients import Publisher
+from prism_runtime.postgres.connection import connect
+from tests.support.decoder_books import Books
+from tests.support.serving import serve
+
+KEY = "admin-key-0123456789"
+
+
+@pytest.fixture(scope="module")
+def served(shared_stack):
+    settings = shared_stack.settings
+    ControlLog(settings).announce(Publisher(settings))
+    with connect(settings) as connection, serve(shared_stack, ADMIN_KEYS=KEY) as http:
+        http.headers["X-API-Key"] = KEY
+        yield Store(connection, 10), http
+
+
+@pytest.fixture
+def books(shared_stack, served):
+    yield (books := Books(shared_stack, *served))
+    assert books.http.delete(f"/api/decoders/{books.name}?drop=true").status_code == 200
+    assert not books.stack.query("SELECT FROM pg_namespace WHERE nspname = %s", books.name)

@@ -1,0 +1,114 @@
+"""Whose history is decoded when, and by whom."""
+
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from prism_dev.simulator.chain import SeededChain
+from prism_dev.simulator.solana import market
+from prism_domain.coverage.spans import Span
+from prism_domain.decoders.catalogue import named
+from prism_domain.decoders.coverage import read_coverage
+from prism_history.decoders import missing_ranges as owing
+from prism_history.decoders import service as history
+from prism_runtime.health import Health
+from prism_runtime.postgres.connection import connect
+from tests.support.decoders import add, assert_program_rows, complete, entry
+from tests.support.waiting import wait_for
+
+
+def asked(books, name):
+    connection = books.store.connection
+    return read_coverage(connection, [named(connection, name)], 0)[0].owed().asked
+
+
+@pytest.fixture
+def passes(books, monkeypatch):
+    """What a worker's passes were given. Each lasts until it is told to end."""
+    given, stopping = [], threading.Event()
+
+    class Endless:
+        def __init__(self, settings, connection, publisher, chain_id, owed, tick):
+            self.tick = tick
+            given.append({decoder.name: spans for decoder, spans in owed.items()})
+
+        def run(self):
+            while True:
+                self.tick()
+                stopping.wait(0.05)
+
+    monkeypatch.setattr(history, "Filling", Endless)
+    for module, name in ((history, "_UNBROKEN"), (history, "_LOOK"), (owing, "_MISSED")):
+        monkeypatch.setattr(module, f"{name}_SECONDS", 0.1)
+    books.fill()
+    service = SimpleNamespace(settings=books.stack.settings, health=Health(60), stopping=stopping)
+    worker = threading.Thread(target=history.Keeper(service, lambda _: True).run)
+    worker.start()
+    yield given
+    stopping.set()
+    worker.join()
+
+
+def test_a_hole_does_not_wait_for_a_long_history(books, passes):
+    add(books.stack, long := f"{books.name}_long", history_from=1)
+    wait_for(lambda: passes and long in passes[-1], "the long pass")
+    slot = books.slots[1]
+    books.stack.query(f"DELETE FROM {books.name}.evt_order_filled WHERE slot = {slot}")
+    wait_for(lambda: Span(slot, slot) in passes[-1].get(books.name, ()), "a pass with the hole")
+    books.http.delete(f"/api/decoders/{long}?drop=true")
+
+
+def test_a_problem_is_tried_again_though_no_live_block_brings_a_row(books, passes):
+    books.stack.query("UPDATE decoders SET problem = 'locked' WHERE name = %s", books.name)
+    books.stack.query(f"TRUNCATE {books.name}.evt_order_filled")
+    wait_for(lambda: passes and books.name in passes[-1], "a trial")
+    assert passes[-1][books.name][-1].last == books.slots[-1]
+    assert history.is_served(books.store.connection, 0)
+
+
+def test_a_command_that_waits_keeps_only_its_own_decoder_from_the_worker(books, passes):
+    settings, over = books.stack.settings, threading.Event()
+
+    def tick():
+        if over.is_set():
+            raise history._Over
+
+    add(books.stack, other := f"{books.name}_other")
+    with connect(settings) as connection:
+        owed = {named(connection, other): [Span(1, 2)]}
+        command = threading.Thread(
+            target=history.attempt, args=(settings, connection, 0, owed, tick)
+        )
+        command.start()
+        try:
+            wait_for(lambda: passes, "the command's pass")
+            books.stack.query(f"TRUNCATE {books.name}.evt_order_filled")
+            wait_for(lambda: books.name in passes[-1], "the worker's pass")
+        finally:
+            over.set()
+            command.join()
+    books.http.delete(f"/api/decoders/{other}?drop=true")
+
+
+def test_a_later_start_replaces_an_earlier_one(books):
+    books.fill()
+    add(books.stack, books.name, history_from=1)
+    add(books.stack, books.name, history_from=books.slots[1])
+    assert asked(books, books.name) == [Span(books.slots[1], books.slots[-1])]
+    assert entry(books.stack, books.name).history[0].first == books.slots[1]
+
+
+@pytest.mark.long
+def test_imported_blocks_are_decoded_with_no_node_and_no_worker(stack, tmp_path):
+    chain, slots = SeededChain(1, 40, 1000, skip_rate=0), range(1001, 1005)
+    for slot in slots:
+        (tmp_path / f"{slot}.json").write_bytes(chain.block(slot).to_json())
+    stack.env["STREAM_MODE"] = "none"
+    stack.start_pipeline()
+    stack.run("import", "--wait", *(tmp_path / f"{slot}.json" for slot in slots))
+    command = "decoder", "add", market.IDL_FILE, "--name", "market", "--from", 1001
+    assert "With --wait, this command does its work" in stack.run(*command)
+    assert "can be read" in stack.run(*command, "--wait")
+    assert complete(stack, "market") == (1001, 1004)
+    assert_program_rows(stack, "market", chain, slots)
