@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from psycopg.errors import DeadlockDetected, LockNotAvailable, QueryCanceled
 
-from prism_domain.retention.drop import Partition, drop_leftovers
+from prism_domain.retention.drop import Partition
 from prism_domain.retention.holds import Held, drop_unless_held, note_holds
 from prism_domain.retention.size import Size
 from prism_domain.store.chain_tables import tables_of
@@ -92,7 +92,6 @@ def retain(store: Store, settings: Settings) -> str | None:
     limited = settings.retention_days or settings.retention_slots or settings.retention_gb
     if limited and scalar(connection, "SELECT pg_try_advisory_lock(hashtext('prism.retention'))"):
         try:
-            drop_leftovers(connection)
             holds: dict[int, tuple[int, Held]] = {}
             for partition, limit in _expired(connection, settings, over_size):
                 if partition.chain_id in holds:  # a higher drop would pass over the held blocks
