@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from prism_core.family import FAMILIES
 from prism_core.topics import Topic
 from prism_domain.coverage.judging import judged
 from prism_domain.store.accounts import derive_accounts
-from prism_domain.store.chain_tables import KINDS, ChainTables
+from prism_domain.store.chain_tables import ChainTables
 from prism_ops.temp_tables import TempTables, copy_of, same_key
 from prism_runtime.postgres.compose import joined
 from prism_runtime.postgres.connection import column
@@ -46,7 +47,7 @@ def needed_for(chosen: Sequence[Topic[Any]], among: Sequence[Topic[Any]]) -> lis
     Transactions always come, since they tell which rows a later version of the rules has outdated.
     """
     families = {topic.family for topic in chosen}
-    payers = {table for family in families for table in KINDS[family].payer_tables}
+    payers = {table for family in families for table in FAMILIES[family].payer_tables}
     needed = [
         t
         for t in among

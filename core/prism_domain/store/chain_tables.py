@@ -1,41 +1,17 @@
 """What differs between Solana's tables and an EVM chain's. The rest of the writer is shared."""
 
-from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, LiteralString
 
 from psycopg.sql import SQL, Composed
 
-from prism_core.chain import SOLANA
+from prism_core.family import EVM_FAMILY, SOLANA_FAMILY, ChainFamily, family_of
 from prism_core.topic import Topic
 from prism_decode.projections import of_chain
 from prism_runtime.postgres.compose import Part, sql
 
-
-@dataclass(frozen=True)
-class _Kind:
-    name: str
-    height: str
-    """The column, and the record field, that holds the slot or block number."""
-    hash: str
-    parent_hash: str
-    account: str
-    """The accounts table's column for the address."""
-    payer: str
-    """The transaction tables' column for the same address."""
-    payer_tables: tuple[str, ...]
-    fragments: dict[str, LiteralString]
-
-
-_SOLANA = _Kind(
-    name="solana",
-    height="slot",
-    hash="blockhash",
-    parent_hash="parent_blockhash",
-    account="pubkey",
-    payer="fee_payer",
-    payer_tables=("transactions", "failed_transactions"),
-    fragments={
+_FRAGMENTS: dict[ChainFamily, dict[str, LiteralString]] = {
+    SOLANA_FAMILY: {
         # Of the manifest `m`.
         "parent": "m.parent_slot",
         "votes": "m.votes",
@@ -55,16 +31,7 @@ _SOLANA = _Kind(
         "account_differs": """(t.slot, t.tx_index, t.lamports, t.executable, t.rent_epoch)
             IS DISTINCT FROM (s.slot, s.tx_index, s.lamports, s.executable, s.rent_epoch)""",
     },
-)
-_EVM = _Kind(
-    name="evm",
-    height="block_number",
-    hash="block_hash",
-    parent_hash="parent_hash",
-    account="address",
-    payer="from_address",
-    payer_tables=("evm_successful_transactions", "evm_failed_transactions"),
-    fragments={
+    EVM_FAMILY: {
         "parent": "coalesce(m.parent_number, greatest(m.block_number - 1, 0))",
         "votes": "0",
         "scope": "evm_scope(m.scope, m.transaction_count, m.counts, m.dead_letters)",
@@ -82,14 +49,13 @@ _EVM = _Kind(
             OR t.first_block >= s.first_block
             AND (t.first_block, t.first_seen) <> (s.first_block, s.first_seen))""",
     },
-)
-KINDS = {kind.name: kind for kind in (_SOLANA, _EVM)}
+}
 
 
 class ChainTables:
     def __init__(self, chain_id: int) -> None:
         self.chain_id = chain_id
-        self.kind = _SOLANA if chain_id == SOLANA else _EVM
+        self.kind = family_of(chain_id)
         projections = of_chain(self.kind.name)
         self.topics: list[Topic[Any]] = [p.topic for p in projections]
         self.manifest = next(topic for topic in self.topics if topic.kind == "blocks")
@@ -108,7 +74,7 @@ class ChainTables:
 
     def bound(self, height: int) -> Composed:
         """A partition's."""
-        return self.sql("({h})" if self.chain_id == SOLANA else "({chain}, {h})", h=height)
+        return self.sql("({chain}, {h})" if self.kind.many_chains else "({h})", h=height)
 
     def _named(self, template: str) -> list[str]:
         return [name for name in self._parts if f"{{{name}}}" in template]
@@ -116,13 +82,13 @@ class ChainTables:
     @cached_property
     def _parts(self) -> dict[str, Part]:
         kind, chain_id = self.kind, self.chain_id
-        on: LiteralString = "true" if chain_id == SOLANA else "{alias}.chain_id = {chain}"
+        on: LiteralString = "{alias}.chain_id = {chain}" if kind.many_chains else "true"
         return {
             "chain": chain_id,
             "manifests": str(self.manifest.table),
             "accounts": str(self.accounts.table),
             **{n: getattr(kind, n) for n in ("height", "hash", "parent_hash", "account", "payer")},
-            **{name: SQL(text) for name, text in kind.fragments.items()},
+            **{name: SQL(text) for name, text in _FRAGMENTS[kind].items()},
             **{f"on_{alias}": sql(on, alias=alias, chain=chain_id) for alias in "amst"},
         }
 
