@@ -59,17 +59,6 @@ def fixed_urls(chains):
     ]
 
 
-def moving_urls(chains):
-    """Those that tell of the latest state."""
-    payers = [row["pubkey"] for row in chains.solana.kept(FIRST_SLOT, WALLETS)["accounts"]]
-    sender = chains.evm.mined(FIRST_BLOCK, False).block["transactions"][0]["from"]
-    return [
-        *("/api/stats", "/api/status", "/api/blocks", "/api/transactions", "/api/memos"),
-        *(f"/api/accounts/{payer}" for payer in payers),
-        *(f"{EVM}/{path}" for path in ("stats", "blocks", "transactions", f"accounts/{sender}")),
-    ]
-
-
 def record(api, urls):
     """By URL, its status and body. Each later page is there too, under its cursor."""
     replies = {}

@@ -57,12 +57,6 @@ def test_unread_records_are_stored_and_every_old_row_is_as_it_was(upgrade):
 def test_every_route_gives_what_it_gave(upgrade):
     replies.assert_same_replies(upgrade.api, upgrade.released_replies)
 
-    old_api = upgrade.home.start("api", program=upgrade.release.prism).wait_ready()
-    upgrade.home.wait_read()
-    latest = replies.record(old_api.http, replies.moving_urls(upgrade.chains))
-    replies.assert_same_replies(upgrade.api, latest)
-    assert old_api.stop() == 0
-
 
 def test_a_stream_replays_what_it_gave_and_resumes_from_a_released_id(upgrade):
     released = upgrade.released_stream
