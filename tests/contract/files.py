@@ -21,10 +21,12 @@ def breaks(released, present):
 def _proto_breaks(released, present):
     config = {"version": "v1", "breaking": {"use": ["FILE"], "ignore": PRIVATE_PROTOS}}
     command = [tools.fetch("buf"), "breaking", "--config", json.dumps(config)]
-    command += ["--against", released / "protos"]
+    command += ["--against", released / "protos", "--error-format", "json"]
     buf = subprocess.run(command, cwd=present / "protos", capture_output=True, text=True)
-    if buf.returncode:
-        yield (buf.stdout + buf.stderr).strip() or f"buf exited with {buf.returncode}"
+    for found in map(json.loads, buf.stdout.splitlines()):  # less its line number, which moves
+        yield f"{found.get('path', 'protos')}: {found['message']}"
+    if buf.returncode and not buf.stdout:
+        yield buf.stderr.strip() or f"buf exited with {buf.returncode}"
 
 
 def _topic_breaks(released, present):

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from prism_core.pb.pipeline_pb2 import Doubt, Position
+from prism_core.pb.pipeline_pb2 import OrphanReport, Position
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.evm.chain import EvmChain
 from prism_dev.simulator.evm.node import SimulatedEvmNode
@@ -88,7 +88,7 @@ def test_a_doubt_is_answered_only_where_the_node_has_finalized_another_block(nod
     async def scenario(cluster):
         right = (await node.block(1005)).header.hash
         doubts = [(1005, "orphan"), (1005, right), (1999, "orphan")]
-        answers = [await answer(cluster, Doubt(height=h, orphan_hash=o)) for h, o in doubts]
+        answers = [await answer(cluster, OrphanReport(height=h, orphan_hash=o)) for h, o in doubts]
         return [each and each.block.header.hash == right for each in answers]
 
     assert run(node, scenario) == [True, None, None]

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prism_core.errors import FatalError
-from prism_core.pb.pipeline_pb2 import PROOF_COUNTS, Doubt, Position
+from prism_core.pb.pipeline_pb2 import PROOF_COUNTS, OrphanReport, Position
 from prism_ingest.changes import apply, note_published
-from prism_ingest.events import Final, Mend, Missing, Rooted, Short, Waived
+from prism_ingest.events import AcceptedGap, Final, Missing, Replacement, Rooted, Short
 from prism_ingest.gaps import Gap, Gaps
 from tests.support.ledgers import Saved, block, ledger_of, owed
 
@@ -139,7 +139,7 @@ def test_a_late_transaction_reopens_a_block_that_finality_had_settled():
 
 def test_a_final_block_below_an_accepted_gap_is_still_claimed():
     saved = Saved()
-    saved.step(block(10), block(11), Missing(12), block(13, final=True), Waived(12, 12))
+    saved.step(block(10), block(11), Missing(12), block(13, final=True), AcceptedGap(12, 12))
     saved.step(Final(11, "11"))
     saved.step(block(14, final=True))
     saved.step()
@@ -154,21 +154,26 @@ def long_settled():
 @pytest.mark.parametrize("height", [3, 15, 29])
 def test_a_doubt_at_any_height_is_withdrawn_and_replaced_once(height):
     ledger = long_settled()
-    doubt = Doubt(height=height, orphan_hash="orphan", revision=50, rules_version=4)
-    (fetched,) = apply(ledger, [Mend(doubt, block(height, final=True))])
+    doubt = OrphanReport(height=height, orphan_hash="orphan", revision=50, rules_version=4)
+    (fetched,) = apply(ledger, [Replacement(doubt, block(height, final=True))])
     assert (fetched.header.revision, fetched.header.rules_version) == (51, 4)
     assert [ledger.withdrawals[h] for h in ledger.unpublished] == [(height, "orphan", 50)]
     assert (ledger.start, ledger.head, owed(ledger)) == (10, 29, [])
     note_published(ledger, [fetched])
-    assert apply(ledger, [Mend(doubt, block(height, final=True))]) == []
+    assert apply(ledger, [Replacement(doubt, block(height, final=True))]) == []
     assert not ledger.unpublished
 
 
 def test_a_doubt_with_no_orphan_withdraws_nothing_and_one_in_a_skipped_slot_owes_nothing():
     ledger = long_settled()
-    (fetched,) = apply(ledger, [Mend(Doubt(height=15, revision=50), block(15, final=True))])
+    (fetched,) = apply(
+        ledger, [Replacement(OrphanReport(height=15, revision=50), block(15, final=True))]
+    )
     assert (fetched.header.revision, ledger.withdrawals) == (51, {})
-    apply(ledger, [Mend(Doubt(height=5, orphan_hash="x", skipped=True, revision=60), None)])
+    apply(
+        ledger,
+        [Replacement(OrphanReport(height=5, orphan_hash="x", skipped=True, revision=60), None)],
+    )
     assert (ledger.unpublished, owed(ledger)) == ({5}, [])
 
 
@@ -176,7 +181,7 @@ def test_a_doubted_block_that_cannot_be_had_yet_is_owed_across_a_restart():
     saved = Saved()
     for height in range(10, 20):
         saved.step(block(height, final=True))
-    saved.step(Mend(Doubt(height=15, orphan_hash="x", revision=50), None))
+    saved.step(Replacement(OrphanReport(height=15, orphan_hash="x", revision=50), None))
     saved.step()
     saved.restart()
     assert [each.header.revision for each in saved.step(block(15))] == [51]
@@ -184,7 +189,7 @@ def test_a_doubted_block_that_cannot_be_had_yet_is_owed_across_a_restart():
 
 def test_a_doubt_that_no_node_backs_leaves_a_final_block_alone():
     ledger = long_settled()
-    apply(ledger, [Mend(Doubt(height=29, orphan_hash="29", revision=50), None)])
+    apply(ledger, [Replacement(OrphanReport(height=29, orphan_hash="29", revision=50), None)])
     assert (final(ledger), ledger.withdrawals) == ("29", {})
 
 

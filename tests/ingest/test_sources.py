@@ -216,7 +216,9 @@ def test_blocks_carry_the_rules_in_force_and_a_doubt_is_mended_under_those_that_
     rig.node.finalize(slots[-1])
     wait_until_equal(lambda: rig.position().final_block.hash, rig.chain.block(slots[-1]).blockhash)
 
-    doubt = pb.Doubt(height=slots[0], orphan_hash="orphan", revision=70, rules_version=version - 1)
+    doubt = pb.OrphanReport(
+        height=slots[0], orphan_hash="orphan", revision=70, rules_version=version - 1
+    )
     write_entry(kafka, "solana/doubt", pb.JournalEntry(doubt=doubt))
     mended = [(True, 70, 0, False), (False, 71, version - 1, True)]
     wait_until_equal(lambda: copies(slots[0])[1:], mended)

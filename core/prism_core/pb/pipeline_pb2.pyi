@@ -224,12 +224,12 @@ class JournalEntry(_message.Message):
     loss: Loss
     backfill: Position
     tracked: Tracked
-    doubt: Doubt
+    doubt: OrphanReport
     history_state: HistoryState
     history_segment: HistorySegment
-    lack: Lack
+    lack: RefetchRequest
     finality_request: FinalityRequest
-    def __init__(self, position: _Optional[_Union[Position, _Mapping]] = ..., acceptance: _Optional[_Union[Acceptance, _Mapping]] = ..., loss: _Optional[_Union[Loss, _Mapping]] = ..., backfill: _Optional[_Union[Position, _Mapping]] = ..., tracked: _Optional[_Union[Tracked, _Mapping]] = ..., doubt: _Optional[_Union[Doubt, _Mapping]] = ..., history_state: _Optional[_Union[HistoryState, _Mapping]] = ..., history_segment: _Optional[_Union[HistorySegment, _Mapping]] = ..., lack: _Optional[_Union[Lack, _Mapping]] = ..., finality_request: _Optional[_Union[FinalityRequest, _Mapping]] = ...) -> None: ...
+    def __init__(self, position: _Optional[_Union[Position, _Mapping]] = ..., acceptance: _Optional[_Union[Acceptance, _Mapping]] = ..., loss: _Optional[_Union[Loss, _Mapping]] = ..., backfill: _Optional[_Union[Position, _Mapping]] = ..., tracked: _Optional[_Union[Tracked, _Mapping]] = ..., doubt: _Optional[_Union[OrphanReport, _Mapping]] = ..., history_state: _Optional[_Union[HistoryState, _Mapping]] = ..., history_segment: _Optional[_Union[HistorySegment, _Mapping]] = ..., lack: _Optional[_Union[RefetchRequest, _Mapping]] = ..., finality_request: _Optional[_Union[FinalityRequest, _Mapping]] = ...) -> None: ...
 
 class HistoryState(_message.Message):
     __slots__ = ("request", "chain_id", "top", "state", "detail", "progress", "failures", "saved_at_us")
@@ -329,7 +329,7 @@ class ShortBlock(_message.Message):
     most_votes: int
     def __init__(self, height: _Optional[int] = ..., hash: _Optional[str] = ..., most_votes: _Optional[int] = ...) -> None: ...
 
-class Doubt(_message.Message):
+class OrphanReport(_message.Message):
     __slots__ = ("chain_id", "height", "orphan_hash", "skipped", "revision", "rules_version", "final_hash")
     CHAIN_ID_FIELD_NUMBER: _ClassVar[int]
     HEIGHT_FIELD_NUMBER: _ClassVar[int]
@@ -463,7 +463,7 @@ class SourceState(_message.Message):
     tip: int
     def __init__(self, name: _Optional[str] = ..., server: _Optional[str] = ..., state: _Optional[str] = ..., problem: _Optional[str] = ..., tip: _Optional[int] = ...) -> None: ...
 
-class Lack(_message.Message):
+class RefetchRequest(_message.Message):
     __slots__ = ("chain_id", "gaps", "revisions")
     class RevisionsEntry(_message.Message):
         __slots__ = ("key", "value")

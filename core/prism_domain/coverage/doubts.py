@@ -4,7 +4,7 @@ import time
 
 from prism_core import topics
 from prism_core.chain import chain_name
-from prism_core.pb.pipeline_pb2 import Doubt, FinalityRequest, JournalEntry
+from prism_core.pb.pipeline_pb2 import FinalityRequest, JournalEntry, OrphanReport
 from prism_domain.coverage.verdict import FOREIGN, ORPHAN, SHORT
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import Connection
@@ -40,7 +40,7 @@ ORDER BY md5(concat(below.height, floor(extract(epoch FROM now()) / %s))) LIMIT 
 """
 
 
-def find_doubts(connection: Connection) -> list[Doubt | FinalityRequest]:
+def find_doubts(connection: Connection) -> list[OrphanReport | FinalityRequest]:
     names = (
         "chain_id",
         "height",
@@ -51,7 +51,7 @@ def find_doubts(connection: Connection) -> list[Doubt | FinalityRequest]:
         "final_hash",
     )
     rows = connection.execute(_DOUBTS, {"orphan": ORPHAN, "foreign": FOREIGN, "short": SHORT})
-    doubts = [Doubt(**dict(zip(names, row, strict=True))) for row in rows]
+    doubts = [OrphanReport(**dict(zip(names, row, strict=True))) for row in rows]
     unreached = connection.execute(_BELOW_GAPS, [_AGAIN_SECONDS])
     return [*doubts, *(FinalityRequest(chain_id=chain, height=at) for chain, at in unreached)]
 
@@ -62,13 +62,13 @@ class Doubts:
         self._publisher: Publisher | None = None  # the last round's, which may still be sending
         self._sent: dict[bytes, float] = {}
 
-    def send(self, doubts: list[Doubt | FinalityRequest]) -> None:
+    def send(self, doubts: list[OrphanReport | FinalityRequest]) -> None:
         """Does not wait for Kafka: one that is lost is sent again."""
         now = time.monotonic()
         self._sent = {entry: at for entry, at in self._sent.items() if at > now - _AGAIN_SECONDS}
         publisher = None
         for doubt in doubts:
-            if isinstance(doubt, Doubt):
+            if isinstance(doubt, OrphanReport):
                 key, asked = "doubt", JournalEntry(doubt=doubt)
             else:
                 key, asked = "finality", JournalEntry(finality_request=doubt)

@@ -8,7 +8,7 @@ from prism_core.chain import SOLANA, chain_name
 from prism_core.errors import PrismError
 from prism_core.pb import pipeline_pb2 as pb
 from prism_domain.journal import read_journal
-from prism_ingest.events import Waived
+from prism_ingest.events import AcceptedGap
 from prism_ingest.gaps import Gap
 from prism_ingest.publishing import BlockPublisher
 from prism_ingest.repair import Repair, over_rpc
@@ -65,7 +65,7 @@ async def backfill(
         repair = Repair(settings, publisher, over_rpc(node, settings.rpc_concurrency))
         try:
             if last in ledger.gaps:
-                await publisher.put(Waived(await last_block(node, last, tip) + 1, last))
+                await publisher.put(AcceptedGap(await last_block(node, last, tip) + 1, last))
                 await publisher.drain()
             while any(gap.attempts < _ATTEMPTS for gap in ledger.gaps):
                 if not await repair.next_window():

@@ -45,9 +45,9 @@ def _apply(ledger: Ledger, event: events.Event) -> SourceBlock | None:
     match event:
         case SourceBlock():
             return event if ledger.add(event) else None
-        case events.Mend(doubt, block):
+        case events.Replacement(doubt, block):
             return _mend(ledger, doubt, block)
-        case pb.Lack():
+        case pb.RefetchRequest():
             _owe_again(ledger, event)
         case events.Missing(height, reason):
             ledger.expect(height, reason)
@@ -70,7 +70,7 @@ def _apply(ledger: Ledger, event: events.Event) -> SourceBlock | None:
         case events.Deferred(gap):
             for owed in ledger.gaps.within(gap.first, gap.last):
                 ledger.gaps.add(replace(gap, first=owed.first, last=owed.last))
-        case events.Waived(first, last):
+        case events.AcceptedGap(first, last):
             ledger.gaps.remove(first, last)
             for height in [height for height in ledger.short_blocks if first <= height <= last]:
                 del ledger.short_blocks[height]
@@ -83,7 +83,7 @@ def _apply(ledger: Ledger, event: events.Event) -> SourceBlock | None:
     return None
 
 
-def _owe_again(ledger: Ledger, lack: pb.Lack) -> None:
+def _owe_again(ledger: Ledger, lack: pb.RefetchRequest) -> None:
     """The tables may begin before the ledger does, if that began anew with Kafka."""
     if ledger.start is None:
         return
@@ -120,7 +120,7 @@ def _reorganise(ledger: Ledger, tip: int, orphans: dict[int, str]) -> None:
     ledger.rewind(max(kept, default=min([tip + 1, *orphans]) - 1))
 
 
-def _mend(ledger: Ledger, doubt: pb.Doubt, block: SourceBlock | None) -> SourceBlock | None:
+def _mend(ledger: Ledger, doubt: pb.OrphanReport, block: SourceBlock | None) -> SourceBlock | None:
     """The withdrawal makes the height a gap, so neither a crash nor a failed fetch loses it."""
     height, link = doubt.height, ledger.links.get(doubt.height)
     held = [each.revision for each in (link, ledger.withdrawals.get(height)) if each]

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
-from prism_core.pb.pipeline_pb2 import Doubt, Lack, RawBlock
+from prism_core.pb.pipeline_pb2 import OrphanReport, RawBlock, RefetchRequest
 from prism_ingest.gaps import Gap
 from prism_nodes.block import SourceBlock
 
@@ -81,7 +81,7 @@ class Deferred:
 
 
 @dataclass(frozen=True)
-class Waived:
+class AcceptedGap:
     """Nobody needs these heights: they are skipped, or an operator gave up on them."""
 
     first: int
@@ -89,10 +89,10 @@ class Waived:
 
 
 @dataclass(frozen=True)
-class Mend:
+class Replacement:
     """The writer's doubt, with the finalized block at its height if there is one to be had."""
 
-    doubt: Doubt
+    doubt: OrphanReport
     block: SourceBlock | None
 
 
@@ -100,4 +100,14 @@ Finality = Final | Rooted
 Progress = Finality | NoFinality | Tip | Counting | Genesis
 """Never worth making a source wait: it can be saved with the next block."""
 
-Event = SourceBlock | Missing | Short | Reorg | Deferred | Waived | Mend | Lack | Progress
+Event = (
+    SourceBlock
+    | Missing
+    | Short
+    | Reorg
+    | Deferred
+    | AcceptedGap
+    | Replacement
+    | RefetchRequest
+    | Progress
+)

@@ -10,10 +10,10 @@ from confluent_kafka import Consumer, Message, TopicPartition
 
 from prism_core import topics
 from prism_core.chain import chain_name
-from prism_core.pb.pipeline_pb2 import Doubt, JournalEntry, Lack
+from prism_core.pb.pipeline_pb2 import JournalEntry, OrphanReport, RefetchRequest
 from prism_domain.journal import read_journal
 from prism_ingest.cluster import Cluster
-from prism_ingest.events import Final, Mend, Waived
+from prism_ingest.events import AcceptedGap, Final, Replacement
 from prism_ingest.saving import Journal
 from prism_ingest.sources.finality import forgotten_final
 from prism_nodes.block import Skipped, Unavailable
@@ -39,20 +39,20 @@ def open_journal(settings: Settings) -> tuple[Journal, int]:
 
 async def follow_journal(
     settings: Settings, cluster: Cluster, journal: Journal, offset: int
-) -> AsyncGenerator[Waived | Mend | Lack | Final, None]:
+) -> AsyncGenerator[AcceptedGap | Replacement | RefetchRequest | Final, None]:
     """The writer's requests from before `offset` are left alone: it repeats those that last."""
     ledger = cluster.ledger
     chain = chain_name(ledger.chain_id)
     keys = tuple(f"{chain}/{key}".encode() for key in ("accepted/", "doubt", "lack", "finality"))
     entries = [entry for entry in journal.values() if entry.HasField("acceptance")]
-    accepted: set[Waived] = set()
+    accepted: set[AcceptedGap] = set()
     with closing(_messages_from(settings, offset)) as batches:
         for messages in batches:
             wanted = (m for m in messages if (m.key() or b"").startswith(keys))
             entries += (JournalEntry.FromString(message.value() or b"") for message in wanted)
             for entry in entries:
                 if entry.HasField("acceptance") and entry.acceptance.chain_id == ledger.chain_id:
-                    accepted.add(Waived(entry.acceptance.gap.first, entry.acceptance.gap.last))
+                    accepted.add(AcceptedGap(entry.acceptance.gap.first, entry.acceptance.gap.last))
                 if entry.HasField("lack"):
                     yield entry.lack
                 if entry.HasField("finality_request") and (
@@ -96,7 +96,7 @@ async def _final_at(cluster: Cluster, height: int) -> Final | None:
     return None
 
 
-async def answer(cluster: Cluster, doubt: Doubt) -> Mend | None:
+async def answer(cluster: Cluster, doubt: OrphanReport) -> Replacement | None:
     """None leaves the height as it is, until the doubt is repeated."""
     try:
         return await _ask_node(cluster, doubt)
@@ -105,11 +105,11 @@ async def answer(cluster: Cluster, doubt: Doubt) -> Mend | None:
         return None
 
 
-async def _ask_node(cluster: Cluster, doubt: Doubt) -> Mend:
+async def _ask_node(cluster: Cluster, doubt: OrphanReport) -> Replacement:
     if not (node := cluster.node):
         if not doubt.orphan_hash:
             raise Unavailable("set RPC_HTTP_ENDPOINT to fetch it")
-        return Mend(doubt, None)
+        return Replacement(doubt, None)
     await cluster.check_node()
     finalized = await node.finalized()
     if finalized is None or finalized < doubt.height:
@@ -117,10 +117,10 @@ async def _ask_node(cluster: Cluster, doubt: Doubt) -> Mend:
     try:
         block = await node.block(doubt.height)
     except Skipped:
-        return Mend(doubt, None)
+        return Replacement(doubt, None)
     block.header.final |= block.header.hash == doubt.final_hash
     if not block.header.final:
         raise Unavailable("the node does not show which block is final there")
     if block.header.hash == doubt.orphan_hash:
         raise Unavailable("the node calls the stored block final")
-    return Mend(doubt, block)
+    return Replacement(doubt, block)

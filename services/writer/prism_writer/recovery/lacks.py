@@ -16,7 +16,7 @@ from confluent_kafka import KafkaException
 from prism_core import topics
 from prism_core.chain import chain_name
 from prism_core.errors import PrismError
-from prism_core.pb.pipeline_pb2 import Gap, JournalEntry, Lack
+from prism_core.pb.pipeline_pb2 import Gap, JournalEntry, RefetchRequest
 from prism_core.topics import Topic
 from prism_domain.coverage.complete_range import open_holes
 from prism_domain.coverage.spans import Span, inside, without
@@ -140,7 +140,9 @@ class Lacks:
         params = [*map(list, zip(*lost, strict=True)), chain_id, _MOST_REVISIONS]
         revisions = self._session.run(lambda c: c.execute(_REVISIONS, params).fetchall())
         gaps = [Gap(first=first, last=last) for first, last in lost]
-        entry = JournalEntry(lack=Lack(chain_id=chain_id, gaps=gaps, revisions=dict(revisions)))
+        entry = JournalEntry(
+            lack=RefetchRequest(chain_id=chain_id, gaps=gaps, revisions=dict(revisions))
+        )
         chain, count = chain_name(chain_id), sum(last - first + 1 for first, last in lost)
         log.warning(
             "%s: %d heights from %d to %d were published and did not arrive; asking ingest again",
