@@ -15,6 +15,7 @@ from prism_domain.coverage.advance import OWN_WATERMARK
 from prism_domain.coverage.finality import follow_claims
 from prism_domain.store.locks import share_rows
 from prism_domain.watchlist.rule_rows import restore_rules
+from prism_ops.stopping import stop_old_services
 from prism_runtime.kafka.topic_setup import (
     check_topics,
     create_missing,
@@ -22,6 +23,7 @@ from prism_runtime.kafka.topic_setup import (
     set_retention,
 )
 from prism_runtime.postgres.connection import Connection, column, connect, connect_to
+from prism_runtime.postgres.schema import schema_version
 from prism_runtime.settings import Settings
 from prism_writer.consumed import note_empty_partitions
 from prism_writer.recovery.positions import restore_positions
@@ -54,11 +56,13 @@ WHERE chain_id = %s AND NOT stored AND told IS NULL LIMIT 1
 log = logging.getLogger(__name__)
 
 
-def migrate(settings: Settings, retention: bool = False) -> None:
+def migrate(
+    settings: Settings, retention: bool = False, release: str | None = None, force: bool = False
+) -> None:
     """With `retention`, topics that exist get the retention settings too."""
     database = settings.database
     check_topics(settings)
-    upgrade_tables(database)
+    upgrade_tables(database, release=release, force=force)
     if retention:
         set_retention(settings)
     # No service starts before every topic exists, so none can come before what is restored.
@@ -82,17 +86,17 @@ def _follow_finality(connection: Connection) -> None:
                 follow_claims(connection, chain_id)
 
 
-def upgrade_tables(database_url: str, revision: str = "head") -> None:
+def upgrade_tables(
+    database_url: str, revision: str | None = None, release: str | None = None, force: bool = False
+) -> None:
     """One transaction under a lock, so it is safe to repeat and to run twice at once."""
-    server = create_engine(
-        "postgresql+psycopg://",
-        creator=lambda: _own_session(database_url),
-        poolclass=NullPool,
-    )
+    session, revision = _own_session(database_url), revision or schema_version()
+    server = create_engine("postgresql+psycopg://", creator=lambda: session, poolclass=NullPool)
     with server.begin() as connection:
         if not connection.scalar(text(_TRY_LOCK)):
             log.info("waiting for another migration, or for `prism export`, to end")
         connection.execute(text(OWN_MIGRATIONS))
+        stop_old_services(session, revision, release, force)
         try:
             command.upgrade(alembic_config(connection), revision)
         except CommandError as error:
@@ -113,6 +117,7 @@ def _own_session(database_url: str) -> Connection:
     if problem := unfit(connection):
         connection.close()
         raise PrismError(f"DATABASE_URL: {problem}")
+    connection.execute("SET application_name = 'prism-migrate'")  # so no other waits for it to go
     connection.autocommit = False
     return connection
 

@@ -71,6 +71,8 @@ api:
 
 migrate:
   enabled: true
+  stopServices: true # when the tables must change. It needs a Role; with false, you stop them.
+  force: false # prism migrate --force
   deadlineSeconds: 1800
   resources:
     requests: {cpu: 100m, memory: 192Mi}
@@ -100,7 +102,7 @@ pods:
   tolerations: []
   affinity: {}
   priorityClassName: ""
-  serviceAccountName: "" # an existing one; Prism never calls Kubernetes, so no token is mounted
+  serviceAccountName: "" # an existing one; only the migration gets its token
   extraEnv: []
   securityContext:
     runAsNonRoot: true

@@ -19,9 +19,9 @@ class Helm:
         self.program, self.home = require("helm"), home
         self.kubeconfig = home / "kubeconfig"
 
-    def start(self, *args, values=()):
+    def start(self, *args, values=(), chart=CHART):
         """`values` are files or dicts, and the later ones win."""
-        command = [self.program, *args, CHART]
+        command = [self.program, *args, *([chart] if chart else [])]
         for number, each in enumerate(values):
             file = self.home / f"values-{number}.yaml"
             file.write_text(json.dumps(each) if isinstance(each, dict) else each.read_text())

@@ -1,4 +1,4 @@
-"""A real kube-apiserver and etcd on loopback. There is no kubelet and no controller."""
+"""A real kube-apiserver and etcd on loopback. There is no kubelet, and few controllers."""
 
 import base64
 import json
@@ -12,7 +12,7 @@ import httpx
 
 from prism_dev.local.ports import free_port
 from prism_dev.local.process import Process
-from tests.deploy.chart import Helm, pod_of
+from tests.deploy.chart import CHART, Helm, pod_of
 from tests.support.tools import require
 from tests.support.waiting import wait_for
 
@@ -24,6 +24,8 @@ _CUSTOM = {
 }
 _VERSIONS = _CUSTOM | {
     "Deployment": "apps/v1",
+    "Role": "rbac.authorization.k8s.io/v1",
+    "RoleBinding": "rbac.authorization.k8s.io/v1",
     "Job": "batch/v1",
     "CronJob": "batch/v1",
     "Ingress": "networking.k8s.io/v1",
@@ -98,6 +100,25 @@ def api_server(folder):
         yield http, helm
 
 
+@contextmanager
+def controllers(server, folder):
+    """The real ones that make a Deployment's pods, and end them with it."""
+    flags = {
+        "kubeconfig": server[1].kubeconfig,
+        "controllers": "deployment,replicaset,garbagecollector",
+        "leader-elect": "false",
+        "secure-port": 0,
+        "kube-api-qps": 500,
+        "kube-api-burst": 500,
+    }
+    command = [require("kube-controller-manager"), *(f"--{n}={v}" for n, v in flags.items())]
+    process = Process(command, folder / "controllers.log", env={})
+    try:
+        yield
+    finally:
+        process.kill()
+
+
 def _define(http, kind):
     """A stand-in for the operator's own definition: it takes any fields."""
     (group, version), plural = _CUSTOM[kind].split("/"), _plural(kind)
@@ -149,6 +170,25 @@ class Namespace:
         items = _checked(self._http.get(self._path(kind)))["items"]
         return {item["metadata"]["name"]: item for item in items}
 
+    def patch(self, kind, name, body):
+        headers = {"Content-Type": "application/merge-patch+json"}
+        return _checked(self._http.patch(f"{self._path(kind)}/{name}", json=body, headers=headers))
+
+    def delete(self, kind, name):
+        _checked(self._http.delete(f"{self._path(kind)}/{name}"))
+
+    def account(self, name, folder):
+        """Writes a service account's files as the kubelet would, and returns a pod's variables."""
+        issued = self._http.post(f"{self._path('ServiceAccount')}/{name}/token", json={"spec": {}})
+        (folder / "token").write_text(_checked(issued)["status"]["token"])
+        (folder / "namespace").write_text(self.name)
+        (folder / "ca.crt").write_text((self._helm.home / "tls.crt").read_text())
+        return {
+            "KUBERNETES_ACCOUNT_DIR": str(folder),
+            "KUBERNETES_SERVICE_HOST": self._http.base_url.host,
+            "KUBERNETES_SERVICE_PORT": str(self._http.base_url.port),
+        }
+
     def add_secret(self, name, data):
         self.create("Secret", {"metadata": {"name": name}, "stringData": data})
 
@@ -162,10 +202,10 @@ class Namespace:
         metadata = template["metadata"] | {"generateName": workload["metadata"]["name"] + "-"}
         return self.create("Pod", template | {"metadata": metadata})
 
-    def helm(self, *args, values, hook=None, expect=0):
+    def helm(self, *args, values=(), hook=None, expect=0, chart=CHART):
         """Plays the Job controller meanwhile: `hook` takes a Job, and says whether it succeeded."""
         seen = {job["metadata"]["uid"] for job in self.all("Job").values()}
-        helm = self._helm.start(*args, "--namespace", self.name, values=values)
+        helm = self._helm.start(*args, "--namespace", self.name, values=values, chart=chart)
 
         def ended():
             for job in self.all("Job").values():

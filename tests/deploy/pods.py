@@ -13,6 +13,8 @@ from prism_dev.local.ports import free_port
 from tests.support.stack import Process
 from tests.support.waiting import wait_for
 
+_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+
 
 class Pod:
     def __init__(self, namespace, workload, folder):
@@ -24,15 +26,18 @@ class Pod:
         self._root.mkdir(parents=True)
         self._declared = {p["name"]: p["containerPort"] for p in self.container.get("ports", [])}
         self._ports = {str(number): str(free_port()) for number in self._declared.values()}
-        self._mounts = {m["mountPath"]: self._mount(m) for m in self.container["volumeMounts"]}
+        mounts = self.container["volumeMounts"]
+        self._mounts = {m["mountPath"]: self._mount(m) for m in mounts}
         self.env = {e["name"]: self._moved(self._value(e)) for e in self.container["env"]}
+        if token := self._mounts.get(_ACCOUNT):
+            self.env |= namespace.account(self.spec["serviceAccountName"], token)
 
     def _mount(self, mount):
         (volume,) = (v for v in self.spec["volumes"] if v["name"] == mount["name"])
         folder = self._folder / volume["name"]
         folder.mkdir()
         for source in volume.get("projected", {}).get("sources", []):
-            for item in source["secret"]["items"]:
+            for item in source.get("secret", {}).get("items", []):
                 file = folder / item["path"]
                 file.write_text(self._namespace.secret(source["secret"]["name"], item["key"]))
                 file.chmod(volume["projected"]["defaultMode"])

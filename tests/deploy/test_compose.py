@@ -90,6 +90,14 @@ def test_a_profile_runs_either_the_real_services_or_the_demo():
     assert compose("--profile", "demo").keys() == compose(COMPOSE_PROFILES="demo").keys() == demo
 
 
+def test_a_new_image_replaces_every_service_and_none_starts_before_the_migration(services):
+    """Compose stops each container whose image has changed before it starts any."""
+    for name in SERVICES:
+        assert services[name]["image"] == services["migrate"]["image"]
+        waits = services[name]["depends_on"]["migrate"]
+        assert (waits["condition"], waits["required"]) == ("service_completed_successfully", True)
+
+
 def test_each_prism_container_has_a_real_command_and_valid_finite_settings(services):
     ours = {name: service for name, service in services.items() if service["image"] == "prism"}
     assert ours.keys() == SERVICES | {"migrate", "demo", "simulator"}

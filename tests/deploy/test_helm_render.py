@@ -145,11 +145,25 @@ def test_each_service_can_be_reached_and_has_time_to_drain(full):
         assert pod["spec"]["terminationGracePeriodSeconds"] > needed
 
 
-def test_no_pod_has_a_writable_root_a_token_or_service_links(workloads):
-    for workload in workloads.values():
+def test_no_pod_has_a_writable_root_or_service_links_and_only_the_migration_a_token(workloads):
+    for name, workload in workloads.items():
         spec = pod_of(workload)["spec"]
         assert container_of(workload)["securityContext"]["readOnlyRootFilesystem"]
-        assert spec["automountServiceAccountToken"] is spec["enableServiceLinks"] is False
+        assert spec["enableServiceLinks"] is False
+        assert spec["automountServiceAccountToken"] is (name == "prism-migrate")
+
+
+def test_the_migration_may_run_as_the_users_account_or_with_no_rights(helm):
+    own = helm.render(MINIMAL, {"pods": {"serviceAccountName": "ours"}})
+    pods = own["Job"] | own["Deployment"]
+    assert {pod_of(each)["spec"]["serviceAccountName"] for each in pods.values()} == {"ours"}
+    assert own["RoleBinding"]["prism-migrate"]["subjects"][0]["name"] == "ours"
+    assert "ServiceAccount" not in own
+
+    bare = helm.render(MINIMAL, {"migrate": {"stopServices": False, "force": True}})
+    assert not bare.keys() & {"Role", "RoleBinding", "ServiceAccount"}
+    assert container_of(bare["Job"]["prism-migrate"])["args"] == ["migrate", "--force"]
+    assert pod_of(bare["Job"]["prism-migrate"])["spec"]["automountServiceAccountToken"] is False
 
 
 def test_the_alerts_and_the_dashboard_are_shipped_unchanged(full):

@@ -13,6 +13,7 @@ TOOLS = {
     "kcat": ("kafkacat", 1),
     "helm": ("kubernetes-helm", 4),
     "kube-apiserver": ("kubernetes-server", 1),
+    "kube-controller-manager": ("kubernetes-server", 1),
     "etcd": ("etcd", 3),
     "docker-compose": ("docker-compose", 5),
     "prometheus": ("prometheus", 2),

@@ -95,6 +95,17 @@ def migrate(
             help="Also apply KAFKA_RETENTION_DAYS and KAFKA_RETENTION_GB to topics that exist.",
         ),
     ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Change the tables even while Prism seems connected.")
+    ] = False,
+    stop_release: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="For the chart: if the tables must change, first delete this Helm release's "
+            "Deployments.",
+        ),
+    ] = None,
 ) -> None:
     """Create or upgrade the tables and topics. Safe to repeat."""
     settings = begin("migrate")
@@ -102,5 +113,5 @@ def migrate(
 
     if set_retention and {settings.kafka_retention_days, settings.kafka_retention_gb} == {None}:
         raise PrismError("--set-retention needs KAFKA_RETENTION_DAYS or KAFKA_RETENTION_GB")
-    upgrade(settings, set_retention)
+    upgrade(settings, set_retention, stop_release, force)
     typer.echo("Tables and topics are up to date.")

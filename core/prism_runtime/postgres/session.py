@@ -10,6 +10,7 @@ import psycopg
 from prism_runtime.health import Health
 from prism_runtime.logs import describe
 from prism_runtime.postgres.connection import POSTGRESQL, Connection, connect
+from prism_runtime.postgres.schema import require_schema
 from prism_runtime.retry import CONTENTION, OUTAGE
 from prism_runtime.settings import Settings
 
@@ -83,6 +84,7 @@ class Session:
     def _connect(self) -> Connection:
         with ExitStack() as on_failure:
             connection = on_failure.enter_context(connect(self._settings, own_session=True))
+            require_schema(connection)
             require_same_database(connection, self._health)
             if self._idle_seconds:
                 limit = "SELECT set_config('idle_session_timeout', %s, false)"

@@ -29,12 +29,15 @@ metadata:
   annotations: {{ toJson . }}
   {{- end }}
 spec:
-  automountServiceAccountToken: false
+  automountServiceAccountToken: {{ hasKey $workload "account" }}
+  {{- with $workload.account | default $pods.serviceAccountName }}
+  serviceAccountName: {{ quote . }}
+  {{- end }}
   {{- /* A Service called "api" would otherwise set API_PORT=tcp://… */}}
   enableServiceLinks: false
   {{- /* A service drains for up to 20 s; the API pauses for 5 and drains for 10. */}}
   terminationGracePeriodSeconds: 30
-  {{- range $field := list "securityContext" "serviceAccountName" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+  {{- range $field := list "securityContext" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
   {{- with get $pods $field }}
   {{ $field }}: {{ toJson . }}
   {{- end }}

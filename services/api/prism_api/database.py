@@ -25,6 +25,7 @@ from prism_domain.tables import metadata
 from prism_runtime.health import Health
 from prism_runtime.logs import describe
 from prism_runtime.postgres.compose import sql
+from prism_runtime.postgres.schema import require_schema_or_close
 from prism_runtime.retry import CONTENTION
 from prism_runtime.settings import Settings
 
@@ -88,6 +89,7 @@ class Database:
             autocommit=True, prepare_threshold=None, client_encoding="UTF8", **self._parameters
         )
         await connection.execute(sql(_SESSION, timeout=self._timeout_ms))
+        await require_schema_or_close(connection)
         return connection
 
     async def rows(self, statement: Executable | str, **values: object) -> list[Row]:
