@@ -46,7 +46,7 @@ def table_sql(projection: Projection[Any]) -> str:
             "CREATE TABLE {table} (\n{lines}\n) PARTITION BY RANGE ({by})",
             table=table,
             lines=SQL(indent(joined(lines, ",\n").as_string(), "    ")),
-            by=joined(["slot"] if chain == "solana" else ["chain_id", "block_number"]),
+            by=joined(projection.family.block_key),
         )
     ]
     create: LiteralString = "CREATE INDEX ON {t}{how} ({parts}){where}"

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from prism_core.chain import SOLANA
 from prism_core.errors import PrismError
+from prism_core.family import (
+    family_of,
+)
 from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_ingest.cluster import LEEWAY
 from prism_ingest.files import read_file
@@ -18,11 +20,12 @@ SELECT height FROM (
 """
 
 
-class Surroundings:
+class KnownBlocks:
     def __init__(self, connection: Connection | None, files: Sequence[Path], chain_id: int) -> None:
         self._connection = connection
         self._heights: dict[str, int] = {}
-        for path in files if chain_id != SOLANA and files[1:] else ():
+        self._states_parent = family_of(chain_id).states_parent
+        for path in files if not self._states_parent and files[1:] else ():
             with suppress(PrismError):  # it is refused in its turn
                 if path.is_file():  # a pipe can be read only once
                     header = read_file(path, None, chain_id).header
@@ -30,7 +33,7 @@ class Surroundings:
 
     def link(self, block: RawBlock) -> None:
         """An EVM block names its parent by hash alone, and some chains skip numbers."""
-        if block.chain_id != SOLANA:
+        if not self._states_parent:
             parent = self._heights.get(block.parent_hash)
             if parent is None and self._connection:
                 asked = [block.chain_id, block.height, block.parent_hash]

@@ -20,6 +20,14 @@ class ChainFamily:
     only_chain: int | None
     """The id of its one chain. None if it has many: then its rows have a `chain_id` column."""
 
+    # How its nodes behave.
+    lists_blocks: bool
+    """A node tells which heights have a block."""
+    states_parent: bool
+    """A block states its parent's height, and not only its hash."""
+    rewinds: bool
+    """A reorg can replace a run of blocks, so ingest walks the parent hashes from each new tip."""
+
     # Words for people.
     height_word: str
     endpoint_setting: str
@@ -63,6 +71,9 @@ SOLANA_FAMILY = ChainFamily(
     name="solana",
     title="Solana",
     only_chain=SOLANA,
+    lists_blocks=True,
+    states_parent=True,
+    rewinds=False,
     height_word="slot",
     endpoint_setting="RPC_HTTP_ENDPOINT",
     native=SOL,
@@ -82,6 +93,9 @@ EVM_FAMILY = ChainFamily(
     name="evm",
     title="EVM",
     only_chain=None,
+    lists_blocks=False,
+    states_parent=False,
+    rewinds=True,
     height_word="block",
     endpoint_setting="EVM_RPC_ENDPOINT",
     native=NATIVE,

@@ -6,14 +6,17 @@ for an EVM chain's. Those that are named below also have their message's type fo
 
 from typing import Any
 
-from prism_core.chain import SOLANA
+from prism_core.family import (
+    EVM_FAMILY,
+    SOLANA_FAMILY,
+    family_of,
+)
 from prism_core.pb import decoded_pb2, events_pb2
 from prism_core.pb import pipeline_pb2 as pipeline
 from prism_core.topic import M as M
 from prism_core.topic import Topic as Topic
 from prism_decode import records
 from prism_decode.projections import (
-    PROJECTIONS,
     accounts,
     asset_transfers,
     balance_changes,
@@ -29,6 +32,7 @@ from prism_decode.projections import (
     failed_transactions,
     large_transfers,
     memos,
+    of_chain,
     transactions,
     transfer_references,
 )
@@ -62,9 +66,13 @@ CONTROL = Topic("", "control", pipeline.ControlRecord, "change")
 JOURNAL = Topic("", "journal", pipeline.JournalEntry, "entry")
 STATUS = Topic("", "status", pipeline.Report, "process")
 
+_RAW = {SOLANA_FAMILY: RAW, EVM_FAMILY: EVM_RAW}
 TOPICS: tuple[Topic[Any], ...] = (
-    *(RAW, *(p.topic for p in PROJECTIONS if p.chain == "solana"), DECODED),
-    *(EVM_RAW, *(p.topic for p in PROJECTIONS if p.chain == "evm"), EVM_DECODED),
+    *(
+        topic
+        for family, raw in _RAW.items()
+        for topic in (raw, *(p.topic for p in of_chain(family.name)), records.DECODED_OF[family])
+    ),
     *(EVENTS, DLQ, CONTROL, JOURNAL, STATUS),
 )
 WRITTEN = tuple(topic for topic in TOPICS if topic.table or topic.kind == "decoded")
@@ -79,11 +87,11 @@ def __getattr__(name: str) -> Topic[Any]:
 
 
 def raw_topic(chain_id: int) -> Topic[pipeline.RawChunk]:
-    return RAW if chain_id == SOLANA else EVM_RAW
+    return _RAW[family_of(chain_id)]
 
 
 def decoded_topic(chain_id: int) -> Topic[decoded_pb2.DecodedBlock]:
-    return DECODED if chain_id == SOLANA else EVM_DECODED
+    return records.DECODED_OF[family_of(chain_id)]
 
 
 def find_topic(text: str, prefix: str) -> Topic[Any]:

@@ -3,8 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, Literal, NamedTuple
+from typing import Any, Generic, NamedTuple
 
+from prism_core.family import (
+    FAMILIES,
+    ChainFamily,
+    FamilyName,
+)
 from prism_core.topic import M, Topic
 
 
@@ -75,7 +80,7 @@ class Index:
 class Projection(Generic[M]):
     name: str
     """Of its topic, and in a manifest's counts."""
-    chain: Literal["solana", "evm"]
+    chain: FamilyName
     message: type[M]
     table: str
     columns: Mapping[str, Column]
@@ -94,9 +99,13 @@ class Projection(Generic[M]):
     """The rules choose among a transaction's rows, and never change one. So a row of an earlier
     version stays right, and later rules that would not give it do not remove it."""
 
+    @property
+    def family(self) -> ChainFamily:
+        return FAMILIES[self.chain]
+
     @cached_property
     def topic(self) -> Topic[M]:
-        key = self.kafka_key or ("signature" if self.chain == "solana" else "tx_hash")
+        key = self.kafka_key or self.family.transaction
         return Topic(self.chain, self.name, self.message, key, self.table)
 
     def is_optional(self, column: str) -> bool:

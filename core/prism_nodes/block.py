@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from prism_core import topics
+from prism_core.family import (
+    family_of,
+)
 from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_core.raw import Payload, pack
 from prism_runtime.kafka.clients import Publisher
@@ -26,8 +29,9 @@ class Skipped(Unavailable):
 
 
 def send_block(publisher: Publisher, block: SourceBlock) -> None:
-    """An EVM chain keeps to one partition, so that its reorgs stay in order."""
+    """A chain that rewinds keeps to one partition, so that its reorgs stay in order."""
     header = block.header
-    topic, key = topics.raw_topic(header.chain_id), str(header.chain_id or header.height)
+    topic = topics.raw_topic(header.chain_id)
+    key = str(header.chain_id if family_of(header.chain_id).rewinds else header.height)
     for chunk in pack(header, block.transactions):
         publisher.send(topic, key, chunk.SerializeToString())

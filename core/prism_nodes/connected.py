@@ -1,4 +1,4 @@
-"""The providers of one chain, for as long as a command needs them."""
+"""The providers that the settings name, and one chain's for as long as a command needs them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -6,34 +6,97 @@ from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 
 from prism_core.chain import SOLANA
-from prism_core.errors import PrismError
-from prism_nodes.configured import evm_pools, evm_providers, solana_pool
+from prism_core.errors import FatalError, PrismError
+from prism_core.family import (
+    EVM_FAMILY,
+    SOLANA_FAMILY,
+    ChainFamily,
+    family_of,
+)
 from prism_nodes.errors import SourceError
 from prism_nodes.evm import EvmNode
 from prism_nodes.pool import Pool, Provider
+from prism_nodes.provider_health import ProviderHealth
+from prism_nodes.solana import SolanaNode
 from prism_nodes.survey import Survey
 from prism_runtime.kafka.clients import require_topics
 from prism_runtime.settings import Settings
 
+IDENTIFY_SECONDS = 10
+_DERIVED = " (derived from RPC_WS_ENDPOINT; set RPC_HTTP_ENDPOINT if that is not its HTTP address)"
+
 T = TypeVar("T")
+
+
+def providers_of(settings: Settings, family: ChainFamily) -> list[Provider[Any]]:
+    """In a family of many chains, each has yet to name its own."""
+    rate, hint = settings.rpc_rate_limit, "" if settings.rpc_http_endpoint else _DERIVED
+    nodes: dict[ChainFamily, Callable[[str], Any]] = {
+        SOLANA_FAMILY: lambda url: SolanaNode(url, rate, hint),
+        EVM_FAMILY: lambda url: EvmNode(url, settings.evm_traces, rate),
+    }
+    urls, setting = settings.rpc_urls(family), family.endpoint_setting
+    return [
+        Provider(nodes[family](url), ProviderHealth(setting, url, place, len(urls)), place)
+        for place, url in enumerate(urls)
+    ]
+
+
+def solana_pool(settings: Settings) -> Pool[SolanaNode] | None:
+    providers = providers_of(settings, SOLANA_FAMILY)
+    return Pool(SOLANA, providers) if providers else None
+
+
+def evm_providers(settings: Settings) -> list[Provider[EvmNode]]:
+    return providers_of(settings, EVM_FAMILY)
+
+
+async def identify(provider: Provider[EvmNode]) -> bool:
+    """Returns whether it named a chain that it can serve. If not, its health says why."""
+    try:
+        async with asyncio.timeout(IDENTIFY_SECONDS):
+            await provider.node.identify()
+    except TimeoutError:
+        provider.health.fail("stalled", f"it did not answer in {IDENTIFY_SECONDS} s")
+    except SourceError as error:
+        provider.fail(error)
+    except FatalError as error:
+        provider.health.fail("refused", error)
+    else:
+        provider.health.recover()
+        return True
+    return False
+
+
+async def evm_pools(providers: Sequence[Provider[EvmNode]]) -> dict[int, Pool[EvmNode]]:
+    """By chain id, of those that answer now."""
+    pools: dict[int, Pool[EvmNode]] = {}
+    await asyncio.gather(*map(identify, providers))
+    for provider in providers:
+        if not provider.health.trouble:
+            chain_id = provider.node.chain_id
+            pools.setdefault(chain_id, Pool(chain_id, [])).add(provider)
+    return pools
 
 
 def with_node(
     settings: Settings, chain_id: int | None, work: Callable[[Pool[Any]], Awaitable[T]]
 ) -> T:
     """With no chain id, the chain is the one that the EVM endpoints serve."""
-    if not (settings.solana_http if chain_id == SOLANA else settings.evm_endpoints):
-        name = "RPC_HTTP_ENDPOINT" if chain_id == SOLANA else "EVM_RPC_ENDPOINT"
-        raise PrismError(f"{name} is not set, and this command needs it")
+    family = EVM_FAMILY if chain_id is None else family_of(chain_id)
+    if not settings.rpc_urls(family):
+        raise PrismError(f"{family.endpoint_setting} is not set, and this command needs it")
     require_topics(settings)  # the journal says which cluster the store holds
 
     async def run() -> T:
         async with AsyncExitStack() as cleanup:
-            pool: Pool[Any] | None = solana_pool(settings) if chain_id == SOLANA else None
-            providers = pool.providers if pool else evm_providers(settings)
+            providers = providers_of(settings, family)
             for provider in providers:
                 cleanup.push_async_callback(provider.node.close)
-            pool = pool or await _evm_pool(providers, chain_id)
+            if family.only_chain is None:
+                pool = await _chosen_pool(providers, chain_id)
+            else:
+                pool = Pool(family.only_chain, providers)
             await (survey := Survey(pool)).once()
             tasks: list[asyncio.Future[Any]] = [
                 asyncio.ensure_future(each) for each in (work(pool), survey.run())
@@ -51,11 +114,11 @@ def with_node(
         raise PrismError(f"the node: {error}") from error
 
 
-async def _evm_pool(providers: Sequence[Provider[EvmNode]], chain_id: int | None) -> Pool[EvmNode]:
+async def _chosen_pool(providers: Sequence[Provider[Any]], chain_id: int | None) -> Pool[Any]:
     pools = await evm_pools(providers)
     if chain_id in pools or (chain_id is None and len(pools) == 1):
         return pools[chain_id or min(pools)]
-    reasons = "; ".join(p.standing.reason for p in providers if p.standing.trouble)
+    reasons = "; ".join(p.health.reason for p in providers if p.health.trouble)
     if not pools:
         raise PrismError(f"the node: {reasons}")
     served = f"EVM_RPC_ENDPOINT serves chain {' and '.join(map(str, sorted(pools)))}"
@@ -72,6 +135,6 @@ def served_evm_chains(settings: Settings) -> set[int] | None:
         pools = await evm_pools(providers)
         for provider in providers:
             await provider.node.close()
-        return None if any(p.standing.trouble for p in providers) else set(pools)
+        return None if any(p.health.trouble for p in providers) else set(pools)
 
     return asyncio.run(ask())

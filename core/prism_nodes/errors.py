@@ -1,7 +1,8 @@
 """The ways in which a node fails to answer."""
 
-# Providers refuse a method with any of these, besides the standard's -32601.
-_REFUSING_CODES = (-32600, -32601, -32602)
+METHOD_NOT_FOUND = -32601
+# Providers refuse a method with any of these.
+_REFUSING_CODES = (-32600, METHOD_NOT_FOUND, -32602)
 _REFUSING_STATUSES = (400, 403, 404, 405, 501)
 
 

@@ -13,14 +13,19 @@ from prism_core.errors import FatalError
 from prism_core.pb.pipeline_pb2 import ORIGIN_FETCH
 from prism_decode.evm.loose import quantity
 from prism_nodes.block import Skipped, SourceBlock, Unavailable
-from prism_nodes.errors import HttpError, RateLimited, RpcError, SourceError, is_refusal
+from prism_nodes.errors import (
+    METHOD_NOT_FOUND,
+    HttpError,
+    RateLimited,
+    RpcError,
+    SourceError,
+    is_refusal,
+)
 from prism_nodes.evm_json import NULL, Header, Pairing
 from prism_nodes.evm_traces import TRACE_METHOD, TRACER
-from prism_nodes.http import HttpRpc
-from prism_nodes.rpc import TRY_AGAIN_SECONDS, Rpc, parse
+from prism_nodes.rpc import TRY_AGAIN_SECONDS, HttpRpc, parse
 from prism_nodes.sockets import SocketRpc
 
-_METHOD_NOT_FOUND = -32601
 _REMEMBERED_HASHES = 256
 
 log = logging.getLogger(__name__)
@@ -29,17 +34,13 @@ log = logging.getLogger(__name__)
 class EvmNode:
     def __init__(self, url: str, traces: bool = False, per_second: float = 0) -> None:
         self._traces = traces
-        self._rpc = (SocketRpc if url.startswith("ws") else HttpRpc)(url, per_second)
+        self.rpc = (SocketRpc if url.startswith("ws") else HttpRpc)(url, per_second)
         self._finalized = -1
         self._final_hashes: dict[int, str] = {}  # of the latest blocks that the tag named
         self._block_receipts_due = 0.0
         self._heights: dict[str, int] = {}  # of the latest hashes seen
         self.chain_id = 0
         """Known after identify()."""
-
-    @property
-    def rpc(self) -> Rpc:
-        return self._rpc
 
     async def identify(self) -> None:
         chain_id = await self._number("eth_chainId")
@@ -54,17 +55,17 @@ class EvmNode:
     async def _require_traces(self) -> None:
         """No block has this hash, so asking costs nothing. Other refusals show at each block."""
         try:
-            await self._rpc.call(TRACE_METHOD, ["0x" + "0" * 64, TRACER], msgspec.Raw)
+            await self.rpc.call(TRACE_METHOD, ["0x" + "0" * 64, TRACER], msgspec.Raw)
         except SourceError as error:
-            if isinstance(error, RpcError) and error.code == _METHOD_NOT_FOUND:
+            if isinstance(error, RpcError) and error.code == METHOD_NOT_FOUND:
                 raise FatalError(
                     f"EVM_TRACES is true, but the node lacks {TRACE_METHOD}: {error}. "
                     "Use a node with the debug API, or unset EVM_TRACES"
                 ) from error
 
     async def _number(self, method: str) -> int:
-        if (number := quantity(await self._rpc.call(method, [], object))) is None:
-            raise SourceError(f"{self._rpc.server} answers {method} with no number")
+        if (number := quantity(await self.rpc.call(method, [], object))) is None:
+            raise SourceError(f"{self.rpc.server} answers {method} with no number")
         return number
 
     async def header(self, which: int | str) -> Header | None:
@@ -74,7 +75,7 @@ class EvmNode:
 
     async def _get_block(self, which: str, full: bool) -> msgspec.Raw:
         try:
-            return await self._rpc.call("eth_getBlockByNumber", [which, full], msgspec.Raw)
+            return await self.rpc.call("eth_getBlockByNumber", [which, full], msgspec.Raw)
         except RpcError as error:
             if "null round" in str(error):  # Filecoin's word for a skipped slot
                 raise Skipped(
@@ -93,7 +94,7 @@ class EvmNode:
         if header.height and header.parent not in self._heights:
             with suppress(RpcError):
                 params = [header.parent, False]
-                result = await self._rpc.call("eth_getBlockByHash", params, msgspec.Raw)
+                result = await self.rpc.call("eth_getBlockByHash", params, msgspec.Raw)
                 if result != NULL:
                     self._noted(parse(result, Header))
         return max(min(self._heights.get(header.parent, header.height), header.height - 1), 0)
@@ -137,7 +138,7 @@ class EvmNode:
     async def block(self, height: int, by_hash: str | None = None) -> SourceBlock:
         try:
             if by_hash:
-                result = await self._rpc.call("eth_getBlockByHash", [by_hash, True], msgspec.Raw)
+                result = await self.rpc.call("eth_getBlockByHash", [by_hash, True], msgspec.Raw)
                 final = False
             else:
                 result, final = await self._by_number(height, True)
@@ -165,7 +166,7 @@ class EvmNode:
         method, params = "eth_getBlockByNumber", [hex(height), full]
         if height <= self._finalized:
             with suppress(RpcError, HttpError):  # some providers take no batches
-                final, result = await self._rpc.together(method, [["finalized", False], params])
+                final, result = await self.rpc.together(method, [["finalized", False], params])
                 return result, final != NULL and height <= parse(final, Header).height
         return await self._get_block(hex(height), full), False
 
@@ -175,7 +176,7 @@ class EvmNode:
             try:
                 shape: Any = list[msgspec.Raw] | None
                 params = [pairing.header.hash]
-                pairing.add(await self._rpc.call("eth_getBlockReceipts", params, shape) or ())
+                pairing.add(await self.rpc.call("eth_getBlockReceipts", params, shape) or ())
             except RateLimited:
                 raise
             except SourceError as error:
@@ -183,14 +184,14 @@ class EvmNode:
                 if is_refusal(error):
                     self._block_receipts_due = time.monotonic() + TRY_AGAIN_SECONDS
         if lacking := [[name] for name in pairing.lacking]:
-            pairing.add(await self._rpc.batch("eth_getTransactionReceipt", lacking))
+            pairing.add(await self.rpc.batch("eth_getTransactionReceipt", lacking))
 
     async def _add_traces(self, pairing: Pairing) -> None:
         """By hash too. An empty block has none to ask for, and nodes refuse to trace block 0."""
         try:
             params, reply = [pairing.header.hash, TRACER], msgspec.Raw(b"[]")
             if not pairing.is_empty:
-                reply = await self._rpc.call(TRACE_METHOD, params, msgspec.Raw)
+                reply = await self.rpc.call(TRACE_METHOD, params, msgspec.Raw)
             pairing.add_traces(reply)
         except RateLimited:
             raise
@@ -198,4 +199,4 @@ class EvmNode:
             raise Unavailable(f"EVM_TRACES is true, but {TRACE_METHOD} failed: {error}") from error
 
     async def close(self) -> None:
-        await self._rpc.close()
+        await self.rpc.close()

@@ -7,12 +7,11 @@ from typing import Any
 import msgspec
 
 from prism_decode.evm.mending import TRANSFER
-from prism_nodes.errors import RateLimited, RpcError, SourceError
+from prism_nodes.errors import METHOD_NOT_FOUND, RateLimited, RpcError, SourceError
 from prism_nodes.evm_json import Quantity
 from prism_nodes.rpc import Rpc
 from prism_runtime.retry import Retry
 
-_METHOD_NOT_FOUND = -32601
 _FIRST_WINDOW, _WIDEST_WINDOW = 2000, 100_000
 _PERHAPS_CUT = 1000  # some providers cut a longer answer off without saying so
 _GROW_AFTER = 8
@@ -49,7 +48,7 @@ class EvmLogs:
                 raise
             except SourceError as error:
                 failures += first == last
-                absent = isinstance(error, RpcError) and error.code == _METHOD_NOT_FOUND
+                absent = isinstance(error, RpcError) and error.code == METHOD_NOT_FOUND
                 if absent or failures >= _ATTEMPTS:
                     raise
                 await asyncio.sleep(_REFUSED.delay(failures - 1) if failures else 0)

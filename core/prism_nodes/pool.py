@@ -4,13 +4,13 @@ import asyncio
 from bisect import insort
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, Literal, TypeVar
+from typing import Generic, TypeVar
 
 from prism_core.errors import FatalError
 from prism_nodes.block import Skipped, SourceBlock, Unavailable
 from prism_nodes.errors import RateLimited, SourceError
 from prism_nodes.evm import EvmNode
-from prism_nodes.provider_health import Standing, Trouble
+from prism_nodes.provider_health import ProviderHealth, Trouble
 from prism_nodes.solana import SolanaNode
 
 N = TypeVar("N", SolanaNode, EvmNode)
@@ -20,7 +20,7 @@ T = TypeVar("T")
 @dataclass(eq=False)
 class Provider(Generic[N]):
     node: N
-    standing: Standing
+    health: ProviderHealth
     place: int
     genesis: str | None = None
     """None until it has told. Empty if it does not tell."""
@@ -28,7 +28,7 @@ class Provider(Generic[N]):
     calls: set[asyncio.Timeout] = field(default_factory=set)
 
     def fail(self, error: SourceError) -> None:
-        self.standing.fail("rate limited" if isinstance(error, RateLimited) else "down", error)
+        self.health.fail("rate limited" if isinstance(error, RateLimited) else "down", error)
 
 
 class Pool(Generic[N]):
@@ -48,7 +48,7 @@ class Pool(Generic[N]):
         provider.node.rpc.pace.can_leave = lambda: self._has_rival(provider)
 
     def _has_rival(self, provider: Provider[N]) -> bool:
-        return any(p is not provider and not p.standing.trouble for p in self.in_order())
+        return any(p is not provider and not p.health.trouble for p in self.in_order())
 
     def in_order(self) -> list[Provider[N]]:
         """Those that may be asked, the fit ones first."""
@@ -56,7 +56,7 @@ class Pool(Generic[N]):
             return self.providers
         ours = (p for p in self.providers if p.genesis in ("", self.expected))
         ranks: dict[Trouble | None, int] = {None: 0, "lagging": 1}
-        return sorted(ours, key=lambda p: ranks.get(p.standing.trouble, 2))
+        return sorted(ours, key=lambda p: ranks.get(p.health.trouble, 2))
 
     def leave(self, provider: Provider[N]) -> None:
         """Ends the calls that wait on it, if another can take them."""
@@ -70,7 +70,7 @@ class Pool(Generic[N]):
         lacking: list[Unavailable] = []
         failure: SourceError | None = None
         for provider in self.in_order():
-            if lacking and provider.standing.trouble not in (None, "lagging"):
+            if lacking and provider.health.trouble not in (None, "lagging"):
                 break
             try:
                 return await self._ask_one(provider, question)
@@ -91,17 +91,17 @@ class Pool(Generic[N]):
                 finally:
                     provider.calls.discard(call)
         except TimeoutError:
-            raise SourceError(provider.standing.reason) from None
+            raise SourceError(provider.health.reason) from None
         except SourceError as error:
             provider.fail(error)
             raise
-        if len(self.providers) == 1 and provider.standing.trouble != "lagging":
-            provider.standing.recover()
+        if len(self.providers) == 1 and provider.health.trouble != "lagging":
+            provider.health.recover()
         return answer
 
     def _nobody(self) -> Exception:
-        reasons = "; ".join(f"{p.standing}: {p.standing.reason}" for p in self.providers)
-        if all(p.standing.trouble == "refused" for p in self.providers):
+        reasons = "; ".join(f"{p.health}: {p.health.reason}" for p in self.providers)
+        if all(p.health.trouble == "refused" for p in self.providers):
             return FatalError(
                 f"this store holds another cluster than every endpoint: {reasons}. Correct them, "
                 "or use a new PRISM_HOME (on your own servers, a new TOPIC_PREFIX and DATABASE_URL)"
@@ -113,7 +113,7 @@ class Pool(Generic[N]):
         for provider in self.providers if len(self.providers) > 1 else ():
             if genesis and provider.genesis not in (None, "", genesis):
                 reason = f"it is on another cluster: its genesis hash is {provider.genesis}"
-                provider.standing.fail("refused", f"{reason}, and not {genesis}")
+                provider.health.fail("refused", f"{reason}, and not {genesis}")
 
     async def identify(self, provider: Provider[N]) -> str:
         if isinstance(provider.node, EvmNode):
@@ -132,7 +132,7 @@ class Pool(Generic[N]):
                 genesis = await self.identify(provider)
             except FatalError as error:
                 provider.genesis = None
-                provider.standing.fail("refused", error)
+                provider.health.fail("refused", error)
             else:
                 self.expect(self.expected or genesis)
                 if genesis in ("", self.expected):
@@ -167,16 +167,11 @@ class Pool(Generic[N]):
     async def confirmed_hash(self, height: int) -> str:
         return await self.ask(lambda node: node.confirmed_hash(height))
 
-    async def hash_at(
-        self: "Pool[SolanaNode]", height: int, commitment: Literal["confirmed", "finalized"]
-    ) -> str:
-        return await self.ask(lambda node: node.hash_at(height, commitment))
-
     async def heights(self, first: int, last: int) -> Sequence[int]:
         """With several, all that any of them lists: the first may have cleaned some up."""
         listed = set(await self.ask(lambda node: node.heights(first, last)))
         for provider in self.in_order()[1:] if len(listed) <= last - first else ():
-            if not provider.standing.trouble:
+            if not provider.health.trouble:
                 try:
                     listed.update(await self._ask_one(provider, lambda n: n.heights(first, last)))
                 except SourceError:

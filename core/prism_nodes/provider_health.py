@@ -10,7 +10,7 @@ Trouble = Literal["down", "stalled", "lagging", "rate limited", "refused", "no s
 log = logging.getLogger(__name__)
 
 
-class Standing:
+class ProviderHealth:
     def __init__(self, setting: str, url: str, place: int, among: int) -> None:
         """Two endpoints may differ only in their keys, so its place in a list is in its name."""
         self.server = public_url(url)

@@ -65,21 +65,21 @@ class SocketRpc(Rpc):
     def __init__(self, url: str, per_second: float = 0) -> None:
         super().__init__(url, per_second)
         self._numbers = count(1)
-        self._line: _Line | None = None
+        self._connection: _Connection | None = None
 
     async def _exchange(self, method: str, each: list[list[Any]]) -> list[Reply]:
-        if self._line is None or self._line.task.done():
-            self._line = _Line(self.url)
+        if self._connection is None or self._connection.task.done():
+            self._connection = _Connection(self.url)
         bodies = [request(method, params, next(self._numbers)) for params in each]
-        return await asyncio.gather(*map(self._line.ask, bodies))
+        return await asyncio.gather(*map(self._connection.ask, bodies))
 
     async def close(self) -> None:
-        if self._line:
-            self._line.task.cancel()
-            await asyncio.wait([self._line.task])
+        if self._connection:
+            self._connection.task.cancel()
+            await asyncio.wait([self._connection.task])
 
 
-class _Line:
+class _Connection:
     def __init__(self, url: str) -> None:
         self._outgoing: asyncio.Queue[str] = asyncio.Queue()
         self._waiting: dict[object, asyncio.Future[Reply]] = {}

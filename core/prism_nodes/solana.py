@@ -9,8 +9,7 @@ from prism_core.chain import SOLANA
 from prism_core.pb.pipeline_pb2 import ORIGIN_FETCH
 from prism_nodes.block import Skipped, SourceBlock, Unavailable
 from prism_nodes.errors import HttpError, RpcError, SourceError, is_refusal
-from prism_nodes.http import HttpRpc
-from prism_nodes.rpc import Rpc, parse
+from prism_nodes.rpc import HttpRpc, parse
 from prism_nodes.solana_json import OPTIONS, read_block
 
 _SKIPPED_OR_MISSING = (-32007, -32009)
@@ -33,32 +32,28 @@ class SolanaNode:
     chain_id = SOLANA
 
     def __init__(self, url: str, per_second: float = 0, hint: str = "") -> None:
-        self._rpc = HttpRpc(url, per_second, hint)
+        self.rpc = HttpRpc(url, per_second, hint)
         self._finalized = -1
-
-    @property
-    def rpc(self) -> Rpc:
-        return self._rpc
 
     async def genesis(self) -> str:
         try:
-            return await self._rpc.call("getGenesisHash", [], str)
+            return await self.rpc.call("getGenesisHash", [], str)
         except SourceError as error:
             if not is_refusal(error):
                 raise
             return ""
 
     async def tip(self) -> int:
-        return await self._rpc.call("getSlot", [{"commitment": "confirmed"}], int)
+        return await self.rpc.call("getSlot", [{"commitment": "confirmed"}], int)
 
     async def finalized(self) -> int:
-        self._finalized = await self._rpc.call("getSlot", [{"commitment": "finalized"}], int)
+        self._finalized = await self.rpc.call("getSlot", [{"commitment": "finalized"}], int)
         return self._finalized
 
     async def heights(self, first: int, last: int) -> Sequence[int]:
         try:
             params = [first, last, {"commitment": "confirmed"}]
-            return await self._rpc.call("getBlocks", params, list[int])
+            return await self.rpc.call("getBlocks", params, list[int])
         except (RpcError, HttpError):
             return range(first, last + 1)
 
@@ -85,7 +80,7 @@ class SolanaNode:
 
     async def _get_block(self, height: int, options: dict[str, Any]) -> msgspec.Raw:
         try:
-            result = await self._rpc.call("getBlock", [height, options], msgspec.Raw)
+            result = await self.rpc.call("getBlock", [height, options], msgspec.Raw)
         except RpcError as error:
             if error.code in _SKIPPED_OR_MISSING:
                 raise Skipped(
@@ -98,4 +93,4 @@ class SolanaNode:
         return result
 
     async def close(self) -> None:
-        await self._rpc.close()
+        await self.rpc.close()

@@ -42,28 +42,28 @@ class Survey(Generic[N]):
         ours = [provider for provider in answered if provider in pool.in_order()]
         self._judge_lag(ours)
         for provider in providers:
-            if provider.standing.trouble not in (None, "lagging"):
+            if provider.health.trouble not in (None, "lagging"):
                 pool.leave(provider)
         await asyncio.gather(*(self._compare(ours[0], other) for other in ours[1:]))
 
     async def _probe(self, provider: Provider[N]) -> bool:
         """Returns whether it answered."""
-        standing, node, cap = provider.standing, provider.node, provider.node.rpc.pace.per_second
+        health, node, cap = provider.health, provider.node, provider.node.rpc.pace.per_second
         try:
             # Under the user's own cap, a probe queues behind the calls that are waiting.
             async with asyncio.timeout(_ANSWER_SECONDS + node.rpc.pace.backlog + 4 / (cap or 1000)):
                 tip = await node.tip()
-                steady = standing.tip is not None and 0 <= tip - standing.tip < 100
-                if provider.genesis is None or standing.trouble or not steady:
+                steady = health.tip is not None and 0 <= tip - health.tip < 100
+                if provider.genesis is None or health.trouble or not steady:
                     await self._pool.identify(provider)
-                standing.tip, provider.finalized = tip, await node.finalized()
+                health.tip, provider.finalized = tip, await node.finalized()
         except TimeoutError:
-            standing.fail("stalled", f"it did not answer in {_ANSWER_SECONDS} s")
+            health.fail("stalled", f"it did not answer in {_ANSWER_SECONDS} s")
         except SourceError as error:
             provider.fail(error)
         except FatalError as error:
             provider.genesis = None
-            standing.fail("refused", error)
+            health.fail("refused", error)
         else:
             return True
         return False
@@ -71,15 +71,15 @@ class Survey(Generic[N]):
     def _judge_lag(self, providers: list[Provider[N]]) -> None:
         """One lags when it lacks what another had a while ago, whatever the chain's pace."""
         now = time.monotonic()
-        best = max((provider.standing.tip or 0 for provider in providers), default=0)
+        best = max((provider.health.tip or 0 for provider in providers), default=0)
         earlier = [tip for at, tip in self._best if at <= now - _LAG_SECONDS + 0.5]
         due = min(earlier[-1], best) if earlier else 0
         self._best.append((now, best))
-        for standing in (provider.standing for provider in providers):
-            if (tip := standing.tip or 0) < due:
-                standing.fail("lagging", f"it is {best - tip:,} blocks behind another provider")
+        for health in (provider.health for provider in providers):
+            if (tip := health.tip or 0) < due:
+                health.fail("lagging", f"it is {best - tip:,} blocks behind another provider")
             else:
-                standing.recover()
+                health.recover()
 
     async def _compare(self, first: Provider[N], other: Provider[N]) -> None:
         if first.finalized is None or other.finalized is None:
@@ -99,7 +99,7 @@ class Survey(Generic[N]):
             if {first, other} <= set(self._pool.in_order()):
                 raise FatalError(
                     f"{chain_name(self._pool.chain_id)} is stopped: its providers disagree on the "
-                    f"finalized block {height}. {first.standing} has {hashes[0]}, and "
-                    f"{other.standing} has {hashes[1]}. Take the wrong one out, restart ingest, "
+                    f"finalized block {height}. {first.health} has {hashes[0]}, and "
+                    f"{other.health} has {hashes[1]}. Take the wrong one out, restart ingest, "
                     "and run `prism verify --repair` over the latest blocks"
                 )

@@ -2,7 +2,7 @@
 
 import time
 
-from prism_ingest.settling import MAX_LINKS
+from prism_ingest.tracker import MAX_LINKS
 from tests.chaos.health import STILL_SECONDS
 from tests.support.freezing import busy_machine, frozen
 

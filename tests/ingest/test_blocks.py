@@ -13,8 +13,8 @@ from prism_dev.simulator.build import make_block, memo, transaction
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.recorded import load_block
 from prism_ingest.events import Missing
-from prism_ingest.sources import slicing
-from prism_ingest.sources.blocks import Blocks, NoBlocks
+from prism_ingest.sources import yellowstone_blocks
+from prism_ingest.sources.yellowstone_blocks import Blocks, NoBlocks
 from tests.support.recorded import DATA
 
 SMALL = SeededChain(1, 5, skip_rate=0).block(1001)
@@ -23,7 +23,7 @@ SMALL = SeededChain(1, 5, skip_rate=0).block(1001)
 @pytest.fixture(params=["c", "python"])
 def either(request, monkeypatch):
     if request.param == "python":
-        monkeypatch.setattr(slicing, "kernel", lambda _: None)
+        monkeypatch.setattr(yellowstone_blocks, "kernel", lambda _: None)
     elif not kernel("slicing"):
         pytest.skip("the kernel is not built")
     return request.param
@@ -81,7 +81,9 @@ def test_the_kernel_and_its_twin_agree_on_damaged_messages():
             damaged[random.randrange(len(damaged))] = random.randrange(256)
         cases.append(bytes(damaged))
     for data in cases:
-        assert outcome(slicing.slice_update, data) == outcome(slicing.slice_in_python, data)
+        assert outcome(yellowstone_blocks.slice_update, data) == outcome(
+            yellowstone_blocks.slice_in_python, data
+        )
 
 
 def test_four_confirmed_slots_with_no_whole_block_end_the_stream_at_the_first_of_them():

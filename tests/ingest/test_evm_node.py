@@ -15,8 +15,8 @@ from prism_dev.simulator.evm.node import CHAIN_ID, SimulatedEvmNode
 from prism_domain.store.blocks import not_final
 from prism_ingest.cluster import Cluster
 from prism_ingest.events import Missing
-from prism_ingest.ledger import Ledger
 from prism_ingest.sources.evm import EvmSource
+from prism_ingest.tracker import Tracker
 from prism_nodes import evm
 from prism_nodes.evm import EvmNode
 from prism_nodes.evm_json import read_saved_block
@@ -71,11 +71,11 @@ def test_a_refused_method_is_left_alone_for_a_while_and_then_tried_again(monkeyp
 
 def test_a_key_that_the_node_echoes_stays_out_of_the_gaps_reason(monkeypatch):
     monkeypatch.setattr(logs, "_secrets", {"the-api-key"})
-    ledger = Ledger(Position(chain_id=CHAIN_ID, start=5))
+    tracker = Tracker(Position(chain_id=CHAIN_ID, start=5))
 
     async def one_round(pool):
         source = EvmSource(Settings(), pool)
-        async with aclosing(source.stream(Cluster(pool, ledger, {}, Position()))) as stream:
+        async with aclosing(source.stream(Cluster(pool, tracker, {}, Position()))) as stream:
             return [await anext(stream) for _ in range(3)]
 
     with node_with(eth_getBlockByHash=refusing(-32000, "the-api-key has expired")) as simulated:

@@ -6,8 +6,8 @@ import pytest
 
 from prism_core.errors import FatalError
 from prism_core.pb import pipeline_pb2 as pb
-from prism_ingest.ledger import Ledger
-from prism_ingest.sources.reorgs import find_orphans
+from prism_ingest.sources.evm import find_orphans
+from prism_ingest.tracker import Tracker
 from prism_nodes.block import Skipped
 from prism_nodes.evm_json import Header
 
@@ -27,7 +27,7 @@ def orphans_below(final):
         pb.Link(height=12, parent=11, hash=name(12), parent_hash=name(11), final=final),
     ]
     saved = pb.Position(chain_id=1, start=1, head=12, links=links, gaps=[pb.Gap(first=10, last=11)])
-    return asyncio.run(find_orphans(Ledger(saved), asyncio.run(canonical(13)), canonical))
+    return asyncio.run(find_orphans(Tracker(saved), asyncio.run(canonical(13)), canonical))
 
 
 def test_an_orphan_whose_parent_repair_has_replaced_and_finalized_is_withdrawn():
@@ -47,5 +47,5 @@ def test_a_height_that_the_chain_skips_is_no_reorg_unless_a_block_is_stored_ther
         return Header(hex(height), name(height), name(8 if height == 10 else height - 1))
 
     links = [pb.Link(height=h, parent=h - 1, hash=name(h), parent_hash=name(h - 1)) for h in stored]
-    ledger = Ledger(pb.Position(chain_id=1, start=1, head=stored[-1], links=links))
-    assert list(asyncio.run(find_orphans(ledger, asyncio.run(skipping(10)), skipping))) == orphans
+    tracker = Tracker(pb.Position(chain_id=1, start=1, head=stored[-1], links=links))
+    assert list(asyncio.run(find_orphans(tracker, asyncio.run(skipping(10)), skipping))) == orphans

@@ -9,11 +9,11 @@ from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.evm.chain import EvmChain
 from prism_dev.simulator.evm.node import SimulatedEvmNode
 from prism_dev.simulator.node import SimulatedNode
-from prism_ingest.changes import apply
 from prism_ingest.cluster import Cluster
-from prism_ingest.ledger import Ledger
+from prism_ingest.events import apply
 from prism_ingest.sources.finality import Finality
 from prism_ingest.sources.journal import answer
+from prism_ingest.tracker import Tracker
 from prism_nodes.evm import EvmNode
 from prism_nodes.solana import SolanaNode
 from tests.support.pools import ask, evm_pool
@@ -24,16 +24,16 @@ CHAIN = SeededChain(1, 0, skip_rate=0)
 def run(node, scenario):
     async def closed():
         try:
-            return await scenario(Cluster(node, Ledger(Position()), {}, Position()))
+            return await scenario(Cluster(node, Tracker(Position()), {}, Position()))
         finally:
             await node.close()
 
     return asyncio.run(closed())
 
 
-async def look(finality, ledger):
-    apply(ledger, [final async for final in finality.look()])
-    return [height for height, link in ledger.links.items() if not link.final]
+async def look(finality, tracker):
+    apply(tracker, [final async for final in finality.look()])
+    return [height for height, link in tracker.links.items() if not link.final]
 
 
 @pytest.fixture(params=["solana", "evm"])
@@ -51,8 +51,8 @@ def test_blocks_of_a_stream_that_lags_finality_become_final_on_both_sides_of_a_g
     async def scenario(cluster):
         blocks = [await node.block(height) for height in (1001, 1002, 1005, 1006)]
         assert not any(block.header.final for block in blocks)
-        apply(cluster.ledger, blocks)
-        return await look(Finality(node, cluster), cluster.ledger), cluster.ledger.highest_final()
+        apply(cluster.tracker, blocks)
+        return await look(Finality(node, cluster), cluster.tracker), cluster.tracker.highest_final()
 
     unfinalized, top = run(node, scenario)
     assert (unfinalized, top.height) == ([], 1006)
@@ -60,10 +60,10 @@ def test_blocks_of_a_stream_that_lags_finality_become_final_on_both_sides_of_a_g
 
 def test_an_orphan_in_a_skipped_slot_stays_unfinalized_and_does_not_hold_its_parent_back():
     async def scenario(cluster):
-        apply(cluster.ledger, [await node.block(height) for height in (1001, 1002, 1003)])
+        apply(cluster.tracker, [await node.block(height) for height in (1001, 1002, 1003)])
         served.faults.hidden_slots = {1003}
         finality = Finality(node, cluster)
-        return [await look(finality, cluster.ledger) for _ in range(2)]
+        return [await look(finality, cluster.tracker) for _ in range(2)]
 
     with SimulatedNode(CHAIN, tip=2000) as served:
         node = SolanaNode(served.http_url)
@@ -98,11 +98,11 @@ def test_with_no_batches_a_stream_that_is_always_behind_finality_still_becomes_f
     async def scenario(cluster):
         finality = Finality(node, cluster)
         for head in (1001, 1003, 1005):
-            apply(cluster.ledger, [await node.block(height) for height in (head - 1, head)])
+            apply(cluster.tracker, [await node.block(height) for height in (head - 1, head)])
             tip[0] = head + 1
-            await look(finality, cluster.ledger)
+            await look(finality, cluster.tracker)
             tip[0] = head + 2
-        return cluster.ledger.final_block()
+        return cluster.tracker.final_block()
 
     tip = [1001]
     with SimulatedEvmNode(EvmChain(1, 0, 0, 1), lambda: tip[0]) as served:

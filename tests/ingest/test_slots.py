@@ -3,8 +3,8 @@ from hypothesis import strategies as st
 
 from prism_core.pb.geyser_pb2 import SubscribeUpdate
 from prism_core.pb.pipeline_pb2 import PROOF_COUNTS, PROOF_PARENT_LINKS
-from prism_ingest.events import Missing, Short
-from prism_ingest.sources.slots import Slots
+from prism_ingest.events import LateTransaction, Missing
+from prism_ingest.sources.yellowstone_blocks import Slots
 
 
 def transaction(slot, index):
@@ -80,7 +80,10 @@ def test_a_transaction_after_its_slot_closed_without_counts_is_reported_unless_i
     slots = Slots(False, 5)
     (closed,) = events(slots, transaction(5, 1), meta(5, 4), meta(6, 1))
     late = events(slots, transaction(5, 1), transaction(5, 2), transaction(5, 2), transaction(5, 3))
-    assert (closed.header.votes, late) == (3, [Short(closed.header, 2), Short(closed.header, 1)])
+    assert (closed.header.votes, late) == (
+        3,
+        [LateTransaction(closed.header, 2), LateTransaction(closed.header, 1)],
+    )
 
 
 def test_where_blocks_hold_no_votes_short_slots_after_a_whole_one_stay_short():

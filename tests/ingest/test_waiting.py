@@ -10,11 +10,11 @@ import pytest
 from prism_core.pb.pipeline_pb2 import Position
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.node import SimulatedNode
-from prism_ingest.changes import apply
+from prism_ingest.events import apply
 from prism_ingest.gaps import Gap
-from prism_ingest.ledger import Ledger
 from prism_ingest.repair import Repair
 from prism_ingest.sources.reconnect import Backoff
+from prism_ingest.tracker import Tracker
 from prism_nodes.errors import SourceError
 from prism_nodes.solana import SolanaNode
 from prism_runtime.retry import retry_after
@@ -67,23 +67,23 @@ def test_after_a_429_nothing_is_asked_until_retry_after_has_passed(form, caplog)
 
 
 def test_gaps_that_keep_failing_wait_their_turn_while_a_new_one_goes_at_once():
-    asked, ledger = [], Ledger(Position())
+    asked, tracker = [], Tracker(Position())
     for first, overdue_since in ((0, 1), (100, 2), (200, 3)):
-        ledger.gaps.add(Gap(first, first + 99, "cleaned up", attempts=9, retry_at=overdue_since))
+        tracker.gaps.add(Gap(first, first + 99, "cleaned up", attempts=9, retry_at=overdue_since))
 
     def fetch(first, _last):
         asked.append(first)
         raise SourceError("cleaned up")
 
     async def put(event):
-        apply(ledger, [event])
+        apply(tracker, [event])
 
     async def turns():
-        publisher = SimpleNamespace(ledger=ledger, put=put, drain=lambda: asyncio.sleep(0))
+        publisher = SimpleNamespace(tracker=tracker, put=put, drain=lambda: asyncio.sleep(0))
         slow = Settings().model_copy(update={"reconnect_seconds": 4000})
         repair = Repair(slow, publisher, fetch)
         tried = [await repair.next_window(), await repair.next_window()]
-        ledger.gaps.add(Gap(300, 300, "missed"))
+        tracker.gaps.add(Gap(300, 300, "missed"))
         tried.append(await repair.next_window())
         repair._hopeless_due = 0  # the pause is over
         return [*tried, await repair.next_window()]

@@ -12,8 +12,8 @@ from prism_dev.simulator.evm.chain import EvmChain
 from prism_dev.simulator.evm.node import SimulatedEvmNode
 from prism_dev.simulator.node import SimulatedNode
 from prism_dev.simulator.solana.addresses import address
-from prism_ingest.sources.cadence import Cadence
-from prism_nodes import configured, pace, survey
+from prism_ingest.sources.evm import Cadence
+from prism_nodes import connected, pace, survey
 from prism_nodes.errors import RateLimited, SourceError
 from prism_nodes.survey import Survey
 from prism_runtime.logs import configure_logging, redact
@@ -36,7 +36,7 @@ def pair(opened):
 
 
 def troubles(pool):
-    return [provider.standing.trouble for provider in pool.providers]
+    return [provider.health.trouble for provider in pool.providers]
 
 
 @pytest.mark.parametrize("limit", [10, 1, 0])
@@ -128,7 +128,7 @@ def test_one_that_lags_is_left(pair, monkeypatch):
         rounds = Survey(pool)
         for _ in range(2):
             await rounds.once()
-        return await pool.tip(), pool.providers[0].standing.reason
+        return await pool.tip(), pool.providers[0].health.reason
 
     assert ask(solana_pool(*pair), scenario) == (1175, "it is 75 blocks behind another provider")
 
@@ -168,7 +168,7 @@ def test_a_validators_http_port_is_the_one_before_its_websockets_and_errors_name
         "http://node:8899",
         "https://provider.example/key",
     ]
-    pool = configured.solana_pool(Settings(rpc_ws_endpoint=f"ws://127.0.0.1:{free_port()}"))
+    pool = connected.solana_pool(Settings(rpc_ws_endpoint=f"ws://127.0.0.1:{free_port()}"))
     with pytest.raises(SourceError, match="derived from RPC_WS_ENDPOINT; set RPC_HTTP_ENDPOINT"):
         ask(pool, lambda pool: pool.tip())
 

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.long
 # Ingest with 16 links, so that a hundred blocks do for thousands.
 FORGETFUL = [
     *(sys.executable, "-c"),
-    "from prism_ingest import settling; settling.MAX_LINKS = 16; import prism_cli.__main__",
+    "from prism_ingest import tracker; tracker.MAX_LINKS = 16; import prism_cli.__main__",
 ]
 WALLET = digest("wallet 7", 40)
 

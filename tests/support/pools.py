@@ -3,7 +3,7 @@
 import asyncio
 
 from prism_dev.simulator.evm.node import CHAIN_ID
-from prism_nodes import configured
+from prism_nodes import connected
 from prism_nodes.pool import Pool
 from prism_runtime.settings import Settings
 
@@ -17,12 +17,12 @@ def listing(nodes, mode):
 
 def solana_pool(*nodes, **settings):
     urls = " ".join(node.http_url for node in nodes)
-    return configured.solana_pool(Settings(rpc_http_endpoint=urls, **settings))
+    return connected.solana_pool(Settings(rpc_http_endpoint=urls, **settings))
 
 
 def evm_pool(*nodes, **settings):
     urls = " ".join(node.url for node in nodes)
-    providers = configured.evm_providers(Settings(evm_rpc_endpoint=urls, **settings))
+    providers = connected.evm_providers(Settings(evm_rpc_endpoint=urls, **settings))
     for provider in providers:
         provider.node.chain_id = CHAIN_ID
     return Pool(CHAIN_ID, providers)

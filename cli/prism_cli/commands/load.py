@@ -11,6 +11,9 @@ from prism_cli.commands.options import ChainId, First, Last, chosen_chain, span
 from prism_cli.context import begin
 from prism_core.chain import MAX_HEIGHT, SOLANA, chain_name
 from prism_core.errors import PrismError
+from prism_core.family import (
+    SOLANA_FAMILY,
+)
 from prism_runtime.logs import describe, inert
 
 app = typer.Typer()
@@ -37,15 +40,15 @@ def import_files(
     settings = begin("import")
     from prism_domain.store.republish import Republisher
     from prism_ingest.files import read_file
-    from prism_ops.importing import Surroundings
+    from prism_ops.importing import KnownBlocks
     from prism_ops.waiting import wait_for_rows
 
     chain_id = chain_id or SOLANA
-    if slot is not None and chain_id != SOLANA:
+    if slot is not None and not SOLANA_FAMILY.has(chain_id):
         raise PrismError("--slot is for Solana: an EVM block states its own number")
     if slot is not None and len(files) > 1:
         raise PrismError("--slot names one block, so it takes one file")
-    republisher, around, published, problems = None, None, [], 0
+    republisher, known, published, problems = None, None, [], 0
     with ExitStack() as opened:
         for path in files:
             try:
@@ -55,9 +58,9 @@ def import_files(
                 problems += 1
                 continue
             republisher = republisher or opened.enter_context(Republisher(settings))
-            around = around or Surroundings(republisher.connection, files, chain_id)
-            around.link(block.header)
-            if warning := around.warning(block.header):
+            known = known or KnownBlocks(republisher.connection, files, chain_id)
+            known.link(block.header)
+            if warning := known.warning(block.header):
                 typer.echo(inert(f"prism: warning: {path}: {warning}"), err=True)
             height, count = block.header.height, len(block.transactions)
             if reason := republisher.publish(block):

@@ -6,6 +6,9 @@ import typer
 
 from prism_core.chain import MAX_CHAIN_ID, MAX_HEIGHT, SOLANA
 from prism_core.errors import PrismError
+from prism_core.family import (
+    EVM_FAMILY,
+)
 from prism_runtime.settings import Settings
 
 First = Annotated[
@@ -27,5 +30,5 @@ def span(first: int, last: int) -> range:
 
 def chosen_chain(settings: Settings, chain_id: int | None) -> int | None:
     """Solana, unless only an EVM chain is followed. None means whichever its endpoint serves."""
-    evm_alone = settings.stream_mode == "none" and settings.evm_rpc_endpoint
+    evm_alone = settings.followed == [EVM_FAMILY]
     return SOLANA if chain_id is None and not evm_alone else chain_id

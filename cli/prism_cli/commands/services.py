@@ -1,12 +1,15 @@
 """One service each, as Kubernetes runs them, and the migration that comes first."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from prism_cli.context import begin
-from prism_core.errors import FatalError, PrismError
+from prism_core.errors import PrismError
+from prism_core.family import (
+    FamilyName,
+)
 
 app = typer.Typer()
 PANEL = "Services"
@@ -22,7 +25,7 @@ def _serve(run: Callable[..., None], *arguments: object) -> None:
 @app.command(rich_help_panel=PANEL)
 def ingest(
     chain: Annotated[
-        Literal["solana", "evm"] | None,
+        FamilyName | None,
         typer.Option(case_sensitive=False, help="Follow only this one of the configured chains."),
     ] = None,
 ) -> None:
@@ -30,10 +33,6 @@ def ingest(
     settings = begin("ingest")
     from prism_ingest.service import run
 
-    if chain == "solana" and settings.stream_mode == "none":
-        raise FatalError("--chain solana has no source: STREAM_MODE is none")
-    if chain == "evm" and not settings.evm_rpc_endpoint:
-        raise FatalError("--chain evm has no source: EVM_RPC_ENDPOINT is not set")
     _serve(run, settings, chain)
 
 

@@ -129,9 +129,7 @@ def _report(settings: Settings, disk: DiskGuard) -> None:
 def _services(settings: Settings, stack: Mapping[str, str]) -> list[Child]:
     """In the order of the data, which is the order in which they stop."""
     api = local_url(settings.api_host, settings.api_port)
-    feeds = {"ingest": "solana"} if settings.stream_mode != "none" else {}
-    if settings.evm_rpc_endpoint:
-        feeds["evm-ingest"] = "evm"
+    feeds = {f"{f.name}-ingest".removeprefix("solana-"): f.name for f in settings.followed}
     return [
         *(Child(name, ["ingest", "--chain", c], stack, feeds=True) for name, c in feeds.items()),
         *([Child("history", ["history"], stack, feeds=True)] if feeds else []),

@@ -74,6 +74,6 @@ async def check_agreement(notes: Notes, pool: Pool[Any]) -> None:
         except FatalError as error:
             notes.fault("agreement", describe(error), "find out which is wrong, and take it out")
         else:
-            tips = [p.standing.tip for p in pool.in_order() if p.standing.tip is not None]
+            tips = [p.health.tip for p in pool.in_order() if p.health.tip is not None]
             spread = f", with tips {max(tips) - min(tips):,} apart" if tips else ""
             notes.ok("agreement", f"none of {len(tips)} contradicts another{spread}")

@@ -8,7 +8,7 @@ import msgspec
 
 from prism_core.chain import chain_name
 from prism_nodes.block import Skipped
-from prism_nodes.configured import evm_providers
+from prism_nodes.connected import evm_providers
 from prism_nodes.errors import RpcError
 from prism_nodes.evm import EvmNode
 from prism_nodes.evm_traces import TRACE_METHOD, TRACER
@@ -26,7 +26,7 @@ async def examine_evm(settings: Settings, stored: Mapping[int, str]) -> list[Not
     """`stored` has the genesis hash of each chain in the tables."""
     # Without traces, so that a node that lacks them is examined all the same.
     listed = evm_providers(settings.model_copy(update={"evm_traces": False}))
-    providers = {provider: Notes(provider.standing) for provider in listed}
+    providers = {provider: Notes(provider.health) for provider in listed}
     chains = []
     try:
         await asyncio.gather(*(_identify(notes, provider) for provider, notes in providers.items()))
@@ -46,7 +46,7 @@ async def _identify(notes: Notes, provider: Provider[EvmNode]) -> None:
     endpoints.impatient(provider)
     async with trying(notes.fault, "connection", REACH):
         await provider.node.identify()
-        provider.standing.tip = await provider.node.tip()
+        provider.health.tip = await provider.node.tip()
         provider.genesis = await provider.node.genesis()
 
 
@@ -57,7 +57,7 @@ async def _node(
     named: list[Provider[EvmNode]],
     stored: Mapping[int, str],
 ) -> None:
-    node, tip = provider.node, provider.standing.tip or 0
+    node, tip = provider.node, provider.health.tip or 0
     votes = Counter(p.genesis for p in named if p.genesis and p.node.chain_id == node.chain_id)
     expected = stored.get(node.chain_id) or max(votes, key=votes.__getitem__, default=None)
     whose = "the tables hold" if node.chain_id in stored else "the other endpoints have"

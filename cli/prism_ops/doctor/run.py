@@ -8,6 +8,10 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from prism_core.chain import SOLANA
+from prism_core.family import (
+    EVM_FAMILY,
+    SOLANA_FAMILY,
+)
 from prism_ops.doctor.evm import examine_evm
 from prism_ops.doctor.findings import Finding, Notes
 from prism_ops.doctor.kafka import examine_kafka
@@ -28,9 +32,11 @@ def examine(settings: Settings) -> list[Finding]:
 async def _servers(settings: Settings) -> list[Notes]:
     kafka = asyncio.create_task(asyncio.to_thread(examine_kafka, settings))
     postgres, genesis = await asyncio.to_thread(examine_postgres, settings)
-    chains = [examine_evm(settings, genesis)]
-    if settings.stream_mode != "none":
-        chains.insert(0, examine_solana(settings, genesis.get(SOLANA)))
+    examine_family = {
+        SOLANA_FAMILY: lambda: examine_solana(settings, genesis.get(SOLANA)),
+        EVM_FAMILY: lambda: examine_evm(settings, genesis),
+    }
+    chains = [examine_family[family]() for family in settings.followed]
     found = [notes for chain in await asyncio.gather(*chains) for notes in chain]
     if not found:
         found.append(Notes("Sources"))

@@ -6,15 +6,13 @@ from contextlib import aclosing, suppress
 
 from prism_core.errors import FatalError
 from prism_core.pb.pipeline_pb2 import PROOF_COUNTS, RawBlock
-from prism_ingest.sources.geyser import PATH_IS_NOT_SENT, has_path
-from prism_ingest.sources.geyser_config import FOR_STATUSES
-from prism_ingest.sources.reconnect import Stream
+from prism_ingest.cluster import is_on_node
+from prism_ingest.events import Stream
 from prism_ingest.sources.solana import stream_endpoints, yellowstones
-from prism_ingest.sources.vetting import is_on_node
-from prism_ingest.sources.websocket import subscribe
-from prism_ingest.sources.yellowstone import Yellowstone
+from prism_ingest.sources.solana_rpc import subscribe
+from prism_ingest.sources.yellowstone import FOR_STATUSES, PATH_IS_NOT_SENT, Yellowstone, has_path
 from prism_nodes.block import SourceBlock
-from prism_nodes.configured import solana_pool
+from prism_nodes.connected import solana_pool
 from prism_nodes.errors import NoSubscription, SourceError
 from prism_nodes.pool import Pool, Provider
 from prism_nodes.solana import SolanaNode
@@ -44,16 +42,14 @@ async def examine_solana(settings: Settings, stored: str | None) -> list[Notes]:
     elif "api.mainnet-beta.solana.com" in settings.solana_http[0]:
         finding = "the public endpoint serves about a fifth of mainnet's data rate"
         general.warning("pace", finding, "set RPC_WS_ENDPOINT or GRPC_ENDPOINT to a provider's")
-    providers = {
-        provider: Notes(provider.standing) for provider in (pool.providers if pool else ())
-    }
+    providers = {provider: Notes(provider.health) for provider in (pool.providers if pool else ())}
     try:
         await asyncio.gather(*(_identify(notes, provider) for provider, notes in providers.items()))
         votes = Counter(provider.genesis for provider in providers if provider.genesis)
         expected = stored or max(votes, key=votes.__getitem__, default=None)
         if pool:
             pool.expect(expected or "")
-        streams = [Notes(standing) for _, standing in stream_endpoints(settings)]
+        streams = [Notes(health) for _, health in stream_endpoints(settings)]
         await asyncio.gather(
             *(_rpc(settings, providers[p], p, expected, bool(stored)) for p in providers),
             *(_stream(settings, notes, place, pool) for place, notes in enumerate(streams)),
@@ -70,7 +66,7 @@ async def _identify(notes: Notes, provider: Provider[SolanaNode]) -> None:
     endpoints.impatient(provider)
     async with trying(notes.fault, "connection", REACH):
         genesis = await provider.node.genesis()
-        provider.standing.tip, provider.genesis = await provider.node.tip(), genesis
+        provider.health.tip, provider.genesis = await provider.node.tip(), genesis
 
 
 async def _rpc(
@@ -80,7 +76,7 @@ async def _rpc(
     expected: str | None,
     is_stored: bool,
 ) -> None:
-    node, genesis, tip = provider.node, provider.genesis, provider.standing.tip or 0
+    node, genesis, tip = provider.node, provider.genesis, provider.health.tip or 0
     if genesis is None:
         return
     name = f"{_CLUSTERS.get(genesis, genesis or 'a cluster')} at slot {tip}"

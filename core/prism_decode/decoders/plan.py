@@ -1,14 +1,15 @@
 """What a decoder matches, and its tables. It is kept on the control topic, so only add to it."""
 
 from functools import lru_cache
-from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
-from prism_core.chain import SOLANA
-
-Family = Literal["solana", "evm"]
+from prism_core.family import (
+    FAMILIES,
+    FamilyName,
+    family_of,
+)
 
 _PLACE = {
     "solana": {"signature": "text", "slot": "bigint", "tx_index": "integer", "ordinal": "integer"},
@@ -54,17 +55,17 @@ class Table(Struct, frozen=True, omit_defaults=True):
 
 
 class Plan(Struct, frozen=True, omit_defaults=True):
-    family: Family
+    family: FamilyName
     tables: tuple[Table, ...]
     program: str = ""
     chain_id: int | None = None
-    """None for every EVM chain."""
+    """None for every chain of its family."""
     addresses: tuple[str, ...] = ()
     """None at all for every contract."""
 
     @property
     def height(self) -> str:
-        return "slot" if self.family == "solana" else "block_number"
+        return FAMILIES[self.family].height
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -78,10 +79,10 @@ class Plan(Struct, frozen=True, omit_defaults=True):
         return next((table for table in self.tables if table.name == name), None)
 
     def runs_on(self, chain_id: int) -> bool:
-        return self.chain_id == chain_id or (self.chain_id is None and chain_id != SOLANA)
+        return self.chain_id in (None, chain_id) and family_of(chain_id).name == self.family
 
 
-def own_columns(family: Family) -> list[Column]:
+def own_columns(family: FamilyName) -> list[Column]:
     """Those before the fields."""
     columns = _PLACE[family] | {"block_time": "timestamptz", "fit": "text"}
     return [Column(*named) for named in columns.items()]

@@ -8,8 +8,9 @@ from typing import Any, Literal
 from psycopg.rows import dict_row
 from pydantic import BaseModel, Field
 
+from prism_core.family import FamilyName
 from prism_decode.decoders.layout import EXACT
-from prism_decode.decoders.plan import Family, Table
+from prism_decode.decoders.plan import Table
 from prism_domain.coverage.spans import Span, chosen
 from prism_domain.decoders.catalogue import Decoder, every_decoder
 from prism_domain.decoders.changing import Added
@@ -58,7 +59,7 @@ class DecoderHistory(BaseModel):
 
 class DecoderEntry(BaseModel):
     name: str
-    chain: Family
+    chain: FamilyName
     chain_id: int | None = Field(description="0 is Solana, and null every EVM chain")
     program: str | None
     addresses: list[str] = Field(description="An ABI with none matches any contract")
@@ -74,7 +75,7 @@ class DecoderEntry(BaseModel):
 
 class AddedEntry(BaseModel):
     name: str
-    chain: Family
+    chain: FamilyName
     edition: int
     tables: list[PlannedTable]
     changes: list[str] = Field(description="From the edition before, in sentences")

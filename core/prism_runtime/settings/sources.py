@@ -8,6 +8,11 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic_settings import BaseSettings
 
+from prism_core.family import (
+    EVM_FAMILY,
+    SOLANA_FAMILY,
+    ChainFamily,
+)
 from prism_runtime.settings import endpoints
 from prism_runtime.settings.endpoints import GrpcUrls, StartBlocks, urls_of
 from prism_runtime.settings.kinds import Height, Limit, Lower, Seconds
@@ -49,6 +54,15 @@ class Sources(BaseSettings):
                     f"GRPC_ENDPOINT: X_TOKEN would go to {parts.hostname} in the clear; use https"
                 )
         return self
+
+    @property
+    def followed(self) -> list[ChainFamily]:
+        """The families that have a source."""
+        sources = {SOLANA_FAMILY: self.stream_mode != "none", EVM_FAMILY: self.evm_rpc_endpoint}
+        return [family for family, source in sources.items() if source]
+
+    def rpc_urls(self, family: ChainFamily) -> list[str]:
+        return {SOLANA_FAMILY: self.solana_http, EVM_FAMILY: self.evm_endpoints}[family]
 
     @property
     def solana_http(self) -> list[str]:

@@ -4,15 +4,18 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from prism_core.chain import SOLANA, chain_name
+from prism_core.chain import chain_name
 from prism_core.errors import PrismError
+from prism_core.family import (
+    family_of,
+)
 from prism_core.pb import pipeline_pb2 as pb
 from prism_domain.journal import read_journal
 from prism_ingest.events import AcceptedGap
 from prism_ingest.gaps import Gap
 from prism_ingest.publishing import BlockPublisher
 from prism_ingest.repair import Repair, over_rpc
-from prism_ingest.saving import Saver
+from prism_ingest.saving import PositionSaver
 from prism_ingest.stamping import Stamp
 from prism_nodes.block import Skipped, Unavailable
 from prism_nodes.chain_identity import same_cluster
@@ -54,37 +57,38 @@ async def backfill(
     saved.genesis, saved.tip = genesis, tip
     if (finalized := await node.finalized()) is not None:
         saved.finalized = finalized
-    saver = Saver(key, "backfill")
-    ledger = saver.resume(saved, journal)
+    saver = PositionSaver(key, "backfill")
+    tracker = saver.resume(saved, journal)
     kafka = Publisher(settings, waiting=lambda: require_topics(settings))
     publisher = BlockPublisher(
-        ledger, saver, kafka, lambda: progress(last - first + 1 - len(ledger.gaps)), stamp
+        tracker, saver, kafka, lambda: progress(last - first + 1 - len(tracker.gaps)), stamp
     )
 
     async def fetch_all() -> None:
         repair = Repair(settings, publisher, over_rpc(node, settings.rpc_concurrency))
         try:
-            if last in ledger.gaps:
+            if last in tracker.gaps:
                 await publisher.put(AcceptedGap(await last_block(node, last, tip) + 1, last))
                 await publisher.drain()
-            while any(gap.attempts < _ATTEMPTS for gap in ledger.gaps):
+            while any(gap.attempts < _ATTEMPTS for gap in tracker.gaps):
                 if not await repair.next_window():
                     await asyncio.sleep(0.1)
         finally:
             publisher.close()
 
     await asyncio.gather(publisher.run(), fetch_all())
-    return Backfilled(publisher.published, resumed, ledger.gaps.merged())
+    return Backfilled(publisher.published, resumed, tracker.gaps.merged())
 
 
 async def last_block(node: Node, last: int, tip: int) -> int:
     """`last`, or the height before it when the next block proves the slots up to it skipped."""
+    listed = family_of(node.chain_id).lists_blocks
     for height in await node.heights(last, min(last + 1000, tip)):
         try:
-            if height == last and (node.chain_id == SOLANA or await node.final_hash(last)):
+            if height == last and (listed or await node.final_hash(last)):
                 break
             return min((await node.block(height)).header.parent, last)
-        except Skipped:  # an EVM node has no list of its blocks
+        except Skipped:  # where nodes list no blocks
             continue
         except Unavailable:
             break

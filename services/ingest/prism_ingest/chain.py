@@ -12,15 +12,14 @@ from prism_core.pb.pipeline_pb2 import JournalEntry, Position
 from prism_domain.journal import position_key
 from prism_domain.watchlist.rules_stamp import RulesStamp
 from prism_ingest.cluster import Cluster
-from prism_ingest.condition import Condition, Source
-from prism_ingest.events import Event, Genesis
-from prism_ingest.falling_behind import warn_when_falling_behind
+from prism_ingest.events import ChainEvent, Genesis, Stream
 from prism_ingest.publishing import BlockPublisher
 from prism_ingest.repair import Repair
-from prism_ingest.saving import Journal, Saver
+from prism_ingest.saving import Journal, PositionSaver
 from prism_ingest.sources.journal import follow_journal
-from prism_ingest.sources.reconnect import Backoff, Stream, follow
+from prism_ingest.sources.reconnect import Backoff, follow
 from prism_ingest.stamping import CurrentRules
+from prism_ingest.status import ChainStatus, Source, warn_when_falling_behind
 from prism_nodes.block import SourceBlock
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.service import Service
@@ -51,20 +50,20 @@ class Chain:
             log.info("resuming after block %d", saved.head)
         else:
             saved = Position(chain_id=source.chain_id, genesis=saved.genesis, start=source.start)
-        self._saver = Saver(key, "position")
-        self._ledger = self._saver.resume(saved, journal)
-        self._cluster = Cluster(source.node, self._ledger, journal, saved)
+        self._saver = PositionSaver(key, "position")
+        self._tracker = self._saver.resume(saved, journal)
+        self._cluster = Cluster(source.node, self._tracker, journal, saved)
         self._asked = follow_journal(service.settings, self._cluster, journal, offset)
-        self.condition = Condition(source, self._ledger, service.health)
+        self.status = ChainStatus(source, self._tracker, service.health)
 
     async def run(self) -> None:
         settings, health = self._service.settings, self._service.health
-        loop = self.condition.loop
+        loop = self.status.loop
         beat, waiting = partial(health.beat, loop), partial(health.waits_for_kafka, loop)
         with closing(RulesStamp(settings)) as rules:
             stamp, kafka = CurrentRules(rules, waiting), Publisher(settings, waiting)
             try:
-                await self._ingest(BlockPublisher(self._ledger, self._saver, kafka, beat, stamp))
+                await self._ingest(BlockPublisher(self._tracker, self._saver, kafka, beat, stamp))
             finally:
                 beat(rest=math.inf)  # the other chains go on
 
@@ -73,12 +72,12 @@ class Chain:
         settings, health = service.settings, service.health
         surveyed, identified = asyncio.Event(), asyncio.Event()
 
-        async def tend() -> None:
+        async def maintain() -> None:
             if source.survey and source.node:
                 source.node.expect(cluster.genesis)
                 await source.survey.once()
             surveyed.set()
-            await source.tend(cluster)
+            await source.maintain(cluster)
 
         async def connect() -> Stream:
             await surveyed.wait()
@@ -90,7 +89,7 @@ class Chain:
                     health.started |= event is None or isinstance(event, SourceBlock)
                     yield event
 
-        async def put_all(events: AsyncGenerator[Event, None]) -> None:
+        async def put_all(events: AsyncGenerator[ChainEvent, None]) -> None:
             async with aclosing(events):
                 async for event in events:
                     await publisher.put(event)
@@ -104,12 +103,12 @@ class Chain:
         reading = [
             asyncio.create_task(work)
             for work in (
-                tend(),
-                follow(connect, publisher, health, backoff, self.condition.watchdog),
+                maintain(),
+                follow(connect, publisher, health, backoff, self.status.watchdog),
                 once_identified(Repair(settings, publisher, partial(source.fetch, cluster)).run),
                 once_identified(partial(put_all, source.watch(cluster))),
                 once_identified(partial(put_all, self._asked)),
-                warn_when_falling_behind(publisher.ledger, health, settings.stall_seconds),
+                warn_when_falling_behind(publisher.tracker, health, settings.stall_seconds),
             )
         ]
         ended, _ = await asyncio.wait(

@@ -4,12 +4,19 @@ import gzip
 import json
 import re
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
 from prism_core.chain import MAX_HEIGHT, SOLANA
 from prism_core.errors import PrismError
+from prism_core.family import (
+    EVM_FAMILY,
+    SOLANA_FAMILY,
+    ChainFamily,
+    family_of,
+)
 from prism_core.pb.pipeline_pb2 import ORIGIN_IMPORT
 from prism_nodes import evm_json as evm
 from prism_nodes.block import SourceBlock
@@ -32,11 +39,12 @@ class _Envelope(msgspec.Struct):
 
 def read_file(path: Path, slot: int | None, chain_id: int = SOLANA) -> SourceBlock:
     """Raises a PrismError that names the file and the cause."""
+    readers: dict[ChainFamily, Callable[[bytes], SourceBlock]] = {
+        SOLANA_FAMILY: lambda data: _solana_block(data, path.name, slot),
+        EVM_FAMILY: lambda data: evm.read_saved_block(data, chain_id),
+    }
     try:
-        if chain_id != SOLANA:
-            block = evm.read_saved_block(_json(path), chain_id)
-        else:
-            block = _block(_json(path), path.name, slot)
+        block = readers[family_of(chain_id)](_json(path))
     except OSError as error:
         raise PrismError(f"{path}: {error.strerror or error}") from error
     except (SourceError, EOFError, zlib.error, UnicodeError) as error:
@@ -56,7 +64,7 @@ def _json(path: Path) -> bytes:
     return data.decode(json.detect_encoding(data)).encode()
 
 
-def _block(data: bytes, name: str, slot: int | None) -> SourceBlock:
+def _solana_block(data: bytes, name: str, slot: int | None) -> SourceBlock:
     fields = parse(data, _Envelope)
     if fields.receipts:
         raise SourceError("this is an EVM block: pass --chain-id")

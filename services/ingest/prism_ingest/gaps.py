@@ -1,8 +1,10 @@
-"""The heights that ingest still owes, as ranges with a reason each."""
+"""The heights that ingest still lacks, as ranges with a reason each."""
 
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+
+MISSED = "not received from the stream; being fetched"
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Takes events in order, applies them to the ledger, and publishes blocks with the position."""
+"""Takes events in order, applies them to the tracker, and publishes blocks with the position."""
 
 import asyncio
 import logging
@@ -7,12 +7,18 @@ from collections.abc import Callable
 from prism_core import topics
 from prism_core.chain import chain_name
 from prism_core.pb.pipeline_pb2 import ORIGIN_INGEST, RawBlock
-from prism_ingest import changes
-from prism_ingest.events import Event, Finality, Progress
-from prism_ingest.ledger import Ledger
-from prism_ingest.links import Withdrawal
-from prism_ingest.saving import Entries, Saver
+from prism_ingest.events import (
+    ChainEvent,
+    Final,
+    Progress,
+    Rooted,
+    apply,
+    note_published,
+    note_stamps,
+)
+from prism_ingest.saving import Entries, PositionSaver
 from prism_ingest.stamping import Stamp
+from prism_ingest.tracker import Tracker, Withdrawal
 from prism_nodes.block import SourceBlock, send_block
 from prism_runtime import metrics
 from prism_runtime.kafka.clients import Publisher
@@ -27,36 +33,41 @@ log = logging.getLogger(__name__)
 
 class BlockPublisher:
     def __init__(
-        self, ledger: Ledger, saver: Saver, kafka: Publisher, beat: Callable[[], None], stamp: Stamp
+        self,
+        tracker: Tracker,
+        saver: PositionSaver,
+        kafka: Publisher,
+        beat: Callable[[], None],
+        stamp: Stamp,
     ) -> None:
-        self.ledger = ledger
+        self.tracker = tracker
         """For others to read; they change it by putting events."""
         self.published = 0
         self._saver, self._kafka = saver, kafka
         self._beat, self._stamp = beat, stamp
-        self._queue: asyncio.Queue[list[Event]] = asyncio.Queue(_WAITING_BLOCKS)
-        self._unqueued: list[Event] = []
+        self._queue: asyncio.Queue[list[ChainEvent]] = asyncio.Queue(_WAITING_BLOCKS)
+        self._unqueued: list[ChainEvent] = []
         self._closing = False
-        self._owing = asyncio.Event()
+        self._has_gaps = asyncio.Event()
 
-    async def put(self, event: Event) -> None:
+    async def put(self, event: ChainEvent) -> None:
         self._unqueued.append(event)
-        urgent = isinstance(event, Finality) and self._queue.empty()  # webhooks wait for it
+        urgent = isinstance(event, Final | Rooted) and self._queue.empty()  # webhooks wait for it
         if urgent or not isinstance(event, Progress) or len(self._unqueued) >= _WAITING_PROGRESS:
             await self._queue.put(self._take_unqueued())
 
     async def drain(self) -> None:
-        """Returns once the ledger has every event that was put."""
+        """Returns once the tracker has every event that was put."""
         if self._unqueued:
             await self._queue.put(self._take_unqueued())
         await self._queue.join()
 
     async def wait_for_gaps(self) -> None:
-        while not self.ledger.gaps:
-            self._owing.clear()
-            await self._owing.wait()
+        while not self.tracker.gaps:
+            self._has_gaps.clear()
+            await self._has_gaps.wait()
 
-    def _take_unqueued(self) -> list[Event]:
+    def _take_unqueued(self) -> list[ChainEvent]:
         taken, self._unqueued = self._unqueued, []
         return taken
 
@@ -78,20 +89,20 @@ class BlockPublisher:
                 self._queue.task_done()
         await self._step(self._take_unqueued())
 
-    async def _step(self, events: list[Event]) -> None:
+    async def _step(self, events: list[ChainEvent]) -> None:
         self._beat()
-        ledger = self.ledger
-        fresh = changes.apply(ledger, events)
-        if ledger.gaps:
-            self._owing.set()
+        tracker = self.tracker
+        fresh = apply(tracker, events)
+        if tracker.gaps:
+            self._has_gaps.set()
         if fresh:
             fresh = await asyncio.to_thread(self._stamp, fresh)
-            changes.note_stamps(ledger, fresh)
-        withdrawn = [ledger.withdrawals[h] for h in sorted(ledger.unpublished, reverse=True)]
-        entries = self._saver.entries(ledger, [block.header.height for block in fresh])
+            note_stamps(tracker, fresh)
+        withdrawn = [tracker.withdrawals[h] for h in sorted(tracker.unpublished, reverse=True)]
+        entries = self._saver.entries(tracker, [block.header.height for block in fresh])
         if entries or withdrawn:
             await asyncio.to_thread(self._publish, entries, withdrawn, fresh)
-        changes.note_published(ledger, fresh)
+        note_published(tracker, fresh)
         for withdrawal in withdrawn:
             log.warning("withdrew block %d: the chain left it out", withdrawal.height)
         self._count(fresh, len(withdrawn))
@@ -105,7 +116,7 @@ class BlockPublisher:
         self._kafka.flush()
         for withdrawal in withdrawn:
             header = RawBlock(
-                chain_id=self.ledger.chain_id,
+                chain_id=self.tracker.chain_id,
                 height=withdrawal.height,
                 hash=withdrawal.hash,
                 created_at_us=withdrawal.revision,
@@ -119,11 +130,11 @@ class BlockPublisher:
         self._kafka.flush()
 
     def _count(self, fresh: list[SourceBlock], withdrawn: int) -> None:
-        chain = chain_name(self.ledger.chain_id)
+        chain = chain_name(self.tracker.chain_id)
         self.published += len(fresh)
         metrics.SLOTS.labels(chain).inc(len(fresh))
         metrics.TX_RECEIVED.labels(chain).inc(sum(len(block.transactions) for block in fresh))
         metrics.WITHDRAWN.labels(chain).inc(withdrawn)
         metrics.RECONNECTS.labels(chain)  # a series that begins at 1 shows no increase
-        metrics.HEAD.labels(chain).set(self.ledger.head)
-        metrics.TIP.labels(chain).set(self.ledger.tip or 0)
+        metrics.HEAD.labels(chain).set(self.tracker.head)
+        metrics.TIP.labels(chain).set(self.tracker.tip or 0)

@@ -1,4 +1,4 @@
-"""Fetches what the ledger lacks, a window at a time, beside the live stream."""
+"""Fetches what the tracker lacks, a window at a time, beside the live stream."""
 
 import asyncio
 import logging
@@ -49,15 +49,15 @@ class Repair:
 
     async def run(self) -> None:
         while True:
-            if any(gap.retry_at <= time.monotonic() for gap in self._publisher.ledger.gaps):
-                await self._publisher.drain()  # a waiting block may be just the one that is owed
+            if any(gap.retry_at <= time.monotonic() for gap in self._publisher.tracker.gaps):
+                await self._publisher.drain()  # a waiting block may be just the one that is missing
             if not await self.next_window():
                 await self._publisher.wait_for_gaps()
                 await asyncio.sleep(0.1)  # the stream may be about to bring it
 
     async def next_window(self) -> bool:
         """Returns whether a gap was due."""
-        gaps = self._publisher.ledger.gaps
+        gaps = self._publisher.tracker.gaps
         if not (gap := self._choose()):
             return False
         last = min(gap.last, gap.first + _WINDOW - 1)
@@ -86,7 +86,7 @@ class Repair:
         Those that keep failing get paced turns: now the newest, now the one that waited longest.
         """
         now = time.monotonic()
-        due = [gap for gap in self._publisher.ledger.gaps if gap.retry_at <= now]
+        due = [gap for gap in self._publisher.tracker.gaps if gap.retry_at <= now]
         hopeless = [gap for gap in due if gap.attempts >= _HOPELESS]
         if hopeless and now >= self._hopeless_due:
             return hopeless[-1] if next(self._newest) else min(hopeless, key=lambda g: g.retry_at)

@@ -1,33 +1,36 @@
-"""Keeps the ledger in the journal, at a cost for each block that does not grow. No I/O.
+"""Keeps the tracker in the journal, at a cost for each block that does not grow. No I/O.
 
 A position names the links that changed since the one before it, and the ring's entries follow
 it in the same partition. So whichever of them a crash cuts off, the two together are whole.
 """
 
 from collections.abc import Collection, Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from prism_core.chain import chain_name
 from prism_core.pb import pipeline_pb2 as pb
-from prism_ingest.events import MISSED
-from prism_ingest.gaps import Gap
-from prism_ingest.ledger import Ledger
-from prism_ingest.links import Link, Withdrawal
+from prism_ingest.gaps import MISSED, Gap
+from prism_ingest.tracker import Link, Tracker, Withdrawal
 from prism_runtime.clock import now_us
 
 Journal = Mapping[str, pb.JournalEntry]
 Entries = list[tuple[str, pb.JournalEntry]]
-_Known = tuple[Link | None, Withdrawal | None]
 
 RING = 8192
 # These bound a position.
 _MAX_GAPS = 500
 _MAX_SHORT_BLOCKS = 256
 _MAX_RUN_TOPS = 64
-_MAX_UNPROVEN = 32
 
 
-class Saver:
+class _Known(NamedTuple):
+    """Of one height."""
+
+    link: Link | None
+    withdrawal: Withdrawal | None
+
+
+class PositionSaver:
     """A backfill has no ring: it would overwrite ingest's, and its gaps are all it needs."""
 
     def __init__(self, key: str, kind: Literal["position", "backfill"]) -> None:
@@ -37,25 +40,25 @@ class Saver:
         self._places: dict[int, int] = {}  # by height
         self._stale: set[int] = set()  # places whose entry has to be emptied
 
-    def resume(self, saved: pb.Position, journal: Journal) -> Ledger:
-        ledger = Ledger(saved)
+    def resume(self, saved: pb.Position, journal: Journal) -> Tracker:
+        tracker = Tracker(saved)
         self._position.CopyFrom(saved)
         self._position.saved_at_us = 0
         if self._kind == "position":
             self._read_ring(saved, journal)
-        for height in self._known.keys() - ledger.links.keys() - ledger.withdrawals.keys():
-            link = self._known[height][0]
-            if link and height <= ledger.head:  # a second ingest may have been ahead
-                ledger.links[height] = link
+        for height in self._known.keys() - tracker.links.keys() - tracker.withdrawals.keys():
+            link = self._known[height].link
+            if link and height <= tracker.head:  # a second ingest may have been ahead
+                tracker.links[height] = link
                 if link.final:
-                    ledger.covered.add(height)
-        parents = {link.parent for link in ledger.links.values() if not link.final}
+                    tracker.covered.add(height)
+        parents = {link.parent for link in tracker.links.values() if not link.final}
         for height, (_, withdrawal) in self._known.items():
-            if withdrawal and height not in ledger.withdrawals:
-                ledger.withdrawals[height] = withdrawal
-                if height in parents and ledger.is_forgotten(height):  # by a second ingest
-                    ledger.gaps.add(Gap(height, height, MISSED))
-        return ledger
+            if withdrawal and height not in tracker.withdrawals:
+                tracker.withdrawals[height] = withdrawal
+                if height in parents and tracker.is_forgotten(height):  # by a second ingest
+                    tracker.gaps.add(Gap(height, height, MISSED))
+        return tracker
 
     def _read_ring(self, saved: pb.Position, journal: Journal) -> None:
         for key, entry in journal.items():
@@ -68,16 +71,16 @@ class Saver:
             else:
                 self._stale.add(place)
 
-    def entries(self, ledger: Ledger, publishing: Collection[int] = ()) -> Entries:
+    def entries(self, tracker: Tracker, publishing: Collection[int] = ()) -> Entries:
         """What to write, in this order, before the blocks; nothing if nothing has changed."""
-        links, withdrawals, before = ledger.links, ledger.withdrawals, self._known
-        self._known = {h: (links.get(h), withdrawals.get(h)) for h in (*links, *withdrawals)}
+        links, withdrawals, before = tracker.links, tracker.withdrawals, self._known
+        self._known = {h: _Known(links.get(h), withdrawals.get(h)) for h in (*links, *withdrawals)}
         changed = [height for height, known in self._known.items() if known != before.get(height)]
-        position = _position(ledger, publishing, changed)
+        position = _position(tracker, publishing, changed)
         ring: Entries = []
         if self._kind == "position":
-            position.tracked_from = min(self._known, default=ledger.head + 1)
-            ring = self._write_ring(ledger.chain_id, changed)
+            position.tracked_from = min(self._known, default=tracker.head + 1)
+            ring = self._write_ring(tracker.chain_id, changed)
         if position == self._position and not (ring or publishing):
             return []
         self._position = position
@@ -112,38 +115,40 @@ def _ring_key(chain_id: int, place: int) -> str:
 
 
 def _read(tracked: pb.Tracked) -> _Known:
-    return (
+    return _Known(
         Link.of(tracked.link) if tracked.HasField("link") else None,
         Withdrawal.of(tracked.withdrawal) if tracked.HasField("withdrawal") else None,
     )
 
 
-def _position(ledger: Ledger, publishing: Collection[int], changed: list[int]) -> pb.Position:
-    links, final = ledger.links, ledger.final_block()
-    gaps = ledger.gaps.merged()
+def _position(tracker: Tracker, publishing: Collection[int], changed: list[int]) -> pb.Position:
+    links, final = tracker.links, tracker.final_block()
+    gaps = tracker.gaps.merged()
     if len(gaps) > _MAX_GAPS:  # claiming less than is published is always safe
         rest = Gap(gaps[_MAX_GAPS].first, gaps[-1].last, "many gaps; being fetched")
         gaps = [*gaps[:_MAX_GAPS], rest]
-    withdrawn = sorted(h for h in ledger.withdrawals if h in ledger.unpublished or ledger.wants(h))
-    tops = sorted(h for h, link in links.items() if link.final and h not in ledger.covered)
-    # Older writers take every block up to `finalized` for final, unless it is listed.
-    unproven = sorted(h for h, k in links.items() if not k.final and h <= (ledger.finalized or -1))
-    listed = {*changed, *withdrawn, *tops[-_MAX_RUN_TOPS:], *unproven[-_MAX_UNPROVEN:]}
+    withdrawn = sorted(
+        h for h in tracker.withdrawals if h in tracker.unpublished or tracker.wants(h)
+    )
+    tops = sorted(h for h, link in links.items() if link.final and h not in tracker.covered)
+    listed = {*changed, *withdrawn, *tops[-_MAX_RUN_TOPS:]}
     stated = [links[height] for height in listed if height in links]
-    stated += [link for link in ledger.claimed() if link != final]
-    short = sorted(ledger.short_blocks)[:_MAX_SHORT_BLOCKS]
+    stated += [link for link in tracker.claimed() if link != final]
+    short = sorted(tracker.short_blocks)[:_MAX_SHORT_BLOCKS]
     return pb.Position(
-        chain_id=ledger.chain_id,
-        genesis=ledger.genesis,
-        start=ledger.start,
-        head=None if ledger.start is None else ledger.head,
-        tip=ledger.tip,
-        finalized=ledger.finalized,
+        chain_id=tracker.chain_id,
+        genesis=tracker.genesis,
+        start=tracker.start,
+        head=None if tracker.start is None else tracker.head,
+        tip=tracker.tip,
+        finalized=tracker.finalized,
         final_block=final.message() if final else None,
         gaps=[pb.Gap(first=gap.first, last=gap.last, reason=gap.reason) for gap in gaps],
         links=[link.message() for link in sorted(stated)],
-        withdrawals=[ledger.withdrawals[h].message(h not in ledger.unpublished) for h in withdrawn],
+        withdrawals=[
+            tracker.withdrawals[h].message(h not in tracker.unpublished) for h in withdrawn
+        ],
         publishing=publishing,
-        uncounted=ledger.uncounted,
-        short_blocks=[ledger.short_blocks[height] for height in short],
+        uncounted=tracker.uncounted,
+        short_blocks=[tracker.short_blocks[height] for height in short],
     )

@@ -41,6 +41,6 @@ def filters(projection: Projection[Any]) -> dict[str, Any]:
     return {
         column: ASKED[type_of(projection, column)]
         for column in leading
-        if column in projection.columns.keys() - {"slot", "block_number"}
+        if column in projection.columns.keys() - {projection.family.height}
         and type_of(projection, column) in ASKED
     }

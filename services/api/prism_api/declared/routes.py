@@ -47,7 +47,7 @@ def routes_of(projections: Iterable[Projection[Any]]) -> APIRouter:
             description=f"The rows of `{projection.table}`, newest first.",
             response_model=create_model(f"{title}RowPage", __base__=(_Scoped, page)),
             dependencies=[Depends(require_private)] if projection.by_wallet else [],
-            responses=NOT_INDEXED if projection.chain == "evm" else {},
+            responses=NOT_INDEXED if projection.family.many_chains else {},
         )
     return router
 
@@ -65,7 +65,7 @@ def _endpoint(projection: Projection[Any]) -> Callable[..., Any]:
         period = await period.narrowed(db)
         conditions = period.on(table) + matching(table, **equal)
         rows = select(table, finalized(table)).where(*conditions)
-        if projection.chain == "evm":
+        if projection.family.many_chains:
             rows = rows.where(table.c.chain_id == period.chain_id)
         listing = Listing(
             f"table {period.chain_id} {table.name}",

@@ -3,25 +3,26 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
+from itertools import pairwise
+from statistics import median
 
+from prism_core.errors import FatalError
 from prism_ingest.cluster import Cluster
-from prism_ingest.events import Event, Final, Missing, Reorg, Tip
-from prism_ingest.ledger import Ledger
+from prism_ingest.events import ChainEvent, Final, Missing, Reorg, Stream, Tip
 from prism_ingest.repair import over_rpc
-from prism_ingest.sources.cadence import LONGEST_PAUSE, Cadence
 from prism_ingest.sources.finality import LOOK_SECONDS, Finality
-from prism_ingest.sources.reconnect import Stream
-from prism_ingest.sources.reorgs import find_orphans
-from prism_ingest.sources.together import together
+from prism_ingest.sources.reconnect import together
+from prism_ingest.tracker import Tracker
 from prism_nodes.block import Skipped, SourceBlock, Unavailable
 from prism_nodes.errors import NoSubscription, SourceError
 from prism_nodes.evm import EvmNode
 from prism_nodes.evm_json import Header
 from prism_nodes.node import Fetched, fetch_blocks
 from prism_nodes.pool import Pool
-from prism_nodes.provider_health import Standing
+from prism_nodes.provider_health import ProviderHealth
 from prism_nodes.sockets import subscription
 from prism_nodes.survey import ROUND_SECONDS, Survey
 from prism_runtime.logs import describe
@@ -31,6 +32,10 @@ EVM_NODE = "The EVM node"
 
 _BEHIND_SECONDS = 5  # a node behind a load balancer can lag for a moment
 _SLOWEST_LOOK = 12
+
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.5, 5  # so that a dead node shows within the status's 15 s
+_REMEMBERED = 16
+_REGULAR_SECONDS = 15
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +52,7 @@ class EvmSource:
         self._announced, self._subscribed = asyncio.Event(), False
         self._behind, self._level_at = 0, time.monotonic()
 
-    def streams(self) -> list[tuple[Standing, bool]]:
+    def streams(self) -> list[tuple[ProviderHealth, bool]]:
         return []
 
     def trouble(self) -> str | None:
@@ -61,21 +66,21 @@ class EvmSource:
         await cluster.check_node()
 
     async def stream(self, cluster: Cluster) -> Stream:
-        ledger = cluster.ledger
+        tracker = cluster.tracker
         while True:
             self._announced.clear()
-            yield None  # the ledger then holds every block of the round before
+            yield None  # the tracker then holds every block of the round before
             tip = await self.node.ask(_latest)
             await cluster.believe_node(tip.height)
             self._cadence.saw(tip.height, time.monotonic())
-            if orphans := await find_orphans(ledger, tip, self._header):
+            if orphans := await find_orphans(tracker, tip, self._header):
                 yield Reorg(tip.height, orphans)
                 yield None
-            self._behind = max(max(ledger.links, default=0) - tip.height, 0)
+            self._behind = max(max(tracker.links, default=0) - tip.height, 0)
             if not self._behind:
                 self._level_at = time.monotonic()
             yield Tip(tip.height, may_fall=True)
-            async with aclosing(self._new_blocks(ledger, tip)) as results:
+            async with aclosing(self._new_blocks(tracker, tip)) as results:
                 async for height, result in results:
                     if isinstance(result, SourceBlock):
                         yield result
@@ -89,7 +94,7 @@ class EvmSource:
     async def _header(self, height: int) -> Header | None:
         return await self.node.ask(lambda node: node.header(height))
 
-    async def tend(self, cluster: Cluster) -> None:
+    async def maintain(self, cluster: Cluster) -> None:
         def pause() -> float:
             return min(max(self._cadence.interval, ROUND_SECONDS), LONGEST_PAUSE)
 
@@ -127,14 +132,14 @@ class EvmSource:
                 self._subscribed = False
                 self._announced.set()
 
-    async def _new_blocks(self, ledger: Ledger, tip: Header) -> AsyncGenerator[Fetched, None]:
-        if ledger.is_near(tip.height):
-            heights = range(ledger.head + 1, tip.height)
+    async def _new_blocks(self, tracker: Tracker, tip: Header) -> AsyncGenerator[Fetched, None]:
+        if tracker.is_near(tip.height):
+            heights = range(tracker.head + 1, tip.height)
             fetching = fetch_blocks(self.node, heights, self._settings.rpc_concurrency)
             async with aclosing(fetching) as results:
                 async for result in results:
                     yield result
-        if tip.height > ledger.head:
+        if tip.height > tracker.head:
             try:
                 yield tip.height, await self.node.ask(lambda node: node.block(tip.height, tip.hash))
             except Unavailable as reason:
@@ -147,9 +152,9 @@ class EvmSource:
             async for result in results:
                 yield result
 
-    async def watch(self, cluster: Cluster) -> AsyncGenerator[Event, None]:
+    async def watch(self, cluster: Cluster) -> AsyncGenerator[ChainEvent, None]:
         """An orphan is left to the walk from the tip, which knows when a reorg goes too deep."""
-        finality, links = Finality(self.node, cluster), cluster.ledger.links
+        finality, links = Finality(self.node, cluster), cluster.tracker.links
         while True:
             with suppress(SourceError):  # the stream reports it
                 async for told in finality.look():
@@ -165,3 +170,94 @@ async def _latest(node: EvmNode) -> Header:
         if tip := await node.header("latest"):
             return tip
     raise SourceError("the node has no latest block")
+
+
+async def find_orphans(
+    tracker: Tracker, tip: Header, header_at: Callable[[int], Awaitable[Header | None]]
+) -> dict[int, str]:
+    """The published blocks that the node's chain has left, found by parent hash from the tip down.
+
+    The node is asked only across a gap and along the new branch.
+    """
+    canonical = {tip.hash, tip.parent}
+    links = sorted(item for item in tracker.links.items() if item[0] <= tip.height)
+    orphans = {}
+    final_seen = False
+    for height, link in reversed(links):
+        if link.final and final_seen:
+            continue  # the node agrees on a final block above it
+        final_seen |= link.final
+        rival = None
+        if link.hash not in canonical:
+            rival = tip if height == tip.height else await _ask(header_at, height)
+            canonical |= {rival.hash, rival.parent} if rival else set()
+        if link.hash in canonical:
+            canonical.add(link.parent_hash)
+        elif link.final:
+            raise _too_deep(tracker, f"replaced the finalized block {height}")
+        elif rival and rival.parent != link.parent_hash and _is_untracked(tracker, link.parent):
+            raise _too_deep(tracker, f"reaches below block {height}, the oldest that is tracked")
+        else:
+            orphans[height] = link.hash
+    return orphans
+
+
+async def _ask(header_at: Callable[[int], Awaitable[Header | None]], height: int) -> Header | None:
+    """None if the chain skips this height."""
+    try:
+        header = await header_at(height)
+    except Skipped:
+        return None
+    if not header:
+        raise SourceError(f"the node lacks block {height}, which is below its tip")
+    return header
+
+
+def _is_untracked(tracker: Tracker, height: int) -> bool:
+    """Below a final block, a hash was dropped for being final too: repair got there first."""
+    settled = any(link.final and link.height > height for link in tracker.links.values())
+    return tracker.is_forgotten(height) and not settled
+
+
+def _too_deep(tracker: Tracker, what: str) -> FatalError:
+    return FatalError(
+        f"chain {tracker.chain_id} is stopped: a reorg {what}. Nothing was withdrawn. Check that "
+        "EVM_RPC_ENDPOINT follows the right fork; to index this one, use a new store"
+    )
+
+
+class Cadence:
+    """How often the chain makes a block, learned by watching it."""
+
+    def __init__(self, now: float) -> None:
+        self._seen: deque[tuple[float, int]] = deque(maxlen=_REMEMBERED + 1)
+        self._changed_at = self._regular_since = now
+        self._height: int | None = None
+
+    def saw(self, height: int, now: float) -> None:
+        if self._height is not None and height > self._height:
+            if self._seen and now - self._changed_at > 4 * max(self.interval, SHORTEST_PAUSE):
+                self._regular_since = now
+            self._seen.append((now, height))
+            self._changed_at = now
+        self._height = max(height, self._height or 0)
+
+    @property
+    def interval(self) -> float:
+        """0 until it is known."""
+        steps = [(b[0] - a[0]) / (b[1] - a[1]) for a, b in pairwise(self._seen)]
+        return median(steps) if steps else 0
+
+    def pause(self, now: float) -> float:
+        """Until the next block is nearly due; then ever longer, the longer it is overdue."""
+        interval, silence = self.interval, now - self._changed_at
+        seconds = max(0.85 * interval - silence, interval / 10, (silence - interval) / 10)
+        return min(max(seconds, SHORTEST_PAUSE), LONGEST_PAUSE)
+
+    def overdue(self, now: float) -> str | None:
+        """Only a chain that kept a steady pace can be. One that makes blocks on demand is quiet."""
+        interval, silence = self.interval, now - self._changed_at
+        steady = self._changed_at - self._regular_since >= max(_REGULAR_SECONDS, 8 * interval)
+        if interval and steady and silence > max(10, 5 * interval):
+            return f"no new block for {silence:.0f} s, where one came every {interval:.2g} s"
+        return None

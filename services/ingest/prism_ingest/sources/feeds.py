@@ -8,12 +8,12 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from prism_core.errors import FatalError
-from prism_ingest.ledger import Ledger
-from prism_ingest.sources.reconnect import Stream
-from prism_ingest.sources.together import together
+from prism_ingest.events import Stream
+from prism_ingest.sources.reconnect import together
+from prism_ingest.tracker import Tracker
 from prism_nodes.block import SourceBlock
 from prism_nodes.errors import NoSubscription, SourceError
-from prism_nodes.provider_health import Standing
+from prism_nodes.provider_health import ProviderHealth
 from prism_runtime.retry import Retry
 
 SILENT_SECONDS = 5  # two leaders in a row can skip their slots
@@ -26,9 +26,9 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class Feed:
-    standing: Standing
+    health: ProviderHealth
     open: Callable[[bool], Stream]
-    """Takes whether to resume where the ledger ends, rather than at the tip."""
+    """Takes whether to resume where the tracker ends, rather than at the tip."""
     tried_at: float = -float("inf")
     failed_trials: int = 0
 
@@ -49,7 +49,7 @@ class Feeds:
         untried, self._given_up = list(self.feeds), False
         failure: Exception = SourceError("no stream")
         while True:
-            refused = any(feed.standing.trouble == "no subscription" for feed in self.feeds)
+            refused = any(feed.health.trouble == "no subscription" for feed in self.feeds)
             feed = self.active = self._best()
             if not feed and not refused:
                 if not untried:
@@ -67,26 +67,26 @@ class Feeds:
                 self._fail(feed, failure := error)
 
     def _best(self) -> Feed | None:
-        return next((feed for feed in self.feeds if not feed.standing.trouble), None)
+        return next((feed for feed in self.feeds if not feed.health.trouble), None)
 
     def _hopeless(self, last: Exception) -> Exception:
         """It is fatal only if every one is another cluster's."""
         if len(self.feeds) == 1:
             return last
-        reasons = "; ".join(f"{feed.standing}: {feed.standing.reason}" for feed in self.feeds)
-        fatal = all(feed.standing.trouble == "refused" for feed in self.feeds)
+        reasons = "; ".join(f"{feed.health}: {feed.health.reason}" for feed in self.feeds)
+        fatal = all(feed.health.trouble == "refused" for feed in self.feeds)
         return FatalError(reasons) if fatal else SourceError(reasons)
 
     def _fail(self, feed: Feed, error: Exception) -> None:
-        standing, feed.tried_at = feed.standing, time.monotonic()
+        health, feed.tried_at = feed.health, time.monotonic()
         if isinstance(error, NoSubscription):
-            if standing.trouble != "no subscription" and len(self.feeds) == 1:
-                log.warning("%s has no blockSubscribe; polling getBlock instead", standing.server)
-            standing.fail("no subscription", error)
+            if health.trouble != "no subscription" and len(self.feeds) == 1:
+                log.warning("%s has no blockSubscribe; polling getBlock instead", health.server)
+            health.fail("no subscription", error)
         elif isinstance(error, _Silent):
-            standing.fail("stalled", error)
+            health.fail("stalled", error)
         else:
-            standing.fail("refused" if isinstance(error, FatalError) else "down", error)
+            health.fail("refused" if isinstance(error, FatalError) else "down", error)
 
     async def _read(self, feed: Feed | None) -> Stream:
         """Returns when another is to take over."""
@@ -95,7 +95,7 @@ class Feeds:
         highest, patience = -1, float(SILENT_SECONDS)
         async with aclosing(source):
             while self._best() in (feed, None):
-                rival = feed and any(f is not feed and not f.standing.trouble for f in self.feeds)
+                rival = feed and any(f is not feed and not f.health.trouble for f in self.feeds)
                 asked = time.monotonic()
                 try:
                     async with asyncio.timeout(patience if rival else None):
@@ -110,12 +110,12 @@ class Feeds:
                     highest = self._newest = event.header.height
                     patience = SILENT_SECONDS
                     if feed:
-                        feed.standing.tip = highest
+                        feed.health.tip = highest
                         if not rival:
-                            feed.standing.recover()
+                            feed.health.recover()
                 yield event
 
-    async def scout(self, ledger: Ledger, tip_is_known: bool) -> None:
+    async def try_standbys(self, tracker: Tracker, tip_is_known: bool) -> None:
         """Runs beside the stream. A trial costs a block, so a fit feed is seldom tried."""
 
         async def keep_trying(feed: Feed) -> None:
@@ -123,11 +123,11 @@ class Feeds:
                 await asyncio.sleep(min(self._delay, 0.5))
                 if feed is self.active or self._newest is None or self._given_up:
                     continue
-                if feed.standing.trouble == "no subscription":
+                if feed.health.trouble == "no subscription":
                     pause = 75 * self._delay
-                elif feed.standing.trouble:
+                elif feed.health.trouble:
                     pause = Retry(self._delay / 2, 4 * self._delay).delay(feed.failed_trials)
-                elif (ledger.tip or 0) > self._newest + _LAG_SLOTS:
+                elif (tracker.tip or 0) > self._newest + _LAG_SLOTS:
                     pause = self._delay
                 else:
                     pause = (7.5 if tip_is_known else 2) * self._delay
@@ -144,17 +144,17 @@ class Feeds:
             if feed is not self.active:
                 self._fail(feed, error)
             return
-        feed.tried_at, feed.failed_trials, feed.standing.tip = time.monotonic(), 0, height
+        feed.tried_at, feed.failed_trials, feed.health.tip = time.monotonic(), 0, height
         if feed is self.active or self._newest is None:
             return
         if (ahead := height - self._newest) < -_LAG_SLOTS:
-            feed.standing.fail("lagging", f"it is {-ahead:,} slots behind another provider")
+            feed.health.fail("lagging", f"it is {-ahead:,} slots behind another provider")
             return
-        feed.standing.recover()
+        feed.health.recover()
         # A stream also falls behind when it is Prism that cannot keep up.
         if self.active and ahead > _LAG_SLOTS and feed.tried_at < self._waited_at + _BUSY_SECONDS:
             self.active.tried_at = feed.tried_at
-            self.active.standing.fail("lagging", f"it is {ahead:,} slots behind another provider")
+            self.active.health.fail("lagging", f"it is {ahead:,} slots behind another provider")
 
 
 class _Silent(SourceError):

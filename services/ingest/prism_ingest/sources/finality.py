@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from prism_ingest.cluster import Cluster
 from prism_ingest.events import Final, NoFinality
-from prism_ingest.ledger import Ledger
+from prism_ingest.tracker import Tracker
 from prism_nodes.block import Unavailable
 from prism_nodes.node import Node
 from prism_runtime.retry import Retry
@@ -27,7 +27,7 @@ class Finality:
 
     async def look(self) -> AsyncGenerator[Final | NoFinality, None]:
         """One block of each run is enough, since its ancestors follow from it."""
-        ledger = self._cluster.ledger
+        tracker = self._cluster.tracker
         if (finalized := await self._node.finalized()) is None:
             self._refusals += 1
             if self._refusals >= _REFUSALS:
@@ -36,10 +36,10 @@ class Finality:
         self._refusals = 0
         yield Final(await self._cluster.believe_node(finalized))
         for height in self._questions(finalized)[:_QUESTIONS]:
-            link = ledger.links.get(height)
+            link = tracker.links.get(height)
             try:
                 if not link:
-                    yield await forgotten_final(self._node, ledger, height)
+                    yield await forgotten_final(self._node, tracker, height)
                     continue
                 final_hash = await self._node.final_hash(height)
             except Unavailable:  # as for an orphan in a skipped slot; its parent is next
@@ -52,22 +52,22 @@ class Finality:
             yield Final(height, final_hash)
 
     def _questions(self, finalized: int) -> list[int]:
-        ledger = self._cluster.ledger
+        tracker = self._cluster.tracker
         heights = self._run_tops(finalized)
-        proven = ledger.final_block()
-        if ledger.is_forgotten(finalized) and not (proven and proven.height >= finalized):
+        proven = tracker.final_block()
+        if tracker.is_forgotten(finalized) and not (proven and proven.height >= finalized):
             heights.insert(0, finalized)
         # A node that takes no batches proves only the blocks that it has named as `finalized`.
-        if self._ahead is not None and self._ahead <= ledger.head:
-            if self._failures and self._ahead in ledger.links and self._ahead not in heights:
+        if self._ahead is not None and self._ahead <= tracker.head:
+            if self._failures and self._ahead in tracker.links and self._ahead not in heights:
                 heights.insert(0, self._ahead)
             self._ahead = None
-        if self._ahead is None and finalized > ledger.head:
+        if self._ahead is None and finalized > tracker.head:
             self._ahead = finalized
         return heights
 
     def _run_tops(self, finalized: int) -> list[int]:
-        links, now = self._cluster.ledger.links, time.monotonic()
+        links, now = self._cluster.tracker.links, time.monotonic()
         self._failures = {h: failure for h, failure in self._failures.items() if h in links}
         resting = {height for height, (_, again) in self._failures.items() if again > now}
         due = [k for h, k in links.items() if h <= finalized and not k.final and h not in resting]
@@ -75,14 +75,16 @@ class Finality:
         return sorted((k.height for k in due if (k.height, k.hash) not in named), reverse=True)
 
 
-async def forgotten_final(node: Node, ledger: Ledger, height: int) -> Final:
+async def forgotten_final(node: Node, tracker: Tracker, height: int) -> Final:
     """The finalized block at a height whose link is gone. Raises Unavailable.
 
     With no hash to compare it to, a node on another fork or cluster would go unnoticed, and have
     good blocks withdrawn. So the node must also have one of the next blocks that are held.
     """
     final_hash = await node.final_hash(height)
-    for link in sorted(link for link in ledger.links.values() if link.height > height)[:_WITNESSES]:
+    for link in sorted(link for link in tracker.links.values() if link.height > height)[
+        :_WITNESSES
+    ]:
         with suppress(Unavailable):
             if await node.confirmed_hash(link.height) == link.hash:
                 return Final(height, final_hash)

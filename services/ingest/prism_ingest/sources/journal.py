@@ -1,4 +1,4 @@
-"""Follows the journal for what others ask of ingest: accepted gaps, mends and finality."""
+"""Follows the journal for what others ask of ingest: accepted gaps, replacements and finality."""
 
 import asyncio
 import logging
@@ -41,8 +41,8 @@ async def follow_journal(
     settings: Settings, cluster: Cluster, journal: Journal, offset: int
 ) -> AsyncGenerator[AcceptedGap | Replacement | RefetchRequest | Final, None]:
     """The writer's requests from before `offset` are left alone: it repeats those that last."""
-    ledger = cluster.ledger
-    chain = chain_name(ledger.chain_id)
+    tracker = cluster.tracker
+    chain = chain_name(tracker.chain_id)
     keys = tuple(f"{chain}/{key}".encode() for key in ("accepted/", "doubt", "lack", "finality"))
     entries = [entry for entry in journal.values() if entry.HasField("acceptance")]
     accepted: set[AcceptedGap] = set()
@@ -51,7 +51,7 @@ async def follow_journal(
             wanted = (m for m in messages if (m.key() or b"").startswith(keys))
             entries += (JournalEntry.FromString(message.value() or b"") for message in wanted)
             for entry in entries:
-                if entry.HasField("acceptance") and entry.acceptance.chain_id == ledger.chain_id:
+                if entry.HasField("acceptance") and entry.acceptance.chain_id == tracker.chain_id:
                     accepted.add(AcceptedGap(entry.acceptance.gap.first, entry.acceptance.gap.last))
                 if entry.HasField("lack"):
                     yield entry.lack
@@ -59,13 +59,16 @@ async def follow_journal(
                     final := await _final_at(cluster, entry.finality_request.height)
                 ):
                     yield final
-            doubts = {e.doubt.height: e.doubt for e in entries if e.HasField("doubt")}
-            for doubt in doubts.values():
-                if mend := await answer(cluster, doubt):
-                    yield mend
-            for waived in accepted:
-                if any(gap.attempts for gap in ledger.gaps.within(waived.first, waived.last)):
-                    yield waived
+            reports = {e.doubt.height: e.doubt for e in entries if e.HasField("doubt")}
+            for report in reports.values():
+                if replacement := await answer(cluster, report):
+                    yield replacement
+            for accepted_gap in accepted:
+                if any(
+                    gap.attempts
+                    for gap in tracker.gaps.within(accepted_gap.first, accepted_gap.last)
+                ):
+                    yield accepted_gap
             entries = []
             await asyncio.sleep(0 if messages else _LOOK_SECONDS)
 
@@ -89,38 +92,42 @@ def _messages_from(settings: Settings, offset: int) -> Generator[list[Message], 
 
 async def _final_at(cluster: Cluster, height: int) -> Final | None:
     """Ingest asks about the links that it holds by itself."""
-    if cluster.node and cluster.ledger.is_forgotten(height):
+    if cluster.node and cluster.tracker.is_forgotten(height):
         with suppress(SourceError, Unavailable):
             if height <= (await cluster.node.finalized() or 0):
-                return await forgotten_final(cluster.node, cluster.ledger, height)
+                return await forgotten_final(cluster.node, cluster.tracker, height)
     return None
 
 
-async def answer(cluster: Cluster, doubt: OrphanReport) -> Replacement | None:
-    """None leaves the height as it is, until the doubt is repeated."""
+async def answer(cluster: Cluster, report: OrphanReport) -> Replacement | None:
+    """None leaves the height as it is, until the report is repeated."""
     try:
-        return await _ask_node(cluster, doubt)
+        return await _ask_node(cluster, report)
     except (SourceError, Unavailable) as error:
-        log.warning("cannot mend block %d, which is in doubt: %s", doubt.height, describe(error))
+        log.warning(
+            "cannot replace block %d, which the writer reports as an orphan: %s",
+            report.height,
+            describe(error),
+        )
         return None
 
 
-async def _ask_node(cluster: Cluster, doubt: OrphanReport) -> Replacement:
+async def _ask_node(cluster: Cluster, report: OrphanReport) -> Replacement:
     if not (node := cluster.node):
-        if not doubt.orphan_hash:
+        if not report.orphan_hash:
             raise Unavailable("set RPC_HTTP_ENDPOINT to fetch it")
-        return Replacement(doubt, None)
+        return Replacement(report, None)
     await cluster.check_node()
     finalized = await node.finalized()
-    if finalized is None or finalized < doubt.height:
+    if finalized is None or finalized < report.height:
         raise Unavailable("the node has not finalized it")
     try:
-        block = await node.block(doubt.height)
+        block = await node.block(report.height)
     except Skipped:
-        return Replacement(doubt, None)
-    block.header.final |= block.header.hash == doubt.final_hash
+        return Replacement(report, None)
+    block.header.final |= block.header.hash == report.final_hash
     if not block.header.final:
         raise Unavailable("the node does not show which block is final there")
-    if block.header.hash == doubt.orphan_hash:
+    if block.header.hash == report.orphan_hash:
         raise Unavailable("the node calls the stored block final")
-    return Replacement(doubt, block)
+    return Replacement(report, block)

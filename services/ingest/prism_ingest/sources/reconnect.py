@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable, Coroutine
 from contextlib import aclosing
+from typing import Any
 
 from prism_core.chain import chain_name
-from prism_ingest.events import Event, Missing, Tip
+from prism_ingest.events import ChainEvent, Missing, Stream, Tip
 from prism_ingest.publishing import BlockPublisher
 from prism_nodes.block import SourceBlock
 from prism_nodes.errors import SourceError
@@ -15,12 +16,6 @@ from prism_runtime import metrics
 from prism_runtime.health import Health
 from prism_runtime.logs import describe
 from prism_runtime.retry import Retry
-
-Stream = AsyncGenerator[Event | None, None]
-"""Yields None once connected, then events, and ends by raising SourceError.
-
-After any None, the ledger holds every event before it.
-"""
 
 log = logging.getLogger(__name__)
 
@@ -56,12 +51,12 @@ class Watchdog:
     def words(self, seconds: float) -> str:
         return f"no {'answer' if self._may_be_quiet else 'new block'} for {seconds:.4g} s"
 
-    def is_progress(self, event: Event | None, highest: int) -> bool:
+    def is_progress(self, event: ChainEvent | None, highest: int) -> bool:
         if isinstance(event, SourceBlock):
             return self._may_be_quiet or event.header.height > highest
         return self._may_be_quiet and isinstance(event, Tip | Missing)
 
-    async def next(self, stream: Stream) -> Event | None:
+    async def next(self, stream: Stream) -> ChainEvent | None:
         self._asked_at = time.monotonic()
         try:
             event = await anext(stream)
@@ -82,7 +77,7 @@ async def follow(
     watchdog: Watchdog,
 ) -> None:
     """Puts events for ever. Pings and repeats are no progress."""
-    chain, node, stall = chain_name(publisher.ledger.chain_id), watchdog.name, watchdog.stall
+    chain, node, stall = chain_name(publisher.tracker.chain_id), watchdog.name, watchdog.stall
     while True:
         began = progressed = time.monotonic()
         highest, patience = -1, stall
@@ -112,3 +107,14 @@ async def follow(
         log.info("reconnecting in %.3g s: %s", delay, reason)
         metrics.RECONNECTS.labels(chain).inc()
         await asyncio.sleep(delay)
+
+
+async def together(*jobs: Coroutine[Any, Any, None]) -> None:
+    """Unlike a TaskGroup, it raises the first failure as it is."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

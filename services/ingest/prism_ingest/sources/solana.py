@@ -9,21 +9,18 @@ from typing import TYPE_CHECKING
 
 from prism_core.chain import SOLANA
 from prism_core.errors import FatalError
-from prism_ingest.cluster import Cluster
-from prism_ingest.events import Counting, Event, Tip
+from prism_ingest.cluster import NODE_SECONDS, Cluster, StreamCheck, follows_tracker
+from prism_ingest.events import ChainEvent, Counting, Stream, Tip
 from prism_ingest.repair import over_rpc
 from prism_ingest.sources.feeds import Feed, Feeds
 from prism_ingest.sources.finality import LOOK_SECONDS, Finality
-from prism_ingest.sources.poll import poll
-from prism_ingest.sources.reconnect import Stream
-from prism_ingest.sources.together import together
-from prism_ingest.sources.vetting import NODE_SECONDS, Vetting, follows_ledger
-from prism_ingest.sources.websocket import subscribe
+from prism_ingest.sources.reconnect import together
+from prism_ingest.sources.solana_rpc import poll, subscribe
 from prism_nodes.block import SourceBlock
-from prism_nodes.configured import solana_pool
+from prism_nodes.connected import solana_pool
 from prism_nodes.errors import SourceError
 from prism_nodes.node import Fetched
-from prism_nodes.provider_health import Standing
+from prism_nodes.provider_health import ProviderHealth
 from prism_nodes.survey import Survey
 from prism_runtime.settings import Settings
 
@@ -44,10 +41,12 @@ def yellowstones(settings: Settings) -> list["Yellowstone"]:
     return [Yellowstone(server, settings.grpc_blocks) for server in servers]
 
 
-def stream_endpoints(settings: Settings) -> list[tuple[str, Standing]]:
+def stream_endpoints(settings: Settings) -> list[tuple[str, ProviderHealth]]:
     name = {"grpc": "grpc_endpoint", "websocket": "rpc_ws_endpoint"}.get(settings.stream_mode)
     urls = (getattr(settings, name) or "").split() if name else []
-    return [(url, Standing(str(name).upper(), url, n, len(urls))) for n, url in enumerate(urls)]
+    return [
+        (url, ProviderHealth(str(name).upper(), url, n, len(urls))) for n, url in enumerate(urls)
+    ]
 
 
 class SolanaSource:
@@ -70,21 +69,21 @@ class SolanaSource:
                 "fall behind; set RPC_WS_ENDPOINT or GRPC_ENDPOINT to a provider's"
             )
 
-    def streams(self) -> list[tuple[Standing, bool]]:
+    def streams(self) -> list[tuple[ProviderHealth, bool]]:
         """Each with whether it is being read."""
         feeds = self._feeds
-        return [(feed.standing, feed is feeds.active) for feed in feeds.feeds] if feeds else []
+        return [(feed.health, feed is feeds.active) for feed in feeds.feeds] if feeds else []
 
     def trouble(self) -> str | None:
         """What only this kind of source can tell."""
         providers = self.node.providers if self.node and not self._polling else []
-        if providers and all(p.standing.trouble not in (None, "lagging") for p in providers):
-            reasons = "; ".join(p.standing.reason for p in providers)
+        if providers and all(p.health.trouble not in (None, "lagging") for p in providers):
+            reasons = "; ".join(p.health.reason for p in providers)
             return f"no RPC endpoint answers, so gaps and finality have to wait: {reasons}"
         return None
 
     async def check(self, cluster: Cluster, again: bool) -> None:
-        """A stream that is vetted on its own need not wait for an RPC endpoint that went away."""
+        """A stream that is checked on its own need not wait for an RPC endpoint that went away."""
         if self._polling or not again:
             await cluster.check_node()
             return
@@ -96,17 +95,17 @@ class SolanaSource:
         return self._poll(cluster) if self._polling else self._feeds_of(cluster).stream()
 
     def _feeds_of(self, cluster: Cluster) -> Feeds:
-        def feed(place: int, url: str, standing: Standing) -> Feed:
-            vetting = Vetting(cluster, self.node)
+        def feed(place: int, url: str, health: ProviderHealth) -> Feed:
+            check = StreamCheck(cluster, self.node)
 
             def connect(resume: bool) -> Stream:
                 if self._grpc:
-                    ledger = cluster.ledger if resume else None
-                    return vetting.vetted(self._grpc[place].stream(ledger))
+                    tracker = cluster.tracker if resume else None
+                    return check.checked(self._grpc[place].stream(tracker))
                 assert self.node
-                return _counted(vetting.vetted(subscribe(url, self.node)))
+                return _counted(check.checked(subscribe(url, self.node)))
 
-            return Feed(standing, connect)
+            return Feed(health, connect)
 
         if not self._feeds:
             feeds = [feed(n, *each) for n, each in enumerate(stream_endpoints(self._settings))]
@@ -135,30 +134,28 @@ class SolanaSource:
         feeds = self._feeds_of(cluster)
         servers = zip(self._grpc, feeds.feeds, strict=True)
         known = [
-            s
-            for s, f in servers
-            if f is feeds.active or (f.standing.tip and not f.standing.trouble)
+            s for s, f in servers if f is feeds.active or (f.health.tip and not f.health.trouble)
         ]
         for server in known or self._grpc[:1]:
             try:
                 async with aclosing(server.replay(first, last)) as results:
                     async for height, result in results:
                         if isinstance(result, SourceBlock):
-                            follows_ledger(cluster.ledger, result.header)
+                            follows_tracker(cluster.tracker, result.header)
                         yield height, result
                 return
             except SourceError:
                 if server not in known[:-1]:
                     raise
 
-    async def tend(self, cluster: Cluster) -> None:
+    async def maintain(self, cluster: Cluster) -> None:
         """Looks after the providers that are not in use."""
         jobs = [self.survey.run()] if self.survey else []
         if not self._polling:
-            jobs.append(self._feeds_of(cluster).scout(cluster.ledger, bool(self.node)))
+            jobs.append(self._feeds_of(cluster).try_standbys(cluster.tracker, bool(self.node)))
         await together(*jobs)
 
-    async def watch(self, cluster: Cluster) -> AsyncGenerator[Event, None]:
+    async def watch(self, cluster: Cluster) -> AsyncGenerator[ChainEvent, None]:
         """Yellowstone streams finality too, but only RPC tells its hash, and how far it lags."""
         if not self.node:
             await asyncio.Event().wait()

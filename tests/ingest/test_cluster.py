@@ -1,4 +1,4 @@
-"""Streams of another cluster, judged by the ledger, by the clock and by the RPC endpoint."""
+"""Streams of another cluster, judged by the tracker, by the clock and by the RPC endpoint."""
 
 import asyncio
 import time
@@ -12,23 +12,22 @@ from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.evm.chain import EvmChain
 from prism_dev.simulator.evm.node import SimulatedEvmNode
 from prism_dev.simulator.node import SimulatedNode
-from prism_ingest.cluster import Cluster
+from prism_ingest.cluster import Cluster, StreamCheck
 from prism_ingest.events import Missing, Rooted
-from prism_ingest.ledger import Ledger
-from prism_ingest.sources import vetting
 from prism_ingest.sources.evm import EvmSource
+from prism_ingest.tracker import Tracker
 from prism_nodes.errors import SourceError
 from prism_nodes.solana import SolanaNode
 from prism_runtime.settings import Settings
-from tests.support.ledgers import block, ledger_of
 from tests.support.pools import evm_pool
+from tests.support.tracking import block, tracker_of
 
 HEAD, DAY = 380_000_000, 86_400
 FOREIGN = {"fork": "x", "parent_fork": "x"}
 
 
-def cluster_of(ledger, node=None, idle=0):
-    return Cluster(node, ledger, {}, Position(saved_at_us=int((time.time() - idle) * 1e6)))
+def cluster_of(tracker, node=None, idle=0):
+    return Cluster(node, tracker, {}, Position(saved_at_us=int((time.time() - idle) * 1e6)))
 
 
 async def connection(judge, events, passed):
@@ -36,15 +35,15 @@ async def connection(judge, events, passed):
         for event in (None, *events):
             yield event
 
-    async with aclosing(judge.vetted(stream())) as vetted:
+    async with aclosing(judge.checked(stream())) as vetted:
         async for event in vetted:
             passed += [event] if event else []
     return passed
 
 
 def alone(events, passed, idle=0):
-    cluster = cluster_of(ledger_of(block(HEAD - 1, final=True), block(HEAD)), idle=idle)
-    return asyncio.run(connection(vetting.Vetting(cluster, None), events, passed))
+    cluster = cluster_of(tracker_of(block(HEAD - 1, final=True), block(HEAD)), idle=idle)
+    return asyncio.run(connection(StreamCheck(cluster, None), events, passed))
 
 
 @pytest.mark.parametrize("height", [430_000_000, 200_000_000, HEAD, HEAD - 1])
@@ -88,7 +87,7 @@ def with_node(scenario):
 @pytest.mark.parametrize("height", [1050, 1101, 430_000_000])
 def test_on_the_first_run_a_stream_that_the_node_contradicts_is_refused(height):
     async def scenario(node, _):
-        judge = vetting.Vetting(cluster_of(Ledger(Position()), node), node)
+        judge = StreamCheck(cluster_of(Tracker(Position()), node), node)
         await connection(judge, [block(height)], [])
 
     with pytest.raises(FatalError, match="this store holds another cluster"):
@@ -97,9 +96,9 @@ def test_on_the_first_run_a_stream_that_the_node_contradicts_is_refused(height):
 
 def test_a_stream_ahead_of_the_node_waits_for_it_and_is_judged_on_a_later_connection(monkeypatch):
     async def scenario(node, served):
-        judge = vetting.Vetting(cluster_of(Ledger(Position()), node), node)
+        judge = StreamCheck(cluster_of(Tracker(Position()), node), node)
         with monkeypatch.context() as patch:
-            patch.setattr(vetting, "NODE_SECONDS", 1)
+            patch.setattr("prism_ingest.cluster.NODE_SECONDS", 1)
             await node.tip()  # so that the connection is open
             with pytest.raises(SourceError, match="cannot confirm the stream's slot 1200"):
                 await connection(judge, [block(1200)], [])
@@ -112,7 +111,7 @@ def test_a_stream_ahead_of_the_node_waits_for_it_and_is_judged_on_a_later_connec
 
 def test_a_node_added_to_a_store_with_no_genesis_hash_must_have_its_final_block():
     async def scenario(node, _):
-        await cluster_of(ledger_of(block(1010, final=True)), node).check_node()
+        await cluster_of(tracker_of(block(1010, final=True)), node).check_node()
 
     with pytest.raises(FatalError, match="another block in slot 1010"):
         with_node(scenario)
@@ -121,7 +120,7 @@ def test_a_node_added_to_a_store_with_no_genesis_hash_must_have_its_final_block(
 def test_an_evm_endpoint_that_comes_back_as_another_chain_of_the_same_id_is_refused():
     async def scenario():
         source = EvmSource(Settings(), evm_pool(ours))
-        cluster = cluster_of(Ledger(Position(chain_id=1337)), source.node)
+        cluster = cluster_of(Tracker(Position(chain_id=1337)), source.node)
         try:
             await source.check(cluster, again=False)
             ours.methods |= other.methods

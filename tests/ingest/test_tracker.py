@@ -6,10 +6,18 @@ from hypothesis import strategies as st
 
 from prism_core.errors import FatalError
 from prism_core.pb.pipeline_pb2 import PROOF_COUNTS, OrphanReport, Position
-from prism_ingest.changes import apply, note_published
-from prism_ingest.events import AcceptedGap, Final, Missing, Replacement, Rooted, Short
+from prism_ingest.events import (
+    AcceptedGap,
+    Final,
+    LateTransaction,
+    Missing,
+    Replacement,
+    Rooted,
+    apply,
+    note_published,
+)
 from prism_ingest.gaps import Gap, Gaps
-from tests.support.ledgers import Saved, block, ledger_of, owed
+from tests.support.tracking import Saved, block, owed, tracker_of
 
 
 @given(
@@ -33,107 +41,107 @@ def test_gaps_added_and_removed_in_any_order_keep_each_heights_latest_reason(ste
 
 
 def test_a_parent_link_tells_a_skipped_slot_from_a_missed_one():
-    assert owed(ledger_of(block(10), block(13, parent=10), block(17, parent=15))) == [14, 15]
+    assert owed(tracker_of(block(10), block(13, parent=10), block(17, parent=15))) == [14, 15]
 
 
 def test_a_repeat_and_a_block_before_the_start_are_not_published():
-    ledger = ledger_of(block(10), block(11))
-    assert [ledger.add(block(height)) for height in (11, 9, 12)] == [False, False, True]
+    tracker = tracker_of(block(10), block(11))
+    assert [tracker.add(block(height)) for height in (11, 9, 12)] == [False, False, True]
 
 
 def test_a_flawed_block_is_published_once_and_owed_until_a_whole_copy_comes():
-    ledger = ledger_of(block(10, flaw="no meta"))
-    assert not ledger.add(block(10, flaw="no meta"))
-    assert owed(ledger) == [10]
-    assert ledger.add(block(10))
-    assert owed(ledger) == []
+    tracker = tracker_of(block(10, flaw="no meta"))
+    assert not tracker.add(block(10, flaw="no meta"))
+    assert owed(tracker) == [10]
+    assert tracker.add(block(10))
+    assert owed(tracker) == []
 
 
 def test_an_orphan_is_withdrawn_only_once_the_block_that_passes_it_is_final():
-    ledger = ledger_of(block(10), block(11), block(12, parent=10))
-    assert not ledger.withdrawals
-    apply(ledger, [Final(12, "12")])
-    assert (list(ledger.withdrawals), owed(ledger)) == ([11], [])
+    tracker = tracker_of(block(10), block(11), block(12, parent=10))
+    assert not tracker.withdrawals
+    apply(tracker, [Final(12, "12")])
+    assert (list(tracker.withdrawals), owed(tracker)) == ([11], [])
 
 
 def test_a_replaced_block_reopens_the_slots_that_it_had_called_skipped():
-    ledger = ledger_of(block(10), block(13, parent=10, fork="x"), block(14, final=True))
+    tracker = tracker_of(block(10), block(13, parent=10, fork="x"), block(14, final=True))
     replacement = block(13, parent=11)
-    assert ledger.add(replacement)
-    assert replacement.header.revision > ledger.withdrawals[13].revision
-    assert owed(ledger) == [11]
+    assert tracker.add(replacement)
+    assert replacement.header.revision > tracker.withdrawals[13].revision
+    assert owed(tracker) == [11]
 
 
 def test_a_gap_that_only_an_orphan_opened_closes_when_finality_passes_over_it():
-    ledger = ledger_of(block(10), block(12, parent=10), block(13, parent=11))
-    assert owed(ledger) == [11]
-    apply(ledger, [block(14, parent=12, final=True)])
-    assert (list(ledger.withdrawals), owed(ledger)) == ([13], [])
+    tracker = tracker_of(block(10), block(12, parent=10), block(13, parent=11))
+    assert owed(tracker) == [11]
+    apply(tracker, [block(14, parent=12, final=True)])
+    assert (list(tracker.withdrawals), owed(tracker)) == ([13], [])
 
 
 def test_a_fork_that_passes_over_a_flawed_block_leaves_it_owed():
-    assert owed(ledger_of(block(10), block(11, flaw="no meta"), block(12, parent=10))) == [11]
+    assert owed(tracker_of(block(10), block(11, flaw="no meta"), block(12, parent=10))) == [11]
 
 
 def test_a_final_block_fetched_again_still_carries_finality_down_to_an_orphan():
-    ledger = ledger_of(block(10, fork="x"), block(12, flaw="no meta"), block(13, final=True))
+    tracker = tracker_of(block(10, fork="x"), block(12, flaw="no meta"), block(13, final=True))
     for late in (block(14, final=True), block(12), block(11)):
-        apply(ledger, [late])
-    assert (list(ledger.withdrawals), owed(ledger)) == ([10], [10])
+        apply(tracker, [late])
+    assert (list(tracker.withdrawals), owed(tracker)) == ([10], [10])
 
 
 def test_a_block_that_contradicts_a_final_one_is_refused():
     with pytest.raises(FatalError, match="another cluster"):
-        ledger_of(block(10, final=True), block(11, parent_fork="x"))
+        tracker_of(block(10, final=True), block(11, parent_fork="x"))
 
 
-def final(ledger):
-    return (top := ledger.highest_final()) and top.hash
+def final(tracker):
+    return (top := tracker.highest_final()) and top.hash
 
 
 def test_a_finalized_height_alone_makes_no_block_final():
-    ledger = ledger_of(block(10), block(11), Final(11))
-    assert (ledger.finalized, final(ledger)) == (11, None)
+    tracker = tracker_of(block(10), block(11), Final(11))
+    assert (tracker.finalized, final(tracker)) == (11, None)
 
 
 @pytest.mark.parametrize("notice", [Final(11), Final(11, "11"), Rooted(11)], ids=str)
 def test_an_orphan_at_the_finalized_height_is_withdrawn_and_its_rivals_child_goes_on(notice):
-    ledger = ledger_of(block(10), block(11, fork="x"), notice)
-    assert final(ledger) is None
-    apply(ledger, [block(12), block(13), Rooted(12)])
-    assert (final(ledger), ledger.withdrawals[11].hash, owed(ledger)) == ("12", "11x", [11])
+    tracker = tracker_of(block(10), block(11, fork="x"), notice)
+    assert final(tracker) is None
+    apply(tracker, [block(12), block(13), Rooted(12)])
+    assert (final(tracker), tracker.withdrawals[11].hash, owed(tracker)) == ("12", "11x", [11])
 
 
 def test_finality_notices_ahead_of_the_stream_take_effect_as_the_blocks_arrive():
-    ledger = ledger_of(block(10), *map(Rooted, range(11, 300)))
+    tracker = tracker_of(block(10), *map(Rooted, range(11, 300)))
     for height in range(11, 300):
-        apply(ledger, [block(height)])
-        assert final(ledger) == (str(height - 1) if height > 11 else None)
+        apply(tracker, [block(height)])
+        assert final(tracker) == (str(height - 1) if height > 11 else None)
 
 
 def test_a_finality_notice_waits_while_two_children_disagree_on_the_block():
     forks = block(11, fork="x"), block(12, parent_fork="x"), block(13, parent=11)
-    assert final(ledger_of(block(10), *forks, Rooted(11))) is None
+    assert final(tracker_of(block(10), *forks, Rooted(11))) is None
 
 
 def test_a_late_transaction_keeps_its_block_owed_until_a_copy_can_have_it():
     first = block(11, votes=5)
-    ledger = ledger_of(block(10), first, block(12), Short(first.header, 4))
-    assert (apply(ledger, [block(11, votes=5)]), owed(ledger)) == ([], [11])
-    assert apply(ledger, [block(11, votes=4)])
-    assert (owed(ledger), list(ledger.short_blocks)) == ([], [11])
+    tracker = tracker_of(block(10), first, block(12), LateTransaction(first.header, 4))
+    assert (apply(tracker, [block(11, votes=5)]), owed(tracker)) == ([], [11])
+    assert apply(tracker, [block(11, votes=4)])
+    assert (owed(tracker), list(tracker.short_blocks)) == ([], [11])
 
-    apply(ledger, [Short(first.header, 3)])
-    note_published(ledger, apply(ledger, [block(11, proof=PROOF_COUNTS)]))
-    assert (owed(ledger), ledger.short_blocks) == ([], {})
+    apply(tracker, [LateTransaction(first.header, 3)])
+    note_published(tracker, apply(tracker, [block(11, proof=PROOF_COUNTS)]))
+    assert (owed(tracker), tracker.short_blocks) == ([], {})
 
 
 def test_a_late_transaction_reopens_a_block_that_finality_had_settled():
     first = block(11, votes=5, rules_version=7)
-    ledger = ledger_of(first, block(12, final=True), block(13, final=True))
-    assert ledger.is_forgotten(11)
-    apply(ledger, [Short(first.header, 4)])
-    (again,) = apply(ledger, [block(11, proof=PROOF_COUNTS)])
+    tracker = tracker_of(first, block(12, final=True), block(13, final=True))
+    assert tracker.is_forgotten(11)
+    apply(tracker, [LateTransaction(first.header, 4)])
+    (again,) = apply(tracker, [block(11, proof=PROOF_COUNTS)])
     assert again.header.rules_version == 7
 
 
@@ -148,33 +156,33 @@ def test_a_final_block_below_an_accepted_gap_is_still_claimed():
 
 
 def long_settled():
-    return ledger_of(*(block(height, final=True) for height in range(10, 30)))
+    return tracker_of(*(block(height, final=True) for height in range(10, 30)))
 
 
 @pytest.mark.parametrize("height", [3, 15, 29])
 def test_a_doubt_at_any_height_is_withdrawn_and_replaced_once(height):
-    ledger = long_settled()
+    tracker = long_settled()
     doubt = OrphanReport(height=height, orphan_hash="orphan", revision=50, rules_version=4)
-    (fetched,) = apply(ledger, [Replacement(doubt, block(height, final=True))])
+    (fetched,) = apply(tracker, [Replacement(doubt, block(height, final=True))])
     assert (fetched.header.revision, fetched.header.rules_version) == (51, 4)
-    assert [ledger.withdrawals[h] for h in ledger.unpublished] == [(height, "orphan", 50)]
-    assert (ledger.start, ledger.head, owed(ledger)) == (10, 29, [])
-    note_published(ledger, [fetched])
-    assert apply(ledger, [Replacement(doubt, block(height, final=True))]) == []
-    assert not ledger.unpublished
+    assert [tracker.withdrawals[h] for h in tracker.unpublished] == [(height, "orphan", 50)]
+    assert (tracker.start, tracker.head, owed(tracker)) == (10, 29, [])
+    note_published(tracker, [fetched])
+    assert apply(tracker, [Replacement(doubt, block(height, final=True))]) == []
+    assert not tracker.unpublished
 
 
 def test_a_doubt_with_no_orphan_withdraws_nothing_and_one_in_a_skipped_slot_owes_nothing():
-    ledger = long_settled()
+    tracker = long_settled()
     (fetched,) = apply(
-        ledger, [Replacement(OrphanReport(height=15, revision=50), block(15, final=True))]
+        tracker, [Replacement(OrphanReport(height=15, revision=50), block(15, final=True))]
     )
-    assert (fetched.header.revision, ledger.withdrawals) == (51, {})
+    assert (fetched.header.revision, tracker.withdrawals) == (51, {})
     apply(
-        ledger,
+        tracker,
         [Replacement(OrphanReport(height=5, orphan_hash="x", skipped=True, revision=60), None)],
     )
-    assert (ledger.unpublished, owed(ledger)) == ({5}, [])
+    assert (tracker.unpublished, owed(tracker)) == ({5}, [])
 
 
 def test_a_doubted_block_that_cannot_be_had_yet_is_owed_across_a_restart():
@@ -188,9 +196,9 @@ def test_a_doubted_block_that_cannot_be_had_yet_is_owed_across_a_restart():
 
 
 def test_a_doubt_that_no_node_backs_leaves_a_final_block_alone():
-    ledger = long_settled()
-    apply(ledger, [Replacement(OrphanReport(height=29, orphan_hash="29", revision=50), None)])
-    assert (final(ledger), ledger.withdrawals) == ("29", {})
+    tracker = long_settled()
+    apply(tracker, [Replacement(OrphanReport(height=29, orphan_hash="29", revision=50), None)])
+    assert (final(tracker), tracker.withdrawals) == ("29", {})
 
 
 class World:
@@ -207,8 +215,8 @@ class World:
         self.held, self.passed_over = {}, set()
 
     @property
-    def ledger(self):
-        return self.saved.ledger
+    def tracker(self):
+        return self.saved.tracker
 
     def deliver(self, new, crash=False):
         """A crash lets the position reach Kafka, some of the ring's entries, and no block."""
@@ -239,14 +247,14 @@ def test_any_order_of_blocks_forks_drops_and_crashes_ends_with_exactly_the_chain
         disorder = random.choice([0, 3, 30])
         for each in sorted(stream, key=lambda each: each[0] + random.uniform(0, disorder)):
             world.deliver(block(*each), crash=random.random() < 0.15)
-            known = {*world.hashes(), *world.passed_over, *owed(world.ledger)}
-            assert known >= set(range(1, world.ledger.head + 1)), seed
+            known = {*world.hashes(), *world.passed_over, *owed(world.tracker)}
+            assert known >= set(range(1, world.tracker.head + 1)), seed
 
         world.deliver(block(31, final=True))
-        while due := [height for height in owed(world.ledger) if height in world.parents]:
+        while due := [height for height in owed(world.tracker) if height in world.parents]:
             height = random.choice(due)
             world.deliver(block(height, world.parents[height]), crash=random.random() < 0.15)
         world.deliver(block(32, final=True))
 
         assert world.hashes() == {h: str(h) for h in (*world.parents, 31, 32)}, seed
-        assert owed(world.ledger) == [], seed
+        assert owed(world.tracker) == [], seed

@@ -1,5 +1,7 @@
-"""What ingest says of one chain: to the status topic, to its probe and to Prometheus."""
+"""What ingest says of one chain: to the status topic, its probe, Prometheus and the log."""
 
+import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -7,11 +9,11 @@ from typing import NamedTuple
 
 from prism_core.chain import chain_name
 from prism_core.pb.pipeline_pb2 import Report, SourceState
-from prism_ingest.ledger import Ledger
 from prism_ingest.sources.evm import EvmSource
 from prism_ingest.sources.reconnect import Watchdog
 from prism_ingest.sources.solana import SolanaSource
-from prism_nodes.provider_health import Standing
+from prism_ingest.tracker import Tracker
+from prism_nodes.provider_health import ProviderHealth
 from prism_runtime import metrics
 from prism_runtime.health import KAFKA, SILENT_SECONDS, Health
 
@@ -20,16 +22,20 @@ Source = SolanaSource | EvmSource
 _GRACE_SECONDS = 8  # for a block to get from the node to the tables
 _HELD_UP_SECONDS = 5
 
+_TOLERATED = 32  # blocks behind the tip
+
+log = logging.getLogger(__name__)
+
 
 class _Seen(NamedTuple):
     at: float
     tip: int
 
 
-class Condition:
-    def __init__(self, source: Source, ledger: Ledger, health: Health) -> None:
-        self._source, self._ledger, self._health = source, ledger, health
-        self._chain = chain_name(ledger.chain_id)
+class ChainStatus:
+    def __init__(self, source: Source, tracker: Tracker, health: Health) -> None:
+        self._source, self._tracker, self._health = source, tracker, health
+        self._chain = chain_name(tracker.chain_id)
         self.watchdog = Watchdog(source.name, source.stall, source.may_be_quiet)
         self.fatal: str | None = None
         self.loop = f"publishing {self._chain}"
@@ -39,25 +45,25 @@ class Condition:
         """The node's first tip after a break. The tables must reach it to count as up to date."""
 
     def report(self) -> Report:
-        ledger, now = self._ledger, time.monotonic()
-        newest, problem = max(ledger.links, default=None), self._problem()
+        tracker, now = self._tracker, time.monotonic()
+        newest, problem = max(tracker.links, default=None), self._problem()
         if problem or not self._has_been_at_work(now):
             self._past.clear()
             self._held_at, self._target = now, None
-        elif self._target is None and ledger.tip_heard_at >= self._held_at:
-            self._target = max(ledger.tip or 0, ledger.head)
-        earlier = self._earlier(_Seen(now, ledger.tip or 0))
+        elif self._target is None and tracker.tip_heard_at >= self._held_at:
+            self._target = max(tracker.tip or 0, tracker.head)
+        earlier = self._earlier(_Seen(now, tracker.tip or 0))
         published = None
         if earlier is None:
             published = self._target
         elif newest is not None:
             due = max(earlier.tip, self._target or 0)
             published = min(due, newest)
-            if min(tip := ledger.tip or 0, due) > ledger.head:
-                behind = tip - ledger.head
+            if min(tip := tracker.tip or 0, due) > tracker.head:
+                behind = tip - tracker.head
                 problem = f"the source is slow: ingest is {behind:,} blocks behind the node's tip"
         return Report(
-            chain_id=ledger.chain_id,
+            chain_id=tracker.chain_id,
             problems=[problem] if problem else [],
             sources=list(self._sources(problem is not None)),
             published=published,
@@ -102,32 +108,49 @@ class Condition:
     def _sources(self, troubled: bool) -> Iterator[SourceState]:
         source, streams = self._source, self._source.streams()
         silent = troubled and (self.watchdog.silence > SILENT_SECONDS or source.trouble())
-        for standing, active in streams:
+        for health, active in streams:
             stalled = active and self.watchdog.silence > SILENT_SECONDS
-            yield state_of(self._chain, standing, active, "stalled" if stalled else None)
+            yield state_of(self._chain, health, active, "stalled" if stalled else None)
         if pool := source.node:
             first = next(iter(pool.in_order()), None)
             for provider in pool.providers:
                 active, limit = provider is first, provider.node.rpc.pace.problem
                 reading = active and not any(active for _, active in streams)
                 if len(pool.providers) == 1:
-                    provider.standing.tip = self._ledger.tip
+                    provider.health.tip = self._tracker.tip
                 seen = "rate limited" if limit else "stalled" if reading and silent else None
-                yield state_of(self._chain, provider.standing, active, seen)
+                yield state_of(self._chain, provider.health, active, seen)
 
 
-def state_of(chain: str, standing: Standing, active: bool, seen: str | None = None) -> SourceState:
+def state_of(
+    chain: str, health: ProviderHealth, active: bool, seen: str | None = None
+) -> SourceState:
     """Also sets its metrics. `seen` is a trouble that no failed call has shown yet."""
-    trouble, labels = standing.trouble or seen, (chain, standing.name)
+    trouble, labels = health.trouble or seen, (chain, health.name)
     metrics.PROVIDER_UP.labels(*labels).set(trouble in (None, "no subscription"))
     metrics.PROVIDER_ACTIVE.labels(*labels).set(active and not trouble)
-    metrics.PROVIDER_TIP.labels(*labels).set(standing.tip or 0)
-    metrics.PROVIDER_FAILURES.labels(*labels).inc(standing.failures)
-    standing.failures = 0
+    metrics.PROVIDER_TIP.labels(*labels).set(health.tip or 0)
+    metrics.PROVIDER_FAILURES.labels(*labels).inc(health.failures)
+    health.failures = 0
     return SourceState(
-        name=standing.name,
-        server=standing.server,
+        name=health.name,
+        server=health.server,
         state=trouble or ("active" if active else "standby"),
-        problem=standing.reason or None,
-        tip=standing.tip,
+        problem=health.reason or None,
+        tip=health.tip,
     )
+
+
+async def warn_when_falling_behind(tracker: Tracker, health: Health, seconds: float) -> None:
+    before: int | None = None
+    while True:
+        await asyncio.sleep(seconds)
+        behind = max((tracker.tip or 0) - tracker.head, 0) + len(tracker.gaps)
+        if before is not None and behind > max(before, _TOLERATED) and not health.away():
+            log.warning(
+                "ingest is %d blocks behind, %d more than %g s ago: the endpoint is too slow to "
+                "follow the chain, unless this machine is. Nothing is skipped, but the watermark "
+                "falls further back. Use an endpoint with higher limits",
+                *(behind, behind - before, seconds),
+            )
+        before = behind

@@ -6,10 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from prism_core.pb.pipeline_pb2 import Link, Position
-from prism_ingest import changes
-from prism_ingest.condition import Condition
-from prism_ingest.events import Tip
-from prism_ingest.ledger import Ledger
+from prism_ingest.events import Tip, apply
+from prism_ingest.status import ChainStatus
+from prism_ingest.tracker import Tracker
 from prism_runtime.health import Health
 
 
@@ -20,8 +19,8 @@ def ingest(monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: clock.now)
     source = SimpleNamespace(name="node", stall=30, may_be_quiet=False, node=None)
     source.trouble, source.streams = lambda: None, list
-    ledger, health = Ledger(Position(start=1, head=100, tip=100)), Health(120)
-    condition = Condition(source, ledger, health)
+    tracker, health = Tracker(Position(start=1, head=100, tip=100)), Health(120)
+    condition = ChainStatus(source, tracker, health)
     condition.watchdog.has_progressed = True
 
     def after(seconds, working=True):
@@ -33,11 +32,13 @@ def ingest(monkeypatch):
         return report
 
     def publish(height):
-        ledger.tip = ledger.head = height
-        ledger.links[height] = Link(height=height)
+        tracker.tip = tracker.head = height
+        tracker.links[height] = Link(height=height)
 
     assert not after(10).starting
-    return SimpleNamespace(clock=clock, ledger=ledger, health=health, after=after, publish=publish)
+    return SimpleNamespace(
+        clock=clock, tracker=tracker, health=health, after=after, publish=publish
+    )
 
 
 @pytest.mark.parametrize("interruption", ["Kafka", "a frozen process", "the source"])
@@ -53,7 +54,7 @@ def test_after_a_break_the_tables_must_reach_the_nodes_tip_before_all_is_well(in
     ingest.publish(101)  # from a replay, which says nothing of how far the chain has gone
     report = ingest.after(3)
     assert (report.starting, report.HasField("published")) == (True, False)
-    changes.apply(ingest.ledger, [Tip(120, heard_at=ingest.clock.now)])
+    apply(ingest.tracker, [Tip(120, heard_at=ingest.clock.now)])
     ingest.publish(120)
     assert ingest.after(0.5).starting
     reports = [ingest.after(0.5) for _ in range(20)]
@@ -64,7 +65,7 @@ def test_after_a_break_the_tables_must_reach_the_nodes_tip_before_all_is_well(in
 def test_a_block_that_reached_ingest_late_has_less_time_to_reach_the_tables(ingest):
     ingest.publish(101)
     ingest.after(10)
-    ingest.ledger.tip = 102
+    ingest.tracker.tip = 102
     ingest.after(7)
     ingest.publish(102)
     assert ingest.after(0.5).published == 101

@@ -1,20 +1,56 @@
-"""Links blocks by parent, to tell which are missing and which the chain left out. No I/O."""
+"""Links blocks by parent, to tell which are missing, final, or left out by the chain. No I/O."""
 
+from collections import defaultdict
+from collections.abc import Container
 from itertools import pairwise
+from typing import NamedTuple, Self
 
 from prism_core.chain import UNKNOWN_HASH
 from prism_core.errors import FatalError
 from prism_core.pb import pipeline_pb2 as pb
-from prism_ingest.events import MISSED
-from prism_ingest.gaps import Gap, Gaps
-from prism_ingest.links import Link, Withdrawal
+from prism_domain.status.finality_pace import DEEPEST_REORG
+from prism_ingest.gaps import MISSED, Gap, Gaps
 from prism_nodes.block import SourceBlock
 from prism_runtime.clock import now_us
 
+MAX_LINKS = DEEPEST_REORG
 _CATCH_UP = 150
+_KEPT_SHORT_BLOCKS = 16  # of those that are no longer missing
 
 
-class Ledger:
+class Link(NamedTuple):
+    """A block and its parent. Immutable, so that a change shows in a comparison."""
+
+    height: int
+    parent: int
+    hash: str
+    parent_hash: str
+    final: bool
+    revision: int
+    rules_version: int
+
+    @classmethod
+    def of(cls, source: pb.Link | pb.RawBlock) -> Self:
+        return cls(*(getattr(source, name) for name in cls._fields))
+
+    def message(self) -> pb.Link:
+        return pb.Link(**self._asdict())
+
+
+class Withdrawal(NamedTuple):
+    height: int
+    hash: str
+    revision: int
+
+    @classmethod
+    def of(cls, source: pb.Withdrawal) -> Self:
+        return cls(source.height, source.hash, source.revision)
+
+    def message(self, published: bool) -> pb.Withdrawal:
+        return pb.Withdrawal(**self._asdict(), published=published)
+
+
+class Tracker:
     """Every height from `start` to `head` is published, proven skipped, or in `gaps`."""
 
     def __init__(self, saved: pb.Position) -> None:
@@ -90,7 +126,7 @@ class Ledger:
         if withdrawal := self.withdrawals.get(height):
             header.revision = max(header.revision, withdrawal.revision + 1)
 
-        self._owe(parent)
+        self._expect_parent(parent)
         self.head = max(self.head, height)
         self.tip = max(self.tip or 0, height)
         self.gaps.remove(height, height)
@@ -125,7 +161,7 @@ class Ledger:
                 "finality. Check the endpoint; to index that chain, use a new store"
             )
 
-    def _owe(self, parent: int) -> None:
+    def _expect_parent(self, parent: int) -> None:
         """A block that another names as its parent exists, whatever was thought before."""
         if parent > self.head:
             self.gaps.add(Gap(self.head + 1, parent, MISSED))
@@ -141,7 +177,7 @@ class Ledger:
             self.head = max(self.head, height)
 
     def withdraw(self, height: int) -> None:
-        """The chain left this block out. Its height is owed again, and so are those it skipped."""
+        """The chain left this block out. Its height is a gap again, as are those it skipped."""
         link, before = self.links.pop(height), self.withdrawals.get(height)
         revision = max(now_us(), link.revision + 1, before.revision + 2 if before else 0)
         self.withdrawals[height] = Withdrawal(height, link.hash, revision)
@@ -170,3 +206,72 @@ class Ledger:
             self.withdraw(height)
         elif self.is_forgotten(height):  # the writer compares it with the stored block
             self.claims[height] = block_hash
+
+    def settle(self, publishing: Container[int] = ()) -> None:
+        """Carries finality down the parent links, and forgets what that has settled.
+
+        The links of heights being published stay, since a crash would have them published again.
+        """
+        if self.rooted:
+            self._identify_rooted()
+        self._carry_finality()
+        self._forget_links(publishing)
+        self._forget_withdrawals()
+        repaired = sorted(height for height in self.short_blocks if height not in self.gaps)
+        for height in repaired[:-_KEPT_SHORT_BLOCKS]:
+            del self.short_blocks[height]
+
+    def _identify_rooted(self) -> None:
+        """A leader can make two blocks for one slot. The held one counts if its children agree."""
+        named = defaultdict(set)
+        for child in self.links.values():
+            named[child.parent].add(child.parent_hash)
+        undecided = []
+        for height in sorted(self.rooted):
+            link = self.links.get(height)
+            if link and named[height] == {link.hash}:
+                self.finalize(height, link.hash)
+            elif self.wants(height) or (link and not link.final):
+                undecided.append(height)
+        self.rooted = set(undecided[-MAX_LINKS:])
+
+    def _carry_finality(self) -> None:
+        """Also withdraws what the final blocks pass by."""
+        child: Link | None = None
+        for height in sorted(self.links, reverse=True):
+            if child and height > child.parent:
+                self.withdraw(height)
+                self.gaps.remove(child.parent + 1, height)
+                continue
+            if child and height == child.parent and child.parent_hash == UNKNOWN_HASH:
+                if self.links[height].final:  # on the node's own word
+                    self.covered.add(height)
+            elif child and height == child.parent:
+                if self.links[height].hash != child.parent_hash:
+                    self.withdraw(height)
+                    continue
+                self.finalize(height, child.parent_hash)
+                self.covered.add(height)
+            link = self.links[height]
+            child = link if link.final else None
+            if child and child.parent + 1 < height:  # whatever a fork said of these heights
+                self.gaps.remove(child.parent + 1, height - 1)
+
+    def _forget_links(self, publishing: Container[int]) -> None:
+        links, gaps = self.links, self.gaps
+        for height in self.covered:
+            if not (height in publishing or height in gaps or links[height].parent in gaps):
+                del links[height]
+        for height in sorted(links)[:-MAX_LINKS]:
+            if height not in publishing:
+                del links[height]
+        self.covered = {height for height in self.covered if height in links}
+
+    def _forget_withdrawals(self) -> None:
+        """One is kept for as long as a block may still come that needs a higher revision."""
+        if done := self.withdrawals.keys() - self.unpublished - self.links.keys():
+            unsettled = (link.parent for link in self.links.values() if not link.final)
+            floor = min(unsettled, default=self.head)
+            for height in done:
+                if height <= floor and not self.wants(height):
+                    del self.withdrawals[height]

@@ -1,10 +1,10 @@
-"""Ingest's ledger and its journal entries, with no I/O."""
+"""Ingest's tracker and its journal entries, with no I/O."""
 
 from prism_core.pb.pipeline_pb2 import JournalEntry, Position, RawBlock
 from prism_domain.journal import position_key
-from prism_ingest.changes import apply, note_published, note_stamps
-from prism_ingest.ledger import Ledger
-from prism_ingest.saving import Saver
+from prism_ingest.events import apply, note_published, note_stamps
+from prism_ingest.saving import PositionSaver
+from prism_ingest.tracker import Tracker
 from prism_nodes.block import SourceBlock
 
 KEY = position_key(0)
@@ -16,19 +16,19 @@ def block(height, parent=None, fork="", parent_fork="", flaw=None, **header):
     return SourceBlock(RawBlock(height=height, parent=parent, **hashes, **header), [], flaw)
 
 
-def ledger_of(*events):
-    ledger = Ledger(Position())
+def tracker_of(*events):
+    tracker = Tracker(Position())
     for event in events:
-        assert apply(ledger, [event]) == ([event] if isinstance(event, SourceBlock) else [])
-    return ledger
+        assert apply(tracker, [event]) == ([event] if isinstance(event, SourceBlock) else [])
+    return tracker
 
 
-def owed(ledger):
-    return [height for height in range(ledger.head + 1) if height in ledger.gaps]
+def owed(tracker):
+    return [height for height in range(tracker.head + 1) if height in tracker.gaps]
 
 
 class Saved:
-    """A ledger, and the compacted journal that its steps write."""
+    """A tracker, and the compacted journal that its steps write."""
 
     def __init__(self, position=None):
         self.journal = {KEY: JournalEntry(position=position)}
@@ -39,22 +39,22 @@ class Saved:
         return self.journal[KEY].position
 
     def restart(self):
-        self._saver = Saver(KEY, "position")
-        self.ledger = self._saver.resume(self.position, self.journal)
+        self._saver = PositionSaver(KEY, "position")
+        self.tracker = self._saver.resume(self.position, self.journal)
 
     def step(self, *events, rules_version=0, crash_after=None):
         """The blocks to publish. `crash_after` counts the entries that reach the journal."""
-        ledger = self.ledger
-        fresh = apply(ledger, events)
+        tracker = self.tracker
+        fresh = apply(tracker, events)
         for each in fresh:
             each.header.rules_version = each.header.rules_version or rules_version
-        note_stamps(ledger, fresh)
-        self.withdrawn = [ledger.withdrawals[height] for height in ledger.unpublished]
-        entries = self._saver.entries(ledger, [each.header.height for each in fresh])
+        note_stamps(tracker, fresh)
+        self.withdrawn = [tracker.withdrawals[height] for height in tracker.unpublished]
+        entries = self._saver.entries(tracker, [each.header.height for each in fresh])
         self.journal.update(entries[:crash_after])
         self.bytes = sum(len(key) + entry.ByteSize() for key, entry in entries)
         if crash_after is None:
-            note_published(ledger, fresh)
+            note_published(tracker, fresh)
         else:
             self.restart()
         return fresh
