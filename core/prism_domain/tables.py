@@ -116,8 +116,6 @@ block_checks = _table(
     balance_changes=Text,
 )
 
-stream_blocks = _table("stream_blocks", sequence=BigInteger, slot=BigInteger)
-
 reports = _table(
     "reports", chain_id=BigInteger, heard_at=_TIME, stage=Text, process=Text, report=JSONB
 )

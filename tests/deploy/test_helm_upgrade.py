@@ -130,13 +130,13 @@ def test_a_refusal_stops_nothing_and_a_rollback_undoes_a_failed_migration(instal
     assert installed.deployments() == before
     namespace.delete("Pod", job)
 
-    installed.stack.query("CREATE TABLE stream_blocks ()")  # in the way of a late migration
-    assert "stream_blocks" in installed.upgrade(expect=1)
+    installed.stack.query("CREATE TABLE consumed ()")  # in the way of a late migration
+    assert "consumed" in installed.upgrade(expect=1)
     assert (installed.deployments(), installed.pods(), installed.schema()) == ({}, {}, "14")
     namespace.helm("rollback", "prism", "1", chart=None)
     assert installed.deployments().keys() == before.keys()
     installed.wait_running("old")
 
-    installed.stack.query("DROP TABLE stream_blocks")
+    installed.stack.query("DROP TABLE consumed")
     installed.upgrade()
     installed.wait_running("new")
