@@ -110,7 +110,7 @@ def test_a_chunked_body_or_a_pipeline_without_end_loses_its_connection(api, monk
     with connect(api) as client:
         client.sendall(b"GET /api/stream HTTP/1.1\r\n\r\n" + (START + b"\r\n") * 2 * MAX_PIPELINED)
         assert b"uptime" not in rest(client)
-    wait_for(lambda: not api.app.state.poller.clients)
+    wait_for(lambda: not api.app.state.row_hub.clients)
 
 
 def test_an_unfinished_request_times_out_and_a_stream_does_not(api, monkeypatch):
@@ -132,7 +132,7 @@ def test_an_unfinished_request_times_out_and_a_stream_does_not(api, monkeypatch)
             assert b"200 OK" in late.recv(1000)
             late.sendall(b"x")  # which stops uvicorn's own idle timer
             assert b"HTTP" not in rest(late)
-        assert len(api.app.state.poller.clients) == 1
+        assert len(api.app.state.row_hub.clients) == 1
 
 
 def test_a_client_that_reads_nothing_is_dropped(api, monkeypatch):

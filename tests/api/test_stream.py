@@ -1,6 +1,7 @@
 """Server-sent events, over real sockets. Blocks are put in by SQL, as the writer would."""
 
 import asyncio
+import json
 from collections import Counter
 from contextlib import ExitStack
 from socket import create_connection
@@ -10,13 +11,14 @@ import psycopg
 import pytest
 from sqlalchemy import Engine, event
 
-from prism_api.stream import client, poller
+from prism_api.stream import hub, response
 from tests.support.api_rows import ALICE, BOB, DEX, TILL, USDC
-from tests.support.api_stream import EVERYTHING, add_block, check, listen, stalled
+from tests.support.api_stream import EVERYTHING, SEQUENCES, add_block, check, listen, stalled
 from tests.support.proxy import Proxy
 from tests.support.serving import get, serve, through
 from tests.support.waiting import wait_for
 
+FEED = "/api/events"
 FORGERY = 'x\n\nevent: payment\r\nid: 1\rdata: {"amount": "9"}\n\n\u2028data: \x85'
 
 
@@ -38,7 +40,7 @@ def served(shared_stack, chain):
         Proxy(urlsplit(url).hostname, urlsplit(url).port or 5432) as proxy,
         serve(shared_stack, DATABASE_READ_URL=through(proxy, url)) as http,
     ):
-        http.poller, http.proxy, http.queries = http.app.state.poller, proxy, []
+        http.hub, http.proxy, http.queries = http.app.state.row_hub, proxy, []
         event.listen(Engine, "before_cursor_execute", note)
         yield http
         event.remove(Engine, "before_cursor_execute", note)
@@ -112,9 +114,9 @@ def test_a_client_resumes_mid_block_on_another_replica_and_sigterm_ends_streams(
 
 
 def test_keep_alives_move_a_quiet_clients_id_and_withdrawals_are_told(served, chain, monkeypatch):
-    monkeypatch.setattr(client, "KEEP_ALIVE_SECONDS", 0.05)
+    monkeypatch.setattr(hub, "KEEP_ALIVE_SECONDS", 0.05)
     with listen(served, to=DEX) as stream:
-        wait_for(lambda: all(c.live for c in list(served.poller.clients)))
+        wait_for(lambda: all(c.live for c in list(served.hub.clients)))
         slot = add_block(chain)
         moved = wait_for(lambda: {stream.frame()["id"]} - {stream.hello}).pop()
         chain.execute("INSERT INTO withdrawn_blocks VALUES (0, %s, 'hash', now())", [slot])
@@ -126,18 +128,18 @@ def test_keep_alives_move_a_quiet_clients_id_and_withdrawals_are_told(served, ch
 
 
 def test_a_hundred_clients_share_one_poller_and_one_more_is_refused(served, chain, monkeypatch):
-    monkeypatch.setattr(poller, "MAX_CLIENTS", 100)
+    monkeypatch.setattr(response, "MAX_STREAMS", 100)
     with ExitStack() as opened:
         streams = [opened.enter_context(listen(served, **EVERYTHING)) for _ in range(100)]
         assert served.get("/api/stream").json()["status"] == 503
-        wait_for(lambda: all(c.live for c in list(served.poller.clients)))
+        wait_for(lambda: all(c.live for c in list(served.hub.clients)))
         served.queries.clear()
         slot = add_block(chain)
         assert [stream.slots(4) for stream in streams] == [[slot] * 4] * 100
         reads = [query for query in served.queries if "signature" in query]
         assert len(reads) == 3  # one for each kind of event
         assert len(pollers(served)) == 1
-    wait_for(lambda: not served.poller.clients and not pollers(served))
+    wait_for(lambda: not served.hub.clients and not pollers(served))
 
 
 def test_of_six_hundred_that_reconnect_at_once_five_hundred_get_in(served, chain):
@@ -151,12 +153,12 @@ def test_of_six_hundred_that_reconnect_at_once_five_hundred_get_in(served, chain
                 each.sendall(request)
             wait_for(lambda: served.app.state.load.opening == 500)
         assert Counter(each.recv(12)[-3:] for each in clients) == {b"200": 500, b"503": 100}
-    wait_for(lambda: not served.poller.clients and not pollers(served))
+    wait_for(lambda: not served.hub.clients and not pollers(served))
 
 
 def pollers(served):
-    tasks = asyncio.all_tasks(served.poller._started._loop)
-    return [task for task in tasks if task.get_coro().__qualname__ == "Poller._poll"]
+    tasks = asyncio.all_tasks(served.hub._started._loop)
+    return [task for task in tasks if task.get_coro().__qualname__ == "Hub._poll"]
 
 
 def test_replays_take_turns_and_leave_connections_for_other_requests(served, chain, shared_stack):
@@ -168,21 +170,21 @@ def test_replays_take_turns_and_leave_connections_for_other_requests(served, cha
         with chain.transaction():
             chain.execute("LOCK memos")
             streams = [opened.enter_context(listen(served, first.hello)) for _ in range(25)]
-            wait_for(lambda: shared_stack.value(blocked) >= poller.MAX_REPLAYS)
+            wait_for(lambda: shared_stack.value(blocked) >= hub.MAX_REPLAYS)
             assert served.get("/api/stats").status_code == 200
-            assert shared_stack.value(blocked) <= poller.MAX_REPLAYS
+            assert shared_stack.value(blocked) <= hub.MAX_REPLAYS
         assert [stream.slots(2) for stream in streams] == [[slot, slot]] * 25
 
 
 def test_a_slow_client_is_cut_off_and_others_miss_nothing(served, chain, monkeypatch):
-    monkeypatch.setattr(client, "MAX_QUEUED_BYTES", 100_000)
+    monkeypatch.setattr(hub, "MAX_QUEUED_BYTES", 100_000)
     with listen(served, events="memo") as quick, stalled(served) as stuck:
         for _ in range(30):
             slot = add_block(chain, *[b"x" * 10_000] * 100)
             assert quick.slots(100) == [slot] * 100
-            if len(served.poller.clients) == 1:
+            if len(served.hub.clients) == 1:
                 break
-        assert len(served.poller.clients) == 1
+        assert len(served.hub.clients) == 1
         while stuck.recv(2**20):  # what the kernel still held, and then the end
             pass
         slot = add_block(chain)
@@ -220,7 +222,7 @@ def drop(chain):
     chain.execute("UPDATE chains SET retained_from = 0, retained_sequence = 0")
 
 
-def told(stream, count):
+def emitted(stream, count):
     """Each event's slot; for `expired`, its name and data."""
     return [e["data"].get("slot") or (e["event"], e["data"]) for e in stream.take(count)]
 
@@ -238,7 +240,7 @@ def test_a_client_is_told_once_if_retention_dropped_what_it_had_not_reached(serv
         (within_next, kept[1:]),
     ]:
         with listen(served, after, events="memo") as resumed:
-            assert told(resumed, len(expected)) == expected
+            assert emitted(resumed, len(expected)) == expected
 
 
 def test_dropping_a_backfilled_block_hides_no_other_and_alarms_no_newcomer(served, chain, drop):
@@ -247,10 +249,93 @@ def test_dropping_a_backfilled_block_hides_no_other_and_alarms_no_newcomer(serve
         before_backfill = live.take(2)[0]["id"].split("-")[0]
     expired = drop(backfilled)
     with listen(served, before_backfill, events="memo") as nothing_left:
-        assert told(nothing_left, 1) == [expired]
+        assert emitted(nothing_left, 1) == [expired]
     with listen(served, live.hello, events="memo") as old, listen(served, events="memo") as new:
         following = add_block(chain)
-        assert (told(old, 3), told(new, 1)) == ([expired, kept, following], [following])
+        assert (emitted(old, 3), emitted(new, 1)) == ([expired, kept, following], [following])
+
+
+def add_events(chain, *events, size=0):
+    """Each is a type, a chain, a wallet and a token account. Returns their ids."""
+    ids = [f"evt_{next(SEQUENCES)}" for _ in events]
+    chain.cursor().executemany(
+        """INSERT INTO events (type, chain_id, wallet, account, id, body, subject, in_feed)
+        VALUES (%s, %s, %s, %s, %s, %s, 0, true)""",
+        [
+            (*each, own, json.dumps({"id": own, "filling": "x" * size}))
+            for each, own in zip(events, ids, strict=True)
+        ],
+    )
+    return ids
+
+
+def feed_ids(stream, count):
+    return [each["data"]["id"] for each in stream.take(count)]
+
+
+def wait_live(hub, count):
+    wait_for(lambda: [client.live for client in list(hub.clients)] == [True] * count)
+
+
+def test_the_feeds_filters_choose_the_same_events_in_one_shared_read_and_in_a_replay(served, chain):
+    events = [
+        ("payment.confirmed", 0, BOB, TILL),
+        ("payment.finalized", 0, ALICE, None),
+        ("payment.finalized", 7, "0x" + "a" * 40, None),
+    ]
+    cases = [
+        ({}, [0, 1, 2]),
+        ({"to": TILL}, [0]),
+        ({"to": ALICE, "types": "payment.finalized"}, [1]),
+        ({"types": "payment.finalized"}, [1, 2]),
+        ({"chain": "solana"}, [0, 1]),
+        ({"chain": "7", "types": "payment"}, [2]),
+    ]
+    with ExitStack() as opened:
+        live = [opened.enter_context(listen(served, path=FEED, **params)) for params, _ in cases]
+        wait_live(served.app.state.feed_hub, len(cases))
+        served.queries.clear()
+        with chain.transaction():
+            rounds = [add_events(chain, *events) for _ in range(2)]
+        expected = [[ids[n] for ids in rounds for n in chosen] for _, chosen in cases]
+        assert [*map(feed_ids, live, map(len, expected))] == expected
+        assert len([query for query in served.queries if "body" in query]) == 1
+        for stream, (params, _), ids in zip(live, cases, expected, strict=True):
+            with listen(served, stream.hello, FEED, **params) as replay:
+                assert feed_ids(replay, len(ids)) == ids
+
+
+def test_a_slow_client_of_the_feed_only_lags(served, chain, monkeypatch):
+    monkeypatch.setattr(hub, "MAX_QUEUED_BYTES", 100_000)
+    feed, ids = served.app.state.feed_hub, []
+    with listen(served, path=FEED) as slow, listen(served, path=FEED) as quick:
+        wait_live(feed, 2)
+        while all(client.live for client in list(feed.clients)):
+            ids += add_events(chain, ("payment.confirmed", 0, BOB, None), size=2**21)
+            assert feed_ids(quick, 1) == ids[-1:] and len(ids) < 100
+        ids += add_events(chain, ("payment.confirmed", 0, BOB, None))
+        assert feed_ids(slow, len(ids)) == ids
+        wait_live(feed, 2)
+        ids = add_events(chain, ("payment.confirmed", 0, BOB, None))
+        assert feed_ids(slow, 1) == ids
+
+
+def test_the_feed_says_what_expired_and_when_postgresql_is_away(served, chain, monkeypatch):
+    monkeypatch.setattr(hub, "KEEP_ALIVE_SECONDS", 0.05)
+    paid = ("payment.confirmed", 0, DEX, None)
+    add_events(chain, ("payment.confirmed", 0, BOB, None))
+    with listen(served, path=FEED) as early:
+        gone, kept = add_events(chain, paid, paid)
+    chain.execute(
+        """WITH gone AS (DELETE FROM events WHERE id = %s RETURNING sequence)
+        UPDATE notifier SET expired_through = sequence FROM gone""",
+        [gone],
+    )
+    with listen(served, early.hello, FEED) as late, listen(served, "0", FEED, to=DEX) as whole:
+        assert [each["event"] for each in late.take(2)] == ["expired", "payment.confirmed"]
+        assert feed_ids(whole, 1) == [kept]
+        served.proxy.cut()
+        assert whole.take(1) == [{"event": "behind", "data": {"seconds_behind": None}}]
 
 
 def test_bad_stream_parameters_get_400_with_the_parameter_named(served):

@@ -49,9 +49,9 @@ class Stream:
 
 
 @contextmanager
-def listen(http, after=None, **params):
-    headers = {"Last-Event-ID": after} if after else {}
-    with http.stream("GET", "/api/stream", params=params, headers=headers) as reply:
+def listen(http, after=None, path="/api/stream", **params):
+    headers = {"Accept": "text/event-stream"} | ({"Last-Event-ID": after} if after else {})
+    with http.stream("GET", path, params=params, headers=headers) as reply:
         yield Stream(reply)
 
 

@@ -14,8 +14,6 @@ from prism_api.declared import routes as declared
 from prism_api.decoded import routes as decoded
 from prism_api.evm import payments as evm_payments
 from prism_api.evm import routes as evm
-from prism_api.feed import routes as feed
-from prism_api.feed.stream import Feed
 from prism_api.http import probes, web_files
 from prism_api.http.admission import Admit, Cors, Load
 from prism_api.http.errors import handle_errors
@@ -35,8 +33,8 @@ from prism_api.solana import (
     transactions,
     transfers,
 )
-from prism_api.stream import routes as stream
-from prism_api.stream.poller import Poller
+from prism_api.stream import feed, rows
+from prism_api.stream.hub import Hub
 from prism_core import __version__
 from prism_runtime.health import Health
 from prism_runtime.settings import Settings
@@ -54,8 +52,8 @@ def create_app(database: Database | None, health: Health | None, settings: Setti
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.database, app.state.health = database, health
-    app.state.poller = database and Poller(database)
-    app.state.feed = database and Feed(database)
+    app.state.row_hub = database and Hub(database, rows.RowSource())
+    app.state.feed_hub = database and Hub(database, feed.FeedSource())
     app.state.primary = Primary(settings)
     app.state.control = ControlTopic(settings)
     app.state.keys = Keys(settings)
@@ -70,7 +68,7 @@ def create_app(database: Database | None, health: Health | None, settings: Setti
     app.include_router(probes.router)
     app.include_router(web_files.router)
     lists = (blocks, transactions, failures, transfers, payments, addresses, memos, accounts)
-    public = (overview, *lists, stream, evm, evm_payments, declared, decoded)
+    public = (overview, *lists, rows, evm, evm_payments, declared, decoded)
     # Balances are kept for watched wallets, so they show who is watched.
     private = (balances, statements, feed, watch, decoders)
     modules = (*public, *private, webhooks)  # which asks for an admin key itself

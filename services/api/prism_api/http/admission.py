@@ -11,13 +11,15 @@ from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from prism_api.http.errors import error_response
-from prism_api.http.event_stream import MAX_CLIENTS, MEDIA_TYPE, no_room
 from prism_api.http.keys import Keys
 from prism_api.http.parameters import IGNORED_HEADER
 
 GUARDED = "/api/"
 READING = ("GET", "HEAD", "OPTIONS")
 MAX_IN_FLIGHT = 256
+MAX_STREAMS = 500
+EVENT_STREAM = "text/event-stream"
+FULL = f"this process already has {MAX_STREAMS} streams open"
 
 
 @dataclass
@@ -59,7 +61,7 @@ class Admit:
             return await self._app(scope, receive, send)
         if refusal := self._refusal(scope):
             return await refusal(scope, receive, send)
-        counted, stream = 1, _is_stream(scope)
+        counted, stream = 1, is_stream(scope)
         self._load.count(stream, 1)
 
         async def uncount_and_send(message: Message) -> None:
@@ -82,8 +84,8 @@ class Admit:
             return error_response(refusal.status_code, refusal.detail, refusal.headers)
         if _lacks_a_value(scope):
             return error_response(400, "the path is empty where it should name something")
-        if _is_stream(scope):
-            return no_room() if self._load.opening >= MAX_CLIENTS else None
+        if is_stream(scope):
+            return no_room() if self._load.opening >= MAX_STREAMS else None
         if self._load.in_flight >= MAX_IN_FLIGHT:
             busy = f"this process already has {MAX_IN_FLIGHT} requests in flight; try again"
             return error_response(503, busy, {"Retry-After": "1"})
@@ -97,9 +99,13 @@ def _changes_something(scope: Scope) -> bool:
     return any(route.matches(dict(scope))[0] is Match.FULL for route in scope["app"].routes)
 
 
-def _is_stream(scope: Scope) -> bool:
+def no_room() -> Response:
+    return error_response(503, FULL, {"Retry-After": "5"})
+
+
+def is_stream(scope: Scope) -> bool:
     if scope["path"] == "/api/events":
-        return MEDIA_TYPE in Headers(scope=scope).get("accept", "").lower()
+        return EVENT_STREAM in Headers(scope=scope).get("accept", "").lower()
     return bool(scope["path"] == "/api/stream")
 
 

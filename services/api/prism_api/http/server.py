@@ -22,10 +22,10 @@ class Server(uvicorn.Server):
                 timeout_graceful_shutdown=DRAIN_SECONDS,
             )
         )
-        self._streams = app.state.poller, app.state.feed
+        self._hubs = app.state.row_hub, app.state.feed_hub
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """A stream never finishes by itself, so the drain would wait its whole time."""
-        for streams in self._streams:
-            streams.close()
+        for hub in self._hubs:
+            hub.close()
         await super().shutdown(sockets)

@@ -1,1 +1,1 @@
-"""Server-sent events: one poller reads the tables, and each client gets what it asked for."""
+"""Server-sent events: one hub serves the rows of /api/stream, and the feed of /api/events."""

@@ -1,21 +1,26 @@
-"""What one client asked for: the lists' filters, applied in memory to rows read once for all."""
+"""What a client of /api/stream asked for: the lists' filters, applied in memory."""
 
 from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, Query
+from pydantic import BaseModel
 
 from prism_api.database import Row
 from prism_api.http.errors import BadInput
 from prism_api.http.inputs import Address, Coins, MemoText, base_units
 from prism_api.solana.asset_queries import OfMint
 from prism_api.solana.memo_queries import ExactMemo
-from prism_api.stream.events import KINDS, Event
+from prism_api.solana.models import LargeTransfer, Memo
+from prism_api.stream.source import Message
 from prism_core.chain import SOL_DECIMALS
+from prism_domain.ledger.solana import Payment
+
+KINDS: dict[str, type[BaseModel]] = {"payment": Payment, "memo": Memo, "transfer": LargeTransfer}
 
 
 @dataclass(frozen=True)
-class Interest:
+class RowFilter:
     kinds: frozenset[str]
     to: str | None = None
     memo: bytes | None = None
@@ -25,17 +30,17 @@ class Interest:
     sender: str | None = None
     receiver: str | None = None
 
-    def wants(self, event: Event) -> bool:
-        row = event.row
-        if event.kind not in self.kinds:
+    def wants(self, message: Message) -> bool:
+        row = message.row
+        if message.name not in self.kinds:
             return False
-        if event.kind == "payment":
+        if message.name == "payment":
             return (
                 self.to in (row["destination_owner"], row["destination"])
                 and self.mint in (None, row["mint"])
                 and (self.memo is None or self.memo in map(_exact, row["memos"]))
             )
-        if event.kind == "memo":
+        if message.name == "memo":
             exact = _exact(row)
             return self.memo in (None, exact) and exact.startswith(self.prefix)
         return (
@@ -55,7 +60,7 @@ _EVENTS = (
 )
 
 
-async def _interest(
+async def _row_filter(
     exact: ExactMemo,
     events: Annotated[str | None, Query(max_length=100, description=_EVENTS)] = None,
     to: Annotated[Address | None, Query(description="Payments into this wallet")] = None,
@@ -64,7 +69,7 @@ async def _interest(
     min_amount: Annotated[Coins | None, Query(description="Transfers of this many SOL up")] = None,
     sender: Annotated[Address | None, Query(description="Transfers from this account")] = None,
     receiver: Annotated[Address | None, Query(description="Transfers to this account")] = None,
-) -> Interest:
+) -> RowFilter:
     if events is None:
         events = "payment" if to else "memo,transfer"
     kinds = frozenset(name.strip() for name in events.lower().split(","))
@@ -85,7 +90,7 @@ async def _interest(
         if value is not None and kinds.isdisjoint(filtered):
             raise BadInput(name, f"applies only to {' and '.join(filtered)} events")
     least = base_units(min_amount, SOL_DECIMALS) if min_amount else 0
-    return Interest(kinds, to, exact, mint, (prefix or "").encode(), least, sender, receiver)
+    return RowFilter(kinds, to, exact, mint, (prefix or "").encode(), least, sender, receiver)
 
 
-Wanted = Annotated[Interest, Depends(_interest)]
+Wanted = Annotated[RowFilter, Depends(_row_filter)]

@@ -1,1 +1,0 @@
-"""The events of all watched wallets, as pages or as one stream."""
