@@ -5,12 +5,11 @@ from dataclasses import replace
 from functools import lru_cache
 from operator import attrgetter, itemgetter
 
-from prism_core.pb.pipeline_pb2 import ControlRecord, WatchChange
+from prism_core.pb.pipeline_pb2 import ControlRecord
 from prism_decode.decoders.running import NO_DECODERS
 from prism_decode.rules import Rules
-from prism_decode.watch import EVERY_CHAIN, WatchList, wallet_key
+from prism_decode.watch import PartialChanges, WatchList
 
-_OPEN_CHANGES = 16  # a killed command leaves one that never ends
 _VERSION = attrgetter("version")
 
 
@@ -23,7 +22,7 @@ class Rulebook:
         self._lookbacks: dict[int, Rules] = {}
         self._listed = WatchList()
         self._ever_configured: frozenset[str] = frozenset()
-        self._open: dict[int, dict[int, list[bytes]]] = {}
+        self._partial = PartialChanges()
         self._decoders = [(0, NO_DECODERS)]
         self.at = lru_cache(maxsize=64)(self._at)
 
@@ -61,7 +60,8 @@ class Rulebook:
                 rules, version=version, listed=self._listed, former=self._ever_configured
             )
         elif kind == "watch":
-            self._change_list(record.watch, version)
+            for part in self._partial.complete(record.watch):
+                self._listed.apply(version, part)
         elif kind == "decoder":
             self._decoders.append((version, self._decoders[-1][1].changed(record.decoder)))
         else:
@@ -69,19 +69,6 @@ class Rulebook:
         self._end = version
         if kind != "lookback":
             self._in_force = version
-
-    def _change_list(self, change: WatchChange, version: int) -> None:
-        """A change in several parts takes effect with the last, or never."""
-        everywhere = change.remove and change.chain_id == EVERY_CHAIN
-        self._listed.chains.add(change.chain_id)
-        chains = self._listed.chains if everywhere else [change.chain_id]
-        parts = self._open.setdefault(change.id, {})
-        parts[change.part] = [wallet_key(a, chain) for chain in chains for a in change.addresses]
-        if len(parts) >= change.parts:
-            for keys in self._open.pop(change.id).values():
-                self._listed.change(keys, not change.remove, version)
-        elif len(self._open) > _OPEN_CHANGES:
-            del self._open[next(iter(self._open))]
 
     def for_history(self, rules: Rules, at_least: int) -> Rules | None:
         """A version of these settings, from `at_least` on, that keeps every wallet ever listed."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from prism_core.chain import SOLANA
 from prism_core.native import kernel
+from prism_core.pb.pipeline_pb2 import WatchChange
 from prism_decode.records import Undecodable
 from prism_decode.solana.transaction import key_of, uncached_key_of
 
@@ -22,6 +23,20 @@ def wallet_key(address: str, chain_id: int = EVERY_CHAIN) -> bytes:
     return (chain_id.to_bytes(8) if chain_id else b"") + bytes.fromhex(address[2:])
 
 
+class PartialChanges:
+    """A change in several parts takes effect with the last, or never."""
+
+    def __init__(self) -> None:
+        self._begun: dict[int, dict[int, WatchChange]] = {}
+
+    def complete(self, part: WatchChange) -> list[WatchChange]:
+        """All parts of its change if this is the last to come, and else none."""
+        if part.parts <= 1:
+            return [part]
+        (parts := self._begun.setdefault(part.id, {}))[part.part] = part
+        return list(self._begun.pop(part.id).values()) if len(parts) >= part.parts else []
+
+
 class WatchList:
     """What `prism watch` has listed. It only grows, so every version shares it."""
 
@@ -33,6 +48,14 @@ class WatchList:
         self.chains = {EVERY_CHAIN}
         self.sieve = bytearray()
         """A bit for the last three bytes of each, by which the kernel rules most keys out."""
+
+    def apply(self, version: int, change: WatchChange) -> None:
+        """A removal that names no chain takes an address off every one."""
+        self.chains.add(change.chain_id)
+        everywhere = change.remove and change.chain_id == EVERY_CHAIN
+        for chain in self.chains if everywhere else [change.chain_id]:
+            keys = [wallet_key(address, chain) for address in change.addresses]
+            self.change(keys, not change.remove, version)
 
     def change(self, keys: Iterable[bytes], listed: bool, version: int) -> None:
         added, turns = self.added, self.turns

@@ -2,21 +2,22 @@
 
 import json
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
-from prism_api.admin import control
+from prism_api.admin import control, pending_changes
 from prism_api.admin.watch_models import MAX_ADDRESSES
 from prism_core import topics
 from prism_core.pb.pipeline_pb2 import ORIGIN_INGEST, ControlRecord, WatchChange
 from prism_dev.simulator.solana.addresses import address
 from prism_domain.watchlist import wallets, watched
-from prism_domain.watchlist.control import ControlLog, control_end, rules_from
+from prism_domain.watchlist.control import ControlLog, rules_from
+from prism_domain.watchlist.control_topic import ControlTopic, control_end
 from prism_domain.watchlist.rule_rows import copy_rules, write_rule
-from prism_domain.watchlist.rules_stamp import RulesStamp
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import connect
 from tests.support.key_shapes import HEX_KEY
@@ -68,10 +69,10 @@ def walk(api, between=lambda: None, **params):
 
 def test_a_change_holds_for_the_next_block_and_shows_at_once_with_no_writer(api, shared_stack):
     log = ControlLog(shared_stack.settings)
-    with closing(RulesStamp(shared_stack.settings)) as stamp:
+    with closing(ControlTopic(shared_stack.settings)) as stamp:
         added = add(api, {"address": f" {TILL}\n", "label": "=till"}, TILL)
-        assert added == {"addresses": 1, "added": 1, "rules_version": stamp.read()}
-        assert log.at(stamp.read()).watch.has(TILL)
+        assert added == {"addresses": 1, "added": 1, "rules_version": stamp.version_in_force()}
+        assert log.at(stamp.version_in_force()).watch.has(TILL)
         shown = get(api, f"/api/watch/{TILL}")
         assert (shown["label"], shown["chain_id"], shown["watched_from"]) == ("=till", 0, None)
         assert get(api, "/api/watch")["data"][0]["address"] == TILL
@@ -80,7 +81,7 @@ def test_a_change_holds_for_the_next_block_and_shows_at_once_with_no_writer(api,
         history = get(api, f"/api/watch/{TILL}")["history"]
         assert (history["from"], history["state"]) == (5, "waiting")
         assert api.delete(f"/api/watch/{TILL}").status_code == 200
-        assert not log.at(stamp.read()).watch.has(TILL)
+        assert not log.at(stamp.version_in_force()).watch.has(TILL)
     for method in ("GET", "DELETE"):
         assert api.request(method, f"/api/watch/{TILL}").status_code == 404
 
@@ -176,7 +177,9 @@ def test_a_body_is_json_as_curl_and_windows_send_it_and_history_is_asked_for(api
 
 
 def test_the_limit_holds_for_requests_at_once_and_counts_what_is_not_copied(api, monkeypatch):
-    monkeypatch.setattr(watched, "MAX_WATCHED", get(api, "/api/watch")["total"] + 3)
+    monkeypatch.setattr(
+        "prism_domain.watchlist.entries.MAX_WATCHED", get(api, "/api/watch")["total"] + 3
+    )
 
     def post(number):
         assert get(api, "/api/watch")["up_to_date"]
@@ -185,6 +188,40 @@ def test_the_limit_holds_for_requests_at_once_and_counts_what_is_not_copied(api,
     with ThreadPoolExecutor(6) as clients:
         assert sorted(clients.map(post, range(6))) == [200] * 3 + [409] * 3
     assert add(api, get(api, "/api/watch")["data"][0]["address"])["added"] == 0
+
+
+def test_requests_that_wait_go_as_one_group_and_each_is_checked_against_those_before_it(
+    api, shared_stack, monkeypatch
+):
+    topic, groups, go_on = api.app.state.control, [], threading.Event()
+    send = topic._send
+
+    def held(changes):
+        groups.append(len(changes))
+        assert go_on.wait(60)
+        send(changes)
+
+    monkeypatch.setattr(topic, "_send", held)
+    one, two = evm(200), evm(201)
+    requests = [
+        lambda: add(api, evm(202))["added"],
+        lambda: add(api, one, dry_run=True)["added"],
+        lambda: add(api, one)["added"],
+        lambda: add(api, one, two)["added"],
+        lambda: api.delete(f"/api/watch/{one}").status_code,
+        lambda: api.delete(f"/api/watch/{one}").status_code,
+    ]
+    with ThreadPoolExecutor(len(requests)) as clients:
+        replies = []
+        for request in requests:
+            replies.append(clients.submit(request))
+            wait_for(lambda: len(groups) + len(topic._queue) == len(replies))
+        assert not any(reply.done() for reply in replies)
+        go_on.set()
+    assert ([reply.result() for reply in replies], groups) == ([1, 1, 1, 1, 200, 404], [1, 3])
+    with serve(shared_stack, ADMIN_KEYS=KEY) as replica:
+        replica.headers["X-API-Key"] = KEY
+        assert [replica.get(f"/api/watch/{a}").status_code for a in (one, two)] == [404, 200]
 
 
 def test_a_full_request_counts_whole_though_the_tables_have_only_its_first_part(
@@ -202,7 +239,7 @@ def test_a_full_request_counts_whole_though_the_tables_have_only_its_first_part(
     assert get(api, "/api/watch")["total"] == before["total"] + MAX_ADDRESSES
     assert get(api, f"/api/watch/{evm(10**6)}")["label"] == "0"
 
-    monkeypatch.setattr(control, "MAX_UNCOPIED_BYTES", 1000)
+    monkeypatch.setattr(pending_changes, "MAX_PENDING_BYTES", 1000)
     monkeypatch.setattr(control, "WRITE_SECONDS", 1.5)
     assert get(api, "/api/watch") == before | {"up_to_date": False}
     error = add(api, TILL, expect=503)["error"]
@@ -228,7 +265,7 @@ def test_with_kafka_away_reads_go_on_and_a_write_says_whether_it_may_take_effect
     topic = api.app.state.control
     topic._publisher = lost = Publisher(settings_of(away), topic._give_up_in_time)
     with monkeypatch.context() as patch:
-        patch.setattr(control, "_left", lambda _: 30)
+        patch.setattr(pending_changes, "until", lambda _: lambda: 30)
         assert "may yet take effect" in add(api, TILL, expect=504)["error"]
     wait_for(lambda: not lost._producer.flush(0), "nothing to be left to send")
     monkeypatch.undo()

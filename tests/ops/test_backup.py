@@ -21,9 +21,10 @@ from prism_domain.journal import position_key, write_entry
 from prism_domain.retention.limits import retain
 from prism_domain.store.partitions import add_partitions
 from prism_domain.store.store import Store
-from prism_domain.watchlist.control import ControlLog, control_end
+from prism_domain.watchlist.control import ControlLog
+from prism_domain.watchlist.control_topic import control_end
 from prism_domain.watchlist.rule_rows import copy_rules
-from prism_domain.watchlist.wallets import EVERY_CHAIN, send_change
+from prism_domain.watchlist.wallets import EVERY_CHAIN, change_of, send_change
 from prism_ops.backup import header
 from prism_ops.backup import save as saving
 from prism_ops.backup.file import Reader
@@ -126,7 +127,7 @@ def source(servers, tmp_path_factory):
         database.query(f"GRANT SELECT ON chains, transactions, decoders TO {database.reader}")
         database.query(f"GRANT SELECT (slot) ON memos TO {database.reader}")
         services = stack.start_pipeline()
-        send_change(Publisher(stack.settings), {EVERY_CHAIN: {WALLET: "till"}})
+        send_change(Publisher(stack.settings), change_of({EVERY_CHAIN: {WALLET: "till"}}))
         decoders.add(stack, "market", indexes=["trader"])
         Receiver().subscribe(stack)
         with SimulatedNode(CHAIN, tip=1012) as node:
@@ -307,7 +308,7 @@ def test_a_change_that_no_writer_has_copied_is_saved_and_fills_new_topics(source
     own = {"TOPIC_PREFIX": f"{stack.name}.own"}
     stack.run("restore", "backup", DATABASE_URL=empty.url, **own)
     settings = empty.settings(**own)
-    send_change(Publisher(settings), {EVERY_CHAIN: {late: "uncopied"}})
+    send_change(Publisher(settings), change_of({EVERY_CHAIN: {late: "uncopied"}}))
     version = control_end(settings)
 
     target, new = Database(stack), {"TOPIC_PREFIX": f"{stack.name}.new"}

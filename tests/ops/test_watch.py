@@ -8,7 +8,7 @@ from prism_core import topics
 from prism_core.errors import PrismError
 from prism_core.key_material import WITHHELD
 from prism_dev.simulator.build import SOL, address, sol_transfer, token_transfer, transaction
-from prism_domain.watchlist import wallets, watched
+from prism_domain.watchlist import entries, wallets
 from prism_domain.watchlist.control import ControlLog
 from prism_ops import watch
 from prism_ops.doctor.postgres import examine_postgres
@@ -67,7 +67,7 @@ def test_the_first_block_after_add_is_caught_and_a_removed_wallet_keeps_its_rows
 def test_a_change_is_made_whole_or_refused_whole(stack, monkeypatch):
     settings = stack.settings
     monkeypatch.setattr(wallets, "_PART_BYTES", 10)
-    monkeypatch.setattr(watched, "MAX_WATCHED", 4)
+    monkeypatch.setattr(entries, "MAX_WATCHED", 4)
     assert watch.add(settings, {ANN: "a", BOB: None, SAFE: "s"}, None, None) == (3, 3)
     assert watch.add(settings, {ANN: None, BOB: "b"}, None, None)[1] == 0
     assert watch.add(settings, {SAFE: "on Base"}, 8453, None)[1] == 1

@@ -7,11 +7,10 @@ from contextlib import closing
 import pytest
 from confluent_kafka import KafkaException
 
-from prism_api.admin.control import ControlTopic, Unchanged
+from prism_api.admin.pending_changes import PendingChanges, Unchanged
 from prism_core import topics
 from prism_core.pb.pipeline_pb2 import ControlRecord
-from prism_domain.watchlist.control import append
-from prism_domain.watchlist.rules_stamp import RulesStamp
+from prism_domain.watchlist.control_topic import ControlTopic, append
 from prism_runtime.kafka.clients import Publisher
 from tests.support.mock_kafka import mock_kafka
 
@@ -28,16 +27,16 @@ def kafka():
 
 
 def test_the_rules_version_is_read_as_soon_as_the_leader_is_back(kafka):
-    with closing(RulesStamp(kafka.settings)) as stamp:
+    with closing(ControlTopic(kafka.settings)) as stamp:
         with pytest.raises(KafkaException):
-            stamp.read()
+            stamp.version_in_force()
         kafka.lead(topics.CONTROL, 1)
-        assert stamp.read() == 1
+        assert stamp.version_in_force() == 1
 
 
 def test_the_api_reads_the_control_topic_as_soon_as_the_leader_is_back(kafka):
-    control = ControlTopic(kafka.settings)
+    control = PendingChanges(kafka.settings)
     with pytest.raises(Unchanged):
         asyncio.run(control.after(0, time.monotonic() + 1))
     kafka.lead(topics.CONTROL, 1)
-    assert asyncio.run(control.after(0, time.monotonic() + 30)) == {1: RECORD}
+    assert asyncio.run(control.after(0, time.monotonic() + 30)) == [RECORD]

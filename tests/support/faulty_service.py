@@ -6,12 +6,16 @@ from confluent_kafka import KafkaError, KafkaException
 
 from prism_cli.main import main
 from prism_domain.retention import limits
-from prism_domain.watchlist.rules_stamp import RulesStamp
+from prism_domain.watchlist.control_topic import ControlTopic
 from prism_writer import service
 
 FAULT = os.environ["FAULT"]
 owner, name, error = {
-    "rules": (RulesStamp, "read", KafkaException(KafkaError(KafkaError._FAIL, "injected"))),
+    "rules": (
+        ControlTopic,
+        "version_in_force",
+        KafkaException(KafkaError(KafkaError._FAIL, "injected")),
+    ),
     "retention": (limits, "retain", ValueError("injected")),
     "lag": (service, "lags", ValueError("injected")),
 }[FAULT]

@@ -9,7 +9,7 @@ from prism_core import topics
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import ControlRecord, Position
 from prism_domain.journal import read_journal
-from prism_domain.watchlist.control import control_records
+from prism_domain.watchlist.control_topic import control_records
 from prism_runtime.kafka.clients import TIMEOUT, Cluster
 from prism_runtime.kafka.offsets import EARLIEST, offsets_at
 from prism_runtime.postgres.connection import Connection

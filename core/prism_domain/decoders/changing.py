@@ -21,7 +21,7 @@ from prism_domain.coverage.history import EVM_CHAINS, SEVERAL_CHAINS
 from prism_domain.decoders.catalogue import NoDecoder, by_id, every_decoder, named, save_change
 from prism_domain.decoders.request import Request, read_name, wishes_of
 from prism_domain.decoders.schema import make_tables, require_free
-from prism_domain.watchlist.control import append, control_records
+from prism_domain.watchlist.control_topic import append, control_records
 from prism_runtime.clock import now_us
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.logs import describe

@@ -1,7 +1,7 @@
 """Readies blocks that may be stored already, so that publishing them is right or refused."""
 
 import logging
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Self
 
@@ -11,7 +11,6 @@ from prism_decode.rules import Rules
 from prism_domain.store.blocks import open_publisher, publish_block
 from prism_domain.store.stored import Stored, known_slot, read_stored
 from prism_domain.watchlist.control import ControlLog
-from prism_domain.watchlist.rules_stamp import RulesStamp
 from prism_nodes.block import SourceBlock
 from prism_runtime.postgres.connection import connect
 from prism_runtime.settings import Settings
@@ -50,7 +49,6 @@ class Republisher(ExitStack):
     def __enter__(self) -> Self:
         settings = self._settings
         self.publisher = open_publisher(settings)
-        self._stamp = self.enter_context(closing(RulesStamp(settings)))
         self.control.read()
         self.connection = self.enter_context(connect(settings)) if settings.database_url else None
         if not self.connection:
@@ -64,8 +62,7 @@ class Republisher(ExitStack):
 
     def stamp(self, blocks: list[SourceBlock]) -> list[SourceBlock]:
         """Of one chain. Returns those to publish, and notes the others in `refused`."""
-        if self._stamp.read() > len(self.control.book):
-            self.control.read()
+        self.control.read()
         headers = [block.header for block in blocks]
         found = self.stored(headers[0].chain_id, [h.height for h in headers]) if blocks else {}
         for header in headers:

@@ -1,20 +1,16 @@
-"""The control topic: the rules by which blocks are decoded, and their versions."""
+"""The rules by which blocks are decoded: the environment's, and each version that was in force."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
 from fractions import Fraction
 
-from google.protobuf.message import DecodeError
-
-from prism_core import topics
 from prism_core.errors import FatalError
 from prism_core.pb.pipeline_pb2 import ControlRecord, Lookback, RawBlock
 from prism_decode.rulebook import Rulebook
 from prism_decode.rules import Rules
+from prism_domain.watchlist.control_topic import RESTORE, ControlTopic, append
 from prism_runtime.clock import now_us
-from prism_runtime.kafka.clients import Publisher, held_offsets, reader, scan
+from prism_runtime.kafka.clients import Publisher
 from prism_runtime.settings import Settings
 
 _SETTINGS = {
@@ -24,7 +20,6 @@ _SETTINGS = {
     "index_scope": "index_scope",
     "balance_changes": "balance_changes",
 }
-_RESTORE = "`prism migrate` on new topics restores it from the tables; see docs/operations.md"
 
 log = logging.getLogger(__name__)
 
@@ -47,49 +42,20 @@ def overridden(rules: Rules, settings: Settings) -> Rules:
     return replace(rules, **{field: getattr(own, field) for field in given})
 
 
-def control_end(settings: Settings) -> int:
-    """The latest version."""
-    with closing(reader(settings)) as consumer:
-        return held_offsets(consumer, topics.CONTROL.name(settings.topic_prefix))[0].stop
-
-
-def control_records(settings: Settings, after: int) -> Iterator[ControlRecord]:
-    """Those that follow a version, in order. No record can be passed over, so none is."""
-    name, expected = topics.CONTROL.name(settings.topic_prefix), after
-    end = control_end(settings)
-    for batch in scan(settings, name, {0: range(after, end)}) if after < end else ():
-        for message in batch:
-            if message.offset() != expected:
-                raise FatalError(f"{name} has lost offset {expected}; {_RESTORE}")
-            try:
-                yield ControlRecord.FromString(message.value() or b"")
-            except DecodeError:
-                raise FatalError(f"{name} offset {expected} is not a ControlRecord") from None
-            expected += 1
-    if expected < end:
-        raise FatalError(f"{name} has lost offset {expected}; {_RESTORE}")
-
-
-def append(publisher: Publisher, record: ControlRecord) -> None:
-    publisher.send(topics.CONTROL, record.WhichOneof("change") or "", record.SerializeToString())
-
-
 class ControlLog:
     """The rulebook, kept up with the topic. Any call raises KafkaException while Kafka is away."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._name = topics.CONTROL.name(settings.topic_prefix)
+        self._settings, self._topic = settings, ControlTopic(settings)
         self.book = Rulebook()
 
     def read(self) -> Rulebook:
-        for record in control_records(self._settings, len(self.book)):
+        for record in self._topic.records(after=len(self.book)):
             try:
                 self.book.add(record)
             except ValueError as error:
-                raise FatalError(
-                    f"{self._name} offset {len(self.book)} cannot be read: {error}; upgrade Prism"
-                ) from None
+                where = f"{self._topic.name} offset {len(self.book)}"
+                raise FatalError(f"{where} cannot be read: {error}; upgrade Prism") from None
         return self.book
 
     def in_force(self) -> Rules:
@@ -102,8 +68,8 @@ class ControlLog:
     def at(self, version: int) -> Rules:
         if version > len(self.book) and version > len(self.read()):
             raise FatalError(
-                f"a block names rules version {version}, and {self._name} ends at "
-                f"{len(self.book)}; {_RESTORE}"
+                f"a block names rules version {version}, and {self._topic.name} ends at "
+                f"{len(self.book)}; {RESTORE}"
             )
         return self.book.at(version) if self.book.first else self.in_force()
 

@@ -4,17 +4,18 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from Crypto.Hash import keccak
 from solders.pubkey import Pubkey
 
-from prism_core.chain import SOLANA
 from prism_core.errors import PrismError
+from prism_core.family import EVM_FAMILY, family_of_address
 from prism_core.key_material import looks_secret, quoted
 from prism_core.pb.pipeline_pb2 import ControlRecord, WatchChange
 from prism_decode.watch import EVERY_CHAIN
 from prism_domain.watchlist.chain_names import chain_named
-from prism_domain.watchlist.control import append
+from prism_domain.watchlist.control_topic import append
 from prism_runtime.clock import now_us
 from prism_runtime.kafka.clients import Publisher
 
@@ -34,6 +35,12 @@ _PREFIXED = re.compile(r"((?:eip155:)?[\w-]{1,30}):(0[xX][0-9a-fA-F]{40})")
 # What is hashed before the digits: nothing by EIP-55, and Rootstock's ids by EIP-1191.
 _CHECKSUMS = ("", "300x", "310x")
 _PART_BYTES = 800_000  # a broker's default limit is 1,048,588
+
+
+class Committed(NamedTuple):
+    version: int
+    """One that has the change."""
+    added: int
 
 
 class NoAddress(ValueError):
@@ -107,14 +114,14 @@ def read_label(text: str) -> str:
 
 
 def is_evm(address: str) -> bool:
-    return address.startswith("0x")
+    return address.startswith(EVM_FAMILY.address_prefix)
 
 
 def placed(wallet: str, chain_id: int | None) -> tuple[int | None, str]:
     """The chain and the address of a key of `Wallets`. `chain_id` is for one with no chain."""
     own, _, address = wallet.rpartition(":")
     if chain_id is not None and (
-        is_evm(address) == (chain_id == SOLANA) or own not in ("", str(chain_id))
+        not family_of_address(address).has(chain_id) or own not in ("", str(chain_id))
     ):
         given = f": it is given for chain {own}" * bool(own)
         raise PrismError(f"{address} is not an address of chain {chain_id}{given}")
@@ -132,41 +139,47 @@ def by_chain(wallets: Wallets, chain_id: int | None) -> ByChain:
 
 def require_one_chain(lists: ByChain) -> None:
     """For history, since a height means one chain."""
-    if len({is_evm(address) for wallets in lists.values() for address in wallets}) > 1:
+    if len({family_of_address(address) for wallets in lists.values() for address in wallets}) > 1:
         raise PrismError("history starts at one chain's height: add Solana and EVM addresses apart")
     if len(lists) > 1:
         raise PrismError("history starts at one chain's height: add each chain's addresses apart")
 
 
-def send_change(
-    publisher: Publisher, lists: ByChain, remove: bool = False, history_from: int | None = None
-) -> None:
+def change_of(
+    lists: ByChain, remove: bool = False, history_from: int | None = None
+) -> list[WatchChange]:
     """One change, whose parts take effect together."""
     change_id = random.getrandbits(64)
     parts = [(chain_id, part) for chain_id, wallets in lists.items() for part in _parts(wallets)]
-    for number, (chain_id, addresses) in enumerate(parts):
-        wallets = lists[chain_id]
-        change = WatchChange(
+    return [
+        WatchChange(
             id=change_id,
             part=number,
             parts=len(parts),
             remove=remove,
             chain_id=chain_id or EVERY_CHAIN,
-            addresses=addresses,
-            labels={i: label for i, a in enumerate(addresses) if (label := wallets[a]) is not None},
+            addresses=part,
+            labels={i: label for i, label in enumerate(part.values()) if label is not None},
             history_from=history_from,
         )
-        append(publisher, ControlRecord(created_at_us=now_us(), watch=change))
+        for number, (chain_id, part) in enumerate(parts)
+    ]
+
+
+def send_change(publisher: Publisher, *changes: list[WatchChange]) -> None:
+    for parts in changes:
+        for part in parts:
+            append(publisher, ControlRecord(created_at_us=now_us(), watch=part))
     publisher.flush()
 
 
-def _parts(wallets: Wallets) -> Iterator[list[str]]:
-    part: list[str] = []
+def _parts(wallets: Wallets) -> Iterator[Wallets]:
+    part: dict[str, str | None] = {}
     size = 0
     for address, label in wallets.items():
         if size > _PART_BYTES:
             yield part
-            part, size = [], 0
-        part.append(address)
+            part, size = {}, 0
+        part[address] = label
         size += len(address) + 2 + (len(label.encode()) + 12 if label is not None else 0)
     yield part

@@ -5,10 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from prism_core.errors import PrismError
 from prism_core.key_material import servable
 from prism_domain.coverage.history import HISTORY_OF_ENTRY, WalletHistory
-from prism_domain.watchlist.wallets import MAX_WATCHED
 from prism_runtime.postgres.compose import sql
 
 # A wallet that is on every EVM chain's list has no one first block. An old block that is fetched
@@ -34,13 +32,6 @@ WATCHED_SQL = sql(_WATCHED, history=HISTORY_OF_ENTRY).as_string()
 
 LISTED_SQL = "SELECT coalesce((SELECT listed FROM rule_versions ORDER BY version DESC LIMIT 1), 0)"
 
-ENTRIES_SQL = """
-SELECT address, chain_id, source FROM watched_addresses
-WHERE address = ANY(%(addresses)s) AND removed IS NULL
-"""
-
-NOT_WATCHED = "it is not watched"
-
 
 class WatchedWallet(BaseModel):
     address: str
@@ -54,26 +45,3 @@ class WatchedWallet(BaseModel):
         "null until then, and for a wallet of several EVM chains"
     )
     history: WalletHistory | None = Field(description="The latest that was asked for, if any was")
-
-
-def has_room(listed: int, new: int) -> bool:
-    return not new or listed + new <= MAX_WATCHED
-
-
-def require_room(listed: int, new: int) -> None:
-    if not has_room(listed, new):
-        raise PrismError(
-            f"the watch list holds {listed:,} addresses, and {new:,} more would pass its limit "
-            f"of {MAX_WATCHED:,}"
-        )
-
-
-def why_not_removable(entries: list[tuple[int, str]], chain_id: int | None) -> str | None:
-    """Takes the chain id and source of each of an address's entries."""
-    if any(source == "watch" and chain_id in (None, chain) for chain, source in entries):
-        return None
-    if any(source == "environment" for _, source in entries):
-        return "it is in WATCH_ADDRESSES; take it out there, and restart the refractor"
-    if any(chain == 0 for chain, _ in entries):
-        return "it is watched on every EVM chain; remove it with no chain id"
-    return NOT_WATCHED

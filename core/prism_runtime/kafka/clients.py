@@ -194,10 +194,12 @@ class Publisher:
         self._forget()
 
 
-def reader(settings: Settings, log: logging.Logger = _client_log) -> Consumer:
+def reader(
+    settings: Settings, log: logging.Logger = _client_log, fetch_wait_ms: int = 50
+) -> Consumer:
     """A consumer that is given its partitions and commits nothing."""
     config = consumer_config(settings, reader_group(settings)) | {"logger": log}
-    return Consumer(config | {"enable.partition.eof": True, "fetch.wait.max.ms": 50})
+    return Consumer(config | {"enable.partition.eof": True, "fetch.wait.max.ms": fetch_wait_ms})
 
 
 def admin_client(settings: Settings) -> AdminClient:

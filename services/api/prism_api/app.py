@@ -7,7 +7,7 @@ from fastapi import Depends, FastAPI
 
 from prism_api import overview
 from prism_api.admin import decoders, watch, webhooks
-from prism_api.admin.control import ControlTopic
+from prism_api.admin.control import WatchControl
 from prism_api.admin.primary import Primary
 from prism_api.database import Database
 from prism_api.declared import routes as declared
@@ -55,7 +55,7 @@ def create_app(database: Database | None, health: Health | None, settings: Setti
     app.state.row_hub = database and Hub(database, rows.RowSource())
     app.state.feed_hub = database and Hub(database, feed.FeedSource())
     app.state.primary = Primary(settings)
-    app.state.control = ControlTopic(settings)
+    app.state.control = WatchControl(settings)
     app.state.keys = Keys(settings)
     app.state.load = Load()
     app.state.began = time.monotonic()

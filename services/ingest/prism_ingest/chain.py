@@ -10,7 +10,7 @@ from functools import partial
 
 from prism_core.pb.pipeline_pb2 import JournalEntry, Position
 from prism_domain.journal import position_key
-from prism_domain.watchlist.rules_stamp import RulesStamp
+from prism_domain.watchlist.control_topic import ControlTopic
 from prism_ingest.cluster import Cluster
 from prism_ingest.events import ChainEvent, Genesis, Stream
 from prism_ingest.publishing import BlockPublisher
@@ -60,7 +60,7 @@ class Chain:
         settings, health = self._service.settings, self._service.health
         loop = self.status.loop
         beat, waiting = partial(health.beat, loop), partial(health.waits_for_kafka, loop)
-        with closing(RulesStamp(settings)) as rules:
+        with closing(ControlTopic(settings)) as rules:
             stamp, kafka = CurrentRules(rules, waiting), Publisher(settings, waiting)
             try:
                 await self._ingest(BlockPublisher(self._tracker, self._saver, kafka, beat, stamp))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from confluent_kafka import KafkaException
 
 from prism_core.pb.pipeline_pb2 import ORIGIN_INGEST
-from prism_domain.watchlist.rules_stamp import RulesStamp
+from prism_domain.watchlist.control_topic import ControlTopic
 from prism_nodes.block import SourceBlock
 from prism_runtime.kafka.clients import Forgotten
 from prism_runtime.retry import OUTAGE
@@ -17,12 +17,12 @@ Stamp = Callable[[list[SourceBlock]], list[SourceBlock]]
 class CurrentRules:
     """The Stamp of a chain's live blocks."""
 
-    def __init__(self, rules: RulesStamp, waiting: Callable[[str], None]) -> None:
+    def __init__(self, rules: ControlTopic, waiting: Callable[[str], None]) -> None:
         self._rules, self._waiting, self._version = rules, waiting, 0
 
     def __call__(self, blocks: list[SourceBlock]) -> list[SourceBlock]:
         """A block that has a version keeps it: it is another copy of one that was published."""
-        version = OUTAGE.call(self._rules.read, KafkaException, self._failed)
+        version = OUTAGE.call(self._rules.version_in_force, KafkaException, self._failed)
         if version < self._version:
             # While the topic is being restored, its latest version lacks the newest wallets.
             raise Forgotten(f"the rules went back from version {self._version} to {version}")

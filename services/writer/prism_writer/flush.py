@@ -22,7 +22,8 @@ from prism_domain.store.packed import Packed, pack
 from prism_domain.store.rows import Unstorable
 from prism_domain.store.session import StoreSession
 from prism_domain.store.store import Store
-from prism_domain.watchlist.rule_rows import copy_rules
+from prism_domain.watchlist.control_topic import ControlTopic
+from prism_domain.watchlist.rule_rows import copy_from
 from prism_runtime import metrics
 from prism_runtime.clock import now_us
 from prism_runtime.kafka.clients import Publisher
@@ -76,7 +77,7 @@ class Flusher:
         self._console = console
         self._session = session
         self._refused_at: list[float] = []
-        self._rules_copied = 0
+        self._control, self._rules_copied = ControlTopic(service.settings), 0
         self._on_final = on_final
         self._final: dict[int, int] = {}
 
@@ -118,7 +119,7 @@ class Flusher:
         """Before the manifests that name them, so that no range is judged by an older list."""
         if version > self._rules_copied:
             self._rules_copied = OUTAGE.call(
-                lambda: self._session.run(lambda s: copy_rules(s.connection, self._settings)),
+                lambda: self._session.run(lambda s: copy_from(s.connection, self._control)),
                 on=KafkaException,
                 failed=lambda e: self._health.waits_for_kafka(self._topic.label, describe(e)),
             )

@@ -22,8 +22,8 @@ from prism_domain.decoders.settling import TURNS, settle, tidy
 from prism_domain.retention.limits import keep_retention
 from prism_domain.store.session import StoreSession
 from prism_domain.store.store import Store
-from prism_domain.watchlist.rule_rows import copy_rules
-from prism_domain.watchlist.rules_stamp import RulesStamp
+from prism_domain.watchlist.control_topic import ControlTopic
+from prism_domain.watchlist.rule_rows import copy_from
 from prism_domain.watchlist.watched import LISTED_SQL
 from prism_runtime import metrics
 from prism_runtime.benchlog import start_bench_log
@@ -140,13 +140,13 @@ def _follow_rules(service: Service) -> None:
     """So that the tables show a change of the watch list while no block comes."""
     settings, seen = service.settings, -1
     session = StoreSession(settings, service.health, "rules")
-    with closing(RulesStamp(settings)) as stamp:
+    with closing(ControlTopic(settings)) as control:
         while not service.stopping.wait(_RULES_SECONDS):
             try:
-                if (version := stamp.read()) != seen:
+                if (version := control.version_in_force()) != seen:
                     if version <= max(seen, 0):  # a new Kafka; ingest waits for the rules
                         session.run(lambda store: restore_positions(store.connection, settings))
-                    session.run(lambda store: copy_rules(store.connection, settings))
+                    session.run(lambda store: copy_from(store.connection, control))
                     seen = version
             except KafkaException as error:
                 service.health.waits_for_kafka("rules", describe(error))

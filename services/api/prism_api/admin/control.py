@@ -1,41 +1,30 @@
-"""The control topic as the API uses it: each call ends by a deadline, and never holds up reads."""
+"""Puts changes of the watch list on the control topic. Those that wait together go as one group.
+
+Each is checked against all before it, and none is answered until Kafka has the whole group. So a
+request costs a share of one read and one write, and is as durable as if it had gone alone.
+"""
 
 import asyncio
-import logging
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections import deque
+from dataclasses import dataclass, field
 from typing import Annotated
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaException
 from fastapi import Depends, HTTPException, Request
 
-from prism_core import topics
-from prism_core.pb.pipeline_pb2 import ControlRecord
-from prism_runtime.kafka.clients import DeliveryError, Publisher, reader
-from prism_runtime.kafka.failures import Failures
-from prism_runtime.kafka.offsets import offsets_in
-from prism_runtime.kafka.renewed import Renewed
+from prism_api.admin.pending_changes import Busy, PendingChanges, Unchanged, until
+from prism_api.database import Database
+from prism_core.pb.pipeline_pb2 import WatchChange
+from prism_domain.watchlist.control_topic import ControlTopic
+from prism_domain.watchlist.entries import NotWatched, Refused, addresses_of
+from prism_domain.watchlist.wallets import Committed, send_change
+from prism_runtime.kafka.clients import DeliveryError, Publisher
 from prism_runtime.logs import describe
 from prism_runtime.settings import Settings
 
-MAX_UNCOPIED_BYTES = 6 * 2**20
-READ_SECONDS = 2.0
 WRITE_SECONDS = 8.0
-_REST_SECONDS = 5.0
-_NO_ANSWER = KafkaError(KafkaError._TIMED_OUT, "no answer")
-
-log = logging.getLogger(__name__)
-
-
-class Unchanged(HTTPException):
-    def __init__(self, problem: str) -> None:
-        super().__init__(503, f"{problem}; nothing was changed", {"Retry-After": "5"})
-
-
-class Lagging(Unchanged):
-    def __init__(self) -> None:
-        super().__init__("the writer is down, or too far behind the control topic")
+_GROUP_ADDRESSES = 10_000
 
 
 class Uncertain(HTTPException):
@@ -43,72 +32,82 @@ class Uncertain(HTTPException):
         super().__init__(504, f"{problem}; the change may yet take effect, and is safe to repeat")
 
 
-@asynccontextmanager
-async def _turn(lock: asyncio.Lock, deadline: float) -> AsyncIterator[None]:
-    try:
-        await asyncio.wait_for(lock.acquire(), _left(deadline))
-    except TimeoutError:
-        raise Unchanged("earlier requests are still waiting for Kafka or the writer") from None
-    try:
-        yield
-    finally:
-        lock.release()
+@dataclass(eq=False)
+class _Waiting:
+    parts: list[WatchChange]
+    dry_run: bool
+    deadline: float
+    outcome: asyncio.Future[Committed | Exception] = field(default_factory=asyncio.Future)
 
 
-def _left(deadline: float) -> float:
-    return max(deadline - time.monotonic(), 0.1)
+def require_kafka(settings: Settings) -> None:
+    if not settings.kafka_bootstrap_servers:
+        raise Unchanged("this API only reads, since its KAFKA_BOOTSTRAP_SERVERS is not set")
 
 
-class ControlTopic:
-    """Connects on first use. A deadline is a time of the monotonic clock."""
-
+class WatchControl:
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._failures = settings, Failures()
-        self._name = topics.CONTROL.name(settings.topic_prefix)
-        self._reading, self._writing = asyncio.Lock(), asyncio.Lock()
-        # One for each lock, since a failure closes it.
-        self._consumer = Renewed(lambda: reader(settings, self._failures))
-        self._confirming = Renewed(lambda: reader(settings))
-        self._records: dict[int, bytes] = {}
-        """By version, those that the tables lacked when last asked."""
+        self.pending = PendingChanges(settings)
+        self._settings, self._topic = settings, ControlTopic(settings)
+        self._queue: deque[_Waiting] = deque()
+        self._committing: asyncio.Task[None] | None = None
         self._publisher: Publisher | None = None
         self._deadline = 0.0
-        self._failed_at: float | None = None
 
-    @property
-    def worth_asking(self) -> bool:
-        """For a read. A server that never writes leaves Kafka alone."""
-        failed = self._failed_at and time.monotonic() < self._failed_at + _REST_SECONDS
-        return bool(self._settings.admin_keys and self._settings.kafka_bootstrap_servers) and (
-            not failed
-        )
+    async def change(
+        self, db: Database, parts: list[WatchChange], dry_run: bool = False
+    ) -> Committed:
+        """Raises HTTPException, whose status says whether the change may take effect."""
+        require_kafka(self._settings)
+        self._queue.append(own := _Waiting(parts, dry_run, time.monotonic() + WRITE_SECONDS))
+        if not self._committing or self._committing.done():
+            self._committing = asyncio.create_task(self._commit_all(db))
+        await asyncio.wait([own.outcome], timeout=WRITE_SECONDS)
+        if not own.outcome.done() and own in self._queue:
+            self._queue.remove(own)
+            raise Busy
+        if isinstance(outcome := await asyncio.shield(own.outcome), Exception):
+            raise outcome
+        return outcome
 
-    @asynccontextmanager
-    async def changing(self) -> AsyncIterator[float]:
-        """One change at a time, so that each is checked against the last. Yields its deadline."""
-        if not self._settings.kafka_bootstrap_servers:
-            raise Unchanged("this API only reads, since its KAFKA_BOOTSTRAP_SERVERS is not set")
-        deadline = time.monotonic() + WRITE_SECONDS
-        async with _turn(self._writing, deadline):
-            yield deadline
-
-    async def after(self, version: int, deadline: float) -> dict[int, ControlRecord]:
-        """The records that follow a version, in order and by their own. Raises Unchanged."""
-        async with _turn(self._reading, deadline):
+    async def _commit_all(self, db: Database) -> None:
+        while self._queue:
+            group, addresses = list[_Waiting](), list[str]()
+            while self._queue and len(addresses) < _GROUP_ADDRESSES:
+                group.append(self._queue.popleft())
+                addresses += addresses_of(group[-1].parts)
             try:
-                found = await asyncio.to_thread(self._read, version, deadline)
-            except KafkaException as error:
-                raise Unchanged(self._trouble(error)) from None
-        if self._failed_at:
-            log.info("the control topic can be read again")
-            self._failed_at = None
-        return found
+                outcomes = await self._commit(db, group, addresses)
+            except Exception as error:
+                outcomes = [error] * len(group)
+            for waiting, outcome in zip(group, outcomes, strict=True):
+                waiting.outcome.set_result(outcome)
 
-    async def append(self, send: Callable[[Publisher], None]) -> int:
-        """Call it while `changing`. `send` also flushes. Returns a version that has the change."""
+    async def _commit(
+        self, db: Database, group: list[_Waiting], addresses: list[str]
+    ) -> list[Committed | Exception]:
+        entries = await self.pending.for_changing(db, addresses, group[-1].deadline)
+        checked, accepted = list[int | Exception](), []
+        for waiting in group:
+            try:
+                checked.append(entries.check(waiting.parts))
+            except Refused as refusal:
+                status = 404 if isinstance(refusal, NotWatched) else 409
+                checked.append(HTTPException(status, str(refusal)))
+                continue
+            if not waiting.dry_run:
+                accepted.append(waiting.parts)
+                for part in waiting.parts:
+                    entries.apply(0, part)  # its version is not known yet, and no check asks
+        version = await asyncio.to_thread(self._append, accepted)
+        return [Committed(version, each) if isinstance(each, int) else each for each in checked]
+
+    def _append(self, changes: list[list[WatchChange]]) -> int:
         self._deadline = time.monotonic() + WRITE_SECONDS
         try:
-            return await asyncio.to_thread(self._append, send)
+            if changes:
+                self._send(changes)
+            return self._topic.end(until(self._deadline))
         except DeliveryError as error:
             if "authorization" in str(error).lower():
                 raise Unchanged(describe(error)) from None
@@ -116,76 +115,25 @@ class ControlTopic:
         except (KafkaException, TimeoutError):
             raise Uncertain(f"Kafka did not confirm within {WRITE_SECONDS:g} s") from None
 
-    def _read(self, version: int, deadline: float) -> dict[int, ControlRecord]:
-        return self._consumer.call(lambda consumer: self._read_by(consumer, version, deadline))
-
-    def _end(self, consumer: Consumer, deadline: float) -> int:
-        try:
-            return offsets_in(consumer, TopicPartition(self._name, 0), _left(deadline)).stop
-        except KafkaException:
-            consumer.poll(0)  # delivers its log lines, which say why
-            raise
-
-    def _read_by(
-        self, consumer: Consumer, version: int, deadline: float
-    ) -> dict[int, ControlRecord]:
-        end = self._end(consumer, deadline)
-        if end < version:
-            raise Unchanged(f"{self._name} has fewer records than the tables; run `prism migrate`")
-        wanted = range(version + 1, end + 1)
-        self._records = {v: record for v, record in self._records.items() if v in wanted}
-        size = 0
-        try:
-            for v in wanted:
-                if v not in self._records:
-                    self._fetch(consumer, v, deadline)
-                size += len(self._records[v])
-                if size > MAX_UNCOPIED_BYTES:
-                    raise Lagging
-        finally:
-            consumer.unassign()
-        return {v: ControlRecord.FromString(self._records[v]) for v in wanted}
-
-    def _fetch(self, consumer: Consumer, version: int, deadline: float) -> None:
-        if not consumer.assignment():
-            consumer.assign([TopicPartition(self._name, 0, version - 1)])
-        while version not in self._records:
-            message = consumer.poll(_left(deadline))
-            if message is not None and not message.error():
-                self._records[(message.offset() or 0) + 1] = message.value() or b""
-            elif time.monotonic() > deadline:
-                raise KafkaException(message.error() if message else _NO_ANSWER)
-
-    def _append(self, send: Callable[[Publisher], None]) -> int:
+    def _send(self, changes: list[list[WatchChange]]) -> None:
         publisher = self._publisher or Publisher(self._settings, self._give_up_in_time)
         self._publisher = None
         try:
-            send(publisher)
+            send_change(publisher, *changes)
         except Exception:
             # Sent once Kafka is back, it would undo whatever was changed meanwhile.
             publisher.abandon()
             raise
         self._publisher = publisher
-        return self._confirming.call(lambda consumer: self._end(consumer, self._deadline))
 
     def _give_up_in_time(self) -> None:
         if time.monotonic() > self._deadline:
             raise TimeoutError
 
-    def _trouble(self, error: KafkaException) -> str:
-        failure = self._failures.likeliest()
-        self._failures.forget()
-        cause = failure.text if failure else error.args[0].str()
-        trouble = f"Kafka does not give {self._name}: {cause}"
-        if not self._failed_at:
-            log.warning("%s", trouble)
-        self._failed_at = time.monotonic()
-        return trouble
 
-
-async def _of_app(request: Request) -> ControlTopic:
-    control: ControlTopic = request.app.state.control
+async def _of_app(request: Request) -> WatchControl:
+    control: WatchControl = request.app.state.control
     return control
 
 
-Control = Annotated[ControlTopic, Depends(_of_app)]
+Control = Annotated[WatchControl, Depends(_of_app)]

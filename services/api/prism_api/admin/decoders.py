@@ -10,7 +10,8 @@ from confluent_kafka import KafkaException
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, Field
 
-from prism_api.admin.control import WRITE_SECONDS, Uncertain, Unchanged
+from prism_api.admin.control import WRITE_SECONDS, Uncertain, require_kafka
+from prism_api.admin.pending_changes import Unchanged
 from prism_api.admin.primary import Primary, Writing
 from prism_api.admin.watch_models import ChainId
 from prism_api.database import Database, Db, Row
@@ -28,7 +29,7 @@ from prism_domain.decoders.catalogue import EVERY_DECODER, Decoder, NoDecoder
 from prism_domain.decoders.coverage import RANGES
 from prism_domain.decoders.listing import TOTALS, AddedEntry, DecoderEntry, added_entry, entry_of
 from prism_domain.decoders.request import MAX_ADDRESSES, Request
-from prism_domain.watchlist.control import control_end
+from prism_domain.watchlist.control_topic import control_end
 from prism_runtime.kafka.clients import DeliveryError, Publisher
 from prism_runtime.logs import describe, inert
 from prism_runtime.postgres.connection import Connection
@@ -129,8 +130,7 @@ async def _entries(db: Database, decoders: list[Decoder]) -> list[DecoderEntry]:
 
 async def _change(primary: Primary, work: Callable[[Connection, Publisher], T]) -> T:
     settings, waits = primary.settings, list[float]()
-    if not settings.kafka_bootstrap_servers:
-        raise Unchanged("this API only reads, since its KAFKA_BOOTSTRAP_SERVERS is not set")
+    require_kafka(settings)
 
     def give_up_in_time() -> None:
         waits.append(time.monotonic())

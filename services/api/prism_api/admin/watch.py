@@ -7,7 +7,6 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Path, Query
 
 from prism_api.admin.control import Control
-from prism_api.admin.uncopied import for_changing, for_reading
 from prism_api.admin.watch_models import (
     AnyAddress,
     ChainId,
@@ -24,18 +23,17 @@ from prism_api.http.errors import BadInput, documented
 from prism_api.http.openapi import WRITE_ERRORS
 from prism_api.http.paging import Paging
 from prism_core.errors import PrismError
-from prism_decode.watch import EVERY_CHAIN
 from prism_domain.watchlist.address_file.preview import Preview, preview_of
 from prism_domain.watchlist.address_file.read import Choices, addresses_in
+from prism_domain.watchlist.entries import WATCH
 from prism_domain.watchlist.wallets import (
     MAX_LABEL,
     ByChain,
     Wallets,
     by_chain,
+    change_of,
     require_one_chain,
-    send_change,
 )
-from prism_domain.watchlist.watched import NOT_WATCHED, require_room, why_not_removable
 
 router = APIRouter(tags=["Wallets"], route_class=JsonRoute)
 
@@ -66,24 +64,12 @@ log = logging.getLogger(__name__)
 async def add_watched(db: Db, control: Control, body: WatchRequest) -> Row:
     """Watch wallets, all or none. Blocks received after the reply are decoded with them."""
     lists, preview = await asyncio.to_thread(_named_in, body)  # a long file takes a while
-    named = [(chain or EVERY_CHAIN, address) for chain in lists for address in lists[chain]]
-    async with control.changing() as deadline:
-        current = await for_changing(db, control, [address for _, address in named], deadline)
-        new = sum(
-            all((e.chain_id, e.source) != (chain, "watch") for e in current.entries[address])
-            for chain, address in named
-        )
-        try:
-            require_room(current.listed, new)
-        except PrismError as error:
-            raise HTTPException(409, str(error)) from None
-        sent = {} if body.dry_run else lists
-        version = await control.append(
-            lambda publisher: send_change(publisher, sent, history_from=body.history_from)
-        )
+    parts = change_of(lists, history_from=body.history_from)
+    version, new = await control.change(db, parts, body.dry_run)
     if not body.dry_run:
         log.info("version %d of the rules watches %d more addresses", version, new)
-    return {"addresses": len(named), "added": new, "rules_version": version, "preview": preview}
+    named = sum(map(len, lists.values()))
+    return {"addresses": named, "added": new, "rules_version": version, "preview": preview}
 
 
 @router.delete(
@@ -102,14 +88,8 @@ async def remove_watched(
     ] = None,
 ) -> Row:
     """Stop watching a wallet. Its rows stay."""
-    lists = _by_chain({address: None}, chain_id)
-    async with control.changing() as deadline:
-        current = await for_changing(db, control, [address], deadline)
-        entries = [(entry.chain_id, entry.source) for entry in current.entries[address]]
-        if reason := why_not_removable(entries, chain_id):
-            status = 404 if reason == NOT_WATCHED else 409
-            raise HTTPException(status, f"cannot remove {address}: {reason}")
-        version = await control.append(lambda publisher: send_change(publisher, lists, remove=True))
+    parts = change_of(_by_chain({address: None}, chain_id), remove=True)
+    version, _ = await control.change(db, parts)
     log.info("version %d of the rules no longer watches %s", version, address)
     return {"addresses": 1, "rules_version": version}
 
@@ -119,15 +99,16 @@ async def list_watched(
     db: Db, control: Control, paging: Paging, chain_id: OnChain = None, search: Search = None
 ) -> Row:
     """The watched wallets, newest first."""
-    return await watch_page(db, await for_reading(db, control), chain_id, search, paging)
+    current = await control.pending.for_reading(db)
+    return await watch_page(db, current, chain_id, search, paging)
 
 
 @router.get("/api/watch/{address}", response_model=WatchEntry, responses=_UNLISTED)
 async def get_watched(db: Db, control: Control, address: Wallet, chain_id: OnChain = None) -> Row:
     """A watched wallet. Of several entries, the oldest that is not from WATCH_ADDRESSES."""
-    current = await for_reading(db, control, address)
-    entries = [entry for entry in current.entries[address] if on_chain(entry, chain_id)]
-    entries.sort(key=lambda entry: (entry.source != "watch", entry.added, entry.chain_id))
+    current = await control.pending.for_reading(db, address)
+    entries = [entry for entry in current.entries.of[address] if on_chain(entry, chain_id)]
+    entries.sort(key=lambda entry: (entry.source != WATCH, entry.added, entry.chain_id))
     if not (found := await described(db, current, entries)):
         doubt = "" if current.up_to_date else ", as far as the writer has copied the list"
         raise HTTPException(404, f"{address} is not watched{doubt}")

@@ -1,4 +1,4 @@
-"""Reads the watch list, newest first, with uncopied changes in their places."""
+"""Reads the watch list, newest first, with pending changes in their places."""
 
 import json
 import re
@@ -8,15 +8,16 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, case, cast, column, func, literal, or_, select
 from sqlalchemy.dialects.postgresql import JSONB
 
-from prism_api.admin.uncopied import Current, Entry
+from prism_api.admin.pending_changes import Current
 from prism_api.database import Database, Row
 from prism_api.http.paging import Listing, PageRequest, read_page
-from prism_core.chain import SOLANA
+from prism_core.family import EVM_FAMILY, family_of, family_of_address
 from prism_core.key_material import SECRET, SHORTEST
 from prism_decode.watch import EVERY_CHAIN
 from prism_domain.tables import watched_addresses
-from prism_domain.watchlist.wallets import is_evm
+from prism_domain.watchlist.entries import Entry
 from prism_domain.watchlist.watched import WATCHED_SQL
+from prism_runtime.clock import moment_of
 
 _DETAILS = WATCHED_SQL + "AND address = ANY(%(addresses)s::text[])"
 # Unlike an id, these are known before the writer copies an entry, so a cursor outlasts that.
@@ -26,19 +27,16 @@ _WAITING: Row = {"state": "waiting", "progress": 0, "complete_from": None, "deta
 
 
 def on_chain(entry: Entry, chain_id: int | None) -> bool:
-    if chain_id is None:
-        return True
-    return is_evm(entry.address) == (chain_id != SOLANA) and entry.chain_id in (
-        EVERY_CHAIN,
-        chain_id,
+    return chain_id is None or (
+        family_of_address(entry.address).has(chain_id) and entry.chain_id in (EVERY_CHAIN, chain_id)
     )
 
 
 async def watch_page(
     db: Database, current: Current, chain_id: int | None, search: str | None, paging: PageRequest
 ) -> Row:
-    branches = _stored(chain_id, changed=list(current.entries))
-    if changed := [e for own in current.entries.values() for e in own if on_chain(e, chain_id)]:
+    branches = _stored(chain_id, changed=list(current.entries.of))
+    if changed := [e for own in current.entries.of.values() for e in own if on_chain(e, chain_id)]:
         branches.append(_as_rows(changed))
     if search:
         branches = [_matching(branch, search.strip() or search) for branch in branches]
@@ -46,7 +44,7 @@ async def watch_page(
     listing = Listing(f"watch {chain_id}", _KEY, branches, tiebreak=["chain_id"])
     page = await read_page(db, listing, paging)
     if chain_id is None and not search:
-        page |= {"total": current.listed, "total_exact": True}
+        page |= {"total": current.entries.listed, "total_exact": True}
     data = await described(db, current, [Entry(**row) for row in page["data"]])
     return page | {"data": data, "up_to_date": current.up_to_date}
 
@@ -55,9 +53,17 @@ async def described(db: Database, current: Current, entries: Sequence[Entry]) ->
     """The fields of a WatchedWallet for each, less any that was removed this moment."""
     rows = await db.rows(_DETAILS, addresses=[entry.address for entry in entries])
     stored = {(row["address"], row["chain_id"] or 0, row["rules_version"]): row for row in rows}
+    made_at = {change.version: change.created_at_us for change in current.pending}
+    history_from = {
+        (address, part.chain_id): part.history_from
+        for change in current.pending
+        for part in change.parts
+        if part.HasField("history_from")
+        for address in part.addresses
+    }
     wallets = []
     for entry in entries:
-        first = current.history_from.get((entry.address, entry.chain_id))
+        first = history_from.get((entry.address, entry.chain_id))
         asked = {} if first is None else {"history": _WAITING | {"from": first}}
         if row := stored.get((entry.address, entry.chain_id, entry.added)):
             wallets.append(row | {"label": entry.label} | asked)
@@ -65,11 +71,11 @@ async def described(db: Database, current: Current, entries: Sequence[Entry]) ->
             wallets.append(
                 {
                     "address": entry.address,
-                    "chain_id": (entry.chain_id or None) if is_evm(entry.address) else SOLANA,
+                    "chain_id": entry.chain_id or family_of_address(entry.address).only_chain,
                     "label": entry.label,
                     "source": entry.source,
                     "rules_version": entry.added,
-                    "added_at": current.made_at[entry.added],
+                    "added_at": moment_of(made_at[entry.added]),
                     "watched_from": None,
                     "history": asked.get("history"),
                 }
@@ -85,7 +91,8 @@ def _stored(chain_id: int | None, changed: list[str]) -> list[Select[Any]]:
         rows = rows.where(table.address.not_in(select(each)))
     if chain_id is None:
         return [rows]
-    of_kind = rows.where(func.starts_with(table.address, "0x") == (chain_id != SOLANA))
+    prefixed = func.starts_with(table.address, EVM_FAMILY.address_prefix)  # as the index has it
+    of_kind = rows.where(prefixed == (family_of(chain_id) is EVM_FAMILY))
     return [of_kind.where(table.chain_id == chain) for chain in {EVERY_CHAIN, chain_id}]
 
 
