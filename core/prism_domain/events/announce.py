@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from prism_core.chain import SOLANA
 from prism_domain.events.decoded import RETURNS, queue_notices
-from prism_domain.events.event import Block, Event, Fact, event_of
+from prism_domain.events.event import Block, EventRow, Fact, event_of
 from prism_domain.events.facts import confirmed_facts, read_facts
-from prism_domain.events.saving import save_events
-from prism_domain.events.turns import turn
+from prism_domain.events.saving import save_events, turn
 from prism_domain.events.webhooks.filters import CONFIRMED, FINALIZED, WITHDRAWN
 from prism_runtime import metrics
 from prism_runtime.postgres.compose import sql
@@ -101,7 +100,7 @@ def announce(connection: Connection) -> bool:
     return len(notices) >= BLOCKS_AT_ONCE
 
 
-def _events(connection: Connection, notices: list[_Notice]) -> Iterator[Event]:
+def _events(connection: Connection, notices: list[_Notice]) -> Iterator[EventRow]:
     stored, announced = _facts(connection, notices)
     for notice in notices:
         block, told = notice.block, announced[notice.block]
@@ -127,12 +126,12 @@ def _facts(connection: Connection, notices: list[_Notice]) -> tuple[_Facts, _Fac
     for chain_id in {notice.block.chain_id for notice in notices} if anyone else ():
         own = [notice for notice in notices if notice.block.chain_id == chain_id]
         for fact in confirmed_facts(connection, chain_id, [n.block.height for n in own]):
-            announced[fact.block][fact.family, fact.data["id"]] = fact
+            announced[fact.block][fact.type_prefix, fact.data["id"]] = fact
         versions = {
             notice.block: notice.version
             for notice in own
             if notice.whole_hash == notice.block.hash and (notice.news or announced[notice.block])
         }
         for fact in read_facts(connection, versions) if versions else ():
-            stored[fact.block][fact.family, fact.data["id"]] = fact
+            stored[fact.block][fact.type_prefix, fact.data["id"]] = fact
     return stored, announced

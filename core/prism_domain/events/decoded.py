@@ -16,9 +16,8 @@ from prism_core.errors import PrismError
 from prism_decode.decoders.plan import Table
 from prism_domain.decoders.catalogue import Decoder, by_id
 from prism_domain.decoders.rows import queried, served
-from prism_domain.events.event import Block, Event, table_event
-from prism_domain.events.saving import save_events
-from prism_domain.events.turns import turn
+from prism_domain.events.event import Block, EventRow, table_event
+from prism_domain.events.saving import save_events, turn
 from prism_domain.events.webhooks.filters import CONFIRMED, FINALIZED, WITHDRAWN
 from prism_runtime import metrics
 from prism_runtime.logs import describe
@@ -140,7 +139,7 @@ def _tell_once(name: str, cause: str) -> None:
     log.warning("decoder %s: its events wait: %s", name, cause)
 
 
-def _events(connection: Connection, decoder: Decoder, notice: _Notice) -> Iterator[Event]:
+def _events(connection: Connection, decoder: Decoder, notice: _Notice) -> Iterator[EventRow]:
     """A withdrawal is made from the confirmed event, since the row is gone by then."""
     block, key = notice.block, decoder.plan.key
     asked = set(column(connection, _ASKED, {"id": block.chain_id}))

@@ -9,6 +9,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from prism_core.chain import chain_name
+from prism_core.family import family_of
 from prism_domain.events.webhooks.filters import FINALIZED
 from prism_domain.events.webhooks.requests import event_body
 
@@ -26,7 +27,8 @@ class Fact:
     """A watched wallet's row in one block."""
 
     block: Block
-    family: str
+    type_prefix: str
+    """`payment` or `balance_change`."""
     wallet: str | None
     account: str | None
     """A token account, by which the wallet may be asked for too."""
@@ -34,7 +36,7 @@ class Fact:
     data: dict[str, Any]
 
 
-class Event(NamedTuple):
+class EventRow(NamedTuple):
     """The columns of `events`."""
 
     chain_id: int
@@ -57,30 +59,30 @@ def event_id(block: Block, row_id: str, kind: str, returns: int = 0) -> str:
     return f"evt_{sha256(named.encode()).hexdigest()[:32]}"
 
 
-def event_of(fact: Fact, step: str, at: datetime, returns: int = 0) -> Event:
+def event_of(fact: Fact, step: str, at: datetime, returns: int = 0) -> EventRow:
     """`finalized` follows the type, so that a late `confirmed` event cannot be credited too."""
-    kind, data = f"{fact.family}.{step}", fact.data.copy()
+    kind, data = f"{fact.type_prefix}.{step}", fact.data.copy()
     data["finalized"] = step == FINALIZED
     own = event_id(fact.block, data["id"], kind, returns)
-    subject = _subject(data.get("signature") or data.get("tx_hash") or data["id"])
+    subject = _subject(data.get(family_of(fact.block.chain_id).transaction) or data["id"])
     body = event_body(kind, own, at, data)
-    return Event(*fact.block, subject, own, kind, fact.wallet, fact.account, fact.asset, body)
+    return EventRow(*fact.block, subject, own, kind, fact.wallet, fact.account, fact.asset, body)
 
 
 def table_event(
     block: Block,
-    family: str,
+    type_prefix: str,
     key: Sequence[str],
     data: dict[str, Any],
     step: str,
     at: datetime,
     returns: int = 0,
-) -> Event:
+) -> EventRow:
     """Of a row of a user's table, which is no wallet's."""
-    kind, data = f"{family}.{step}", data | {"finalized": step == FINALIZED}
+    kind, data = f"{type_prefix}.{step}", data | {"finalized": step == FINALIZED}
     own = event_id(block, "/".join(str(data[name]) for name in key), kind, returns)
-    subject = _subject(data["tx_hash" if block.chain_id else "signature"])
-    return Event(*block, subject, own, kind, None, None, "", event_body(kind, own, at, data))
+    subject = _subject(data[family_of(block.chain_id).transaction])
+    return EventRow(*block, subject, own, kind, None, None, "", event_body(kind, own, at, data))
 
 
 @lru_cache(maxsize=1024)

@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from sqlalchemy import BigInteger, Integer, Select, Table, Text, bindparam, cast, func, select, true
 from sqlalchemy.dialects.postgresql import ARRAY
 
-from prism_core.chain import NATIVE, SOL, SOLANA, chain_name
+from prism_core.chain import chain_name
+from prism_core.family import EVM_FAMILY, SOLANA_FAMILY, family_of
 from prism_core.key_material import servable
 from prism_decode.projections import balance_changes
 from prism_decode.watch import EVERY_CHAIN
@@ -26,16 +27,16 @@ from prism_runtime.postgres.connection import Connection
 from prism_runtime.postgres.selects import Compiled
 
 _CONFIRMED = """
-WITH told AS (
+WITH emitted AS (
     SELECT *, bool_or(type LIKE '%%.finalized') OVER (PARTITION BY height, hash) AS settled
     FROM events WHERE chain_id = %s AND height = ANY(%s) AND type NOT LIKE '%%.%%.%%')
-SELECT height, hash, type, wallet, account, asset, body FROM told
+SELECT height, hash, type, wallet, account, asset, body FROM emitted
 WHERE type LIKE '%%.confirmed' AND NOT settled ORDER BY sequence
 """
 
 
 class _Source(NamedTuple):
-    family: str
+    type_prefix: str
     model: type[BaseModel]
     rows: Select[Any]
     table: Table
@@ -44,27 +45,32 @@ class _Source(NamedTuple):
 
 
 _CHANGES = PROJECTED[balance_changes.PROJECTION.table]
-_OF_SOLANA = (
-    _Source(PAYMENT, Payment, payment_rows(), asset_transfers, "destination_owner", "destination"),
-    _Source(
-        BALANCE_CHANGE,
-        row_model(balance_changes.PROJECTION, "BalanceChange"),
-        select(_CHANGES, finalized(_CHANGES)),
-        _CHANGES,
-        "owner",
-        "account",
-    ),
-)
-_OF_EVM = [
-    _Source(PAYMENT, EvmPayment, evm.payment_rows(kind), kind.table, "to_address")
-    for kind in evm.KINDS
-]
+_SOURCES = {
+    SOLANA_FAMILY: [
+        _Source(
+            PAYMENT, Payment, payment_rows(), asset_transfers, "destination_owner", "destination"
+        ),
+        _Source(
+            BALANCE_CHANGE,
+            row_model(balance_changes.PROJECTION, "BalanceChange"),
+            select(_CHANGES, finalized(_CHANGES)),
+            _CHANGES,
+            "owner",
+            "account",
+        ),
+    ],
+    EVM_FAMILY: [
+        _Source(PAYMENT, EvmPayment, evm.payment_rows(kind), kind.table, "to_address")
+        for kind in evm.KINDS
+    ],
+}
 
 
 def read_facts(connection: Connection, versions: Mapping[Block, int]) -> Iterator[Fact]:
     """Of one chain's blocks, each for the wallets that its version of the rules lists."""
     by_height = {block.height: block for block in versions}
     chain_id = next(iter(versions)).chain_id
+    family = family_of(chain_id)
     given = {
         "chain": chain_id,
         "heights": [block.height for block in versions],
@@ -73,14 +79,14 @@ def read_facts(connection: Connection, versions: Mapping[Block, int]) -> Iterato
         "lowest": min(by_height),
         "highest": max(by_height),
     }
-    for source in _OF_SOLANA if chain_id == SOLANA else _OF_EVM:
+    for source in _SOURCES[family]:
         for row in _query(source).rows(connection, **given):
             data = source.model.model_validate(row).model_dump(mode="json")
             data |= {"chain": chain_name(chain_id), "label": servable(row["label"])}
             wallet, account = row["wallet"], row[source.account] if source.account else None
-            asset = row.get("mint") or row.get("token") or (SOL if chain_id == SOLANA else NATIVE)
+            asset = row.get("mint") or row.get("token") or family.native
             block, other = by_height[row["height"]], account if account != wallet else None
-            yield Fact(block, source.family, wallet, other, asset, data)
+            yield Fact(block, source.type_prefix, wallet, other, asset, data)
 
 
 def confirmed_facts(connection: Connection, chain_id: int, heights: list[int]) -> Iterator[Fact]:
@@ -90,8 +96,8 @@ def confirmed_facts(connection: Connection, chain_id: int, heights: list[int]) -
     """
     for height, hash_, kind, *parties, body in connection.execute(_CONFIRMED, [chain_id, heights]):
         wallet, account, asset = parties
-        family, data = kind.rpartition(".")[0], json.loads(body)["data"]
-        yield Fact(Block(chain_id, height, hash_), family, wallet, account, asset, data)
+        prefix, data = kind.rpartition(".")[0], json.loads(body)["data"]
+        yield Fact(Block(chain_id, height, hash_), prefix, wallet, account, asset, data)
 
 
 @cache

@@ -1,8 +1,9 @@
 """Stores events, and in the same statement queues them for the webhooks that want them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from prism_domain.events.event import Event, row_of
+from prism_domain.events.event import EventRow, row_of
 from prism_domain.events.webhooks.filters import FINALIZED
 from prism_domain.events.webhooks.requests import WAKE_COURIERS
 from prism_runtime.postgres.compose import sql
@@ -37,8 +38,21 @@ WHERE subject = ANY(%s::int8[]) AND in_feed AND type LIKE '%%.finalized'
 """
 
 
-def save_events(connection: Connection, events: Sequence[Event], in_feed: bool) -> list[str]:
-    """Returns the types of the new ones. Hold the `notifier` row, so that they commit in order."""
+@contextmanager
+def turn(connection: Connection) -> Iterator[None]:
+    """Events are made by one replica at a time, so that they commit in order.
+
+    The lock comes before the snapshot, so that is never stale.
+    """
+    with connection.transaction():
+        connection.execute(
+            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; LOCK notifier IN EXCLUSIVE MODE"
+        )
+        yield
+
+
+def save_events(connection: Connection, events: Sequence[EventRow], in_feed: bool) -> list[str]:
+    """Returns the types of the new ones. Call it in a `turn`."""
     if not (events := _before_finality(connection, events) if in_feed else events):
         return []
     made = column(connection, _SAVE, [in_feed, *map(list, zip(*events, strict=True))])
@@ -46,14 +60,14 @@ def save_events(connection: Connection, events: Sequence[Event], in_feed: bool) 
     return made
 
 
-def _before_finality(connection: Connection, events: Sequence[Event]) -> Sequence[Event]:
+def _before_finality(connection: Connection, events: Sequence[EventRow]) -> Sequence[EventRow]:
     """An orphan can be found after its payment has become final in another block."""
     subjects = list({event.subject for event in events if not event.type.endswith(FINALIZED)})
     found = connection.execute(_FINAL, [subjects]).fetchall() if subjects else []
     if not (final := {(*parties, row_of(body)) for *parties, body in found}):
         return events
 
-    def is_final(e: Event) -> bool:
+    def is_final(e: EventRow) -> bool:
         kind = f"{e.type.rpartition('.')[0]}.{FINALIZED}"
         return (e.chain_id, e.subject, kind, e.wallet, e.asset, row_of(e.body)) in final
 

@@ -25,9 +25,10 @@ _GAUGES = (
 def export_backlog(connection: Connection) -> None:
     # With none, one row of zeros shows that the figures are measured.
     rows = connection.execute(_WEBHOOKS).fetchall() or [("", 0, 0, 0, 0)]
-    for place, gauge in enumerate(_GAUGES, 1):
+    for gauge in _GAUGES:
         gauge.clear()
-        for row in rows:
-            gauge.labels(row[0]).set(row[place])
+    for webhook_id, *figures in rows:
+        for gauge, figure in zip(_GAUGES, figures, strict=True):
+            gauge.labels(webhook_id).set(figure)
     (behind,) = connection.execute(SECONDS_BEHIND).fetchall()[0]
     metrics.NOTIFIER_BEHIND.set(behind)

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from prism_core.chain import MAX_CHAIN_ID, NATIVE, SOL, SOLANA, UNKNOWN_MINT
 from prism_core.errors import PrismError
-from prism_domain.watchlist.wallets import NoAddress, is_evm, read_address
+from prism_core.family import FAMILIES, SOLANA_FAMILY, ChainFamily, family_of, family_of_address
+from prism_domain.watchlist.wallets import NoAddress, read_address
 
-PAYMENT, BALANCE_CHANGE = FAMILIES = ("payment", "balance_change")
+PAYMENT, BALANCE_CHANGE = _PREFIXES = ("payment", "balance_change")
 CONFIRMED, FINALIZED, WITHDRAWN = STEPS = ("confirmed", "finalized", "withdrawn")
-TYPES = tuple(f"{family}.{step}" for family in FAMILIES for step in STEPS)
+TYPES = tuple(f"{prefix}.{step}" for prefix in _PREFIXES for step in STEPS)
 DEFAULT_TYPE, TEST_TYPE = "payment.finalized", "webhook.test"
 
 _OF_A_TABLE = re.compile(r"([a-z][a-z0-9_]{0,39}\.(?:call|evt)_[a-z0-9_]{1,59})(?:\.([a-z*]+))?")
@@ -62,13 +63,19 @@ class Wanted:
 
     def require_possible(self) -> None:
         """A webhook that can never fire would read as "not paid" for ever."""
-        on_evm = {is_evm(text) or text == NATIVE for text in (self.wallet, self.asset) if text}
-        on_evm |= set() if self.chain_id is None else {self.chain_id != SOLANA}
-        if len(on_evm) > 1:
+        families = {_family_of(text) for text in (self.wallet, self.asset) if text}
+        families |= set() if self.chain_id is None else {family_of(self.chain_id)}
+        if len(families) > 1:
             raise PrismError("the wallet, the mint and the chain are not of one kind of chain")
         if self.tables and (self.wallet or self.asset):
             raise PrismError(
                 "a decoder's rows are no wallet's, and cannot be chosen by one or a mint"
             )
-        if True in on_evm and all(name.startswith(f"{BALANCE_CHANGE}.") for name in self.types):
+        only_balances = all(name.startswith(f"{BALANCE_CHANGE}.") for name in self.types)
+        if only_balances and families - {SOLANA_FAMILY}:
             raise PrismError("balance changes are Solana's; an EVM chain gives only payments")
+
+
+def _family_of(wallet_or_asset: str) -> ChainFamily:
+    coins = {family.native: family for family in FAMILIES.values()}
+    return coins.get(wallet_or_asset) or family_of_address(wallet_or_asset)

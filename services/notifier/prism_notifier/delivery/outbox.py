@@ -4,6 +4,8 @@ its database session, so another takes over the moment that it dies."""
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from psycopg.rows import class_row
+
 from prism_notifier.delivery import policy
 from prism_notifier.delivery.attempts import Result, record
 from prism_notifier.delivery.superseding import supersede
@@ -17,13 +19,14 @@ HELD = 256
 # A disabled webhook is sent only tests, which are due at the epoch.
 _WEBHOOKS = """
 SELECT number, id, s.url,
-    array_remove(ARRAY[secret, CASE WHEN former_until > now() THEN former END], NULL),
-    failures >= %(down)s, paused_until > now(), disabled_at IS NOT NULL,
+    array_remove(ARRAY[secret, CASE WHEN former_until > now() THEN former END], NULL) AS secrets,
+    failures >= %(down)s AS down, paused_until > now() AS paused,
+    disabled_at IS NOT NULL AS disabled,
     (SELECT due_at FROM deliveries WHERE webhook = number AND state = 'pending'
-    ORDER BY due_at LIMIT 1) <= CASE WHEN disabled_at IS NULL THEN now() ELSE 'epoch' END,
+    ORDER BY due_at LIMIT 1) <= CASE WHEN disabled_at IS NULL THEN now() ELSE 'epoch' END AS due,
     disabled_at IS NULL AND probed_at < now() - %(probe)s AND (
         SELECT true FROM deliveries WHERE webhook = number AND state = 'pending' AND failures > 0
-        ORDER BY failures LIMIT 1)
+        ORDER BY failures LIMIT 1) AS probe
 FROM webhooks JOIN webhook_secrets s ON s.webhook = number
 """
 # The one that has failed least is the least likely to fail for a reason of its own.
@@ -51,6 +54,18 @@ _OLDEST = sql(_DUE, order=sql("ASC")).as_string()
 _NEWEST = sql(_DUE, order=sql("DESC")).as_string()
 _OWN = "SELECT pg_try_advisory_lock(hashtext('prism.webhook'), %s)"
 _DISOWN = "SELECT pg_advisory_unlock(hashtext('prism.webhook'), %s)"
+
+
+class _Webhook(NamedTuple):
+    number: int
+    id: str
+    url: str
+    secrets: list[str]
+    down: bool
+    paused: bool
+    disabled: bool
+    due: bool
+    probe: bool
 
 
 class Parcel(NamedTuple):
@@ -85,16 +100,18 @@ class Outbox:
         record(connection, results)
         orders = {}
         limits = {"down": policy.DOWN_AFTER, "probe": policy.PROBE}
-        webhooks = connection.execute(_WEBHOOKS, limits)
-        for number, *target, down, paused, disabled, due, probe in webhooks:
+        webhooks = connection.cursor(row_factory=class_row(_Webhook)).execute(_WEBHOOKS, limits)
+        for webhook in webhooks:
+            number, paused = webhook.number, webhook.paused
             own, parcels = held.get(number, []), []
-            if self._owns(connection, number, bool(own or ((due or probe) and not paused))):
-                if probe and not paused:
+            has_work = bool(own or ((webhook.due or webhook.probe) and not paused))
+            if self._owns(connection, number, has_work) and not paused:
+                if webhook.probe:
                     connection.execute(_PROBE, {"webhook": number})
-                room = 0 if paused else (1 if down else HELD) - len(own)
-                parcels = _due(connection, number, own, room, down, disabled) if room > 0 else []
-            hold_back = paused or down or disabled or number not in self._owned
-            orders[number] = Orders(target[0], target[1], target[2], parcels, hold_back)
+                room = (1 if webhook.down else HELD) - len(own)
+                parcels = _due(connection, webhook, own, room) if room > 0 else []
+            hold_back = paused or webhook.down or webhook.disabled or number not in self._owned
+            orders[number] = Orders(webhook.id, webhook.url, webhook.secrets, parcels, hold_back)
         for removed in self._owned - orders.keys():
             self._owns(connection, removed, wanted=False)
         return orders
@@ -108,13 +125,12 @@ class Outbox:
         return number in self._owned
 
 
-def _due(
-    connection: Connection, number: int, held: list[int], room: int, down: bool, disabled: bool
-) -> list[Parcel]:
+def _due(connection: Connection, webhook: _Webhook, held: list[int], room: int) -> list[Parcel]:
     """While it is down, the newest: events that it refuses must not starve the others."""
+    number = webhook.number
     asked = {"webhook": number, "held": held, "room": room, "ordered": policy.ORDERED_FAILURES}
     rows = connection.execute(
-        _NEWEST if down else _OLDEST, asked | {"disabled": disabled}
+        _NEWEST if webhook.down else _OLDEST, asked | {"disabled": webhook.disabled}
     ).fetchall()
     undoable = [event for event, *_, may_be_undone in rows if may_be_undone]
     superseded = supersede(connection, number, undoable, held) if undoable else ()

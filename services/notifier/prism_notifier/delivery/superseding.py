@@ -23,8 +23,8 @@ UPDATE deliveries SET state = 'superseded' WHERE webhook = %s AND event = ANY(%s
 """
 
 
-class _Event(NamedTuple):
-    """With its delivery to one webhook."""
+class _Delivery(NamedTuple):
+    """An event, and what has become of it at one webhook."""
 
     sequence: int
     step: str
@@ -41,7 +41,7 @@ def supersede(connection: Connection, webhook: int, due: list[int], held: list[i
     related = defaultdict(list)
     asked = {"webhook": webhook, "due": due, "held": held}
     for parties, *event in connection.execute(_OF_THE_SAME_TRANSACTIONS, asked):
-        related[parties].append(_Event(*event))
+        related[parties].append(_Delivery(*event))
     stale = {
         event.sequence
         for events in related.values()
@@ -53,7 +53,7 @@ def supersede(connection: Connection, webhook: int, due: list[int], held: list[i
     return stale
 
 
-def _supersedes(other: _Event, event: _Event, held: Collection[int]) -> bool:
+def _supersedes(other: _Delivery, event: _Delivery, held: Collection[int]) -> bool:
     """Both are of one transaction, wallet and asset. `event` is `confirmed` or `withdrawn`."""
     earlier, same_block = other.sequence < event.sequence, other.hash == event.hash
     if other.step == FINALIZED and not same_block:  # a reorg moved the transaction
