@@ -1,0 +1,3 @@
+from tests.support.till import receiver, served, till
+
+__all__ = ["receiver", "served", "till"]
