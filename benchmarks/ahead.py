@@ -1,7 +1,7 @@
 """Makes each subscriber's messages before a run, so that during it the simulator only sends."""
 
 from prism_dev.simulator.solana import geyser_server
-from prism_dev.simulator.solana.node_state import Event
+from prism_dev.simulator.solana.node_state import SlotUpdate
 from prism_dev.simulator.solana.updates import updates_for
 
 
@@ -16,7 +16,7 @@ class Ahead:
         """For those who were served since the last time."""
         asking, self._asking = self._asking, {}
         self._made = {
-            (key, Event(slot)): updates_for(request, Event(slot), state)
+            (key, SlotUpdate(slot)): updates_for(request, SlotUpdate(slot), state)
             for key, (request, state) in asking.items()
             for slot in slots
         }

@@ -2,13 +2,12 @@
 
 from hashlib import md5
 
-SOLANA = 0
-"""Solana's chain id wherever chains share a message or a table. No EVM chain has it."""
+from prism_core.family import EVM_FAMILY, SOLANA_FAMILY, family_of
+from prism_core.family import SOLANA as SOLANA
 
-SOL_DECIMALS = 9
+SOL_DECIMALS = SOLANA_FAMILY.decimals
 
-SOL, NATIVE = "SOL", "native"
-"""Stand for a chain's own coin where a mint or a token is asked for."""
+SOL, NATIVE = SOLANA_FAMILY.native, EVM_FAMILY.native
 
 UNKNOWN_MINT = "unknown"
 """Stands for a token's mint that its transaction does not tell. Null means SOL."""
@@ -42,4 +41,5 @@ def block_mark(block_hash: str) -> int:
 
 
 def chain_name(chain_id: int) -> str:
-    return "solana" if chain_id == SOLANA else f"evm-{chain_id}"
+    family = family_of(chain_id)
+    return f"{family.name}-{chain_id}" if family.many_chains else family.name

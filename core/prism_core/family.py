@@ -7,7 +7,8 @@ such as its decoder or its queries, goes in a dictionary keyed by family, beside
 from dataclasses import dataclass
 from typing import Literal
 
-from prism_core.chain import NATIVE, SOL, SOL_DECIMALS, SOLANA
+SOLANA = 0
+"""Solana's chain id wherever chains share a message or a table. No EVM chain has it."""
 
 FamilyName = Literal["solana", "evm"]
 
@@ -76,8 +77,8 @@ SOLANA_FAMILY = ChainFamily(
     rewinds=False,
     height_word="slot",
     endpoint_setting="RPC_HTTP_ENDPOINT",
-    native=SOL,
-    decimals=SOL_DECIMALS,
+    native="SOL",
+    decimals=9,
     address_prefix="",
     height="slot",
     hash="blockhash",
@@ -98,7 +99,7 @@ EVM_FAMILY = ChainFamily(
     rewinds=True,
     height_word="block",
     endpoint_setting="EVM_RPC_ENDPOINT",
-    native=NATIVE,
+    native="native",
     decimals=18,
     address_prefix="0x",
     height="block_number",

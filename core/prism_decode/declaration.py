@@ -5,12 +5,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, NamedTuple
 
+from prism_core.chain import ALL, COUNTS, IMPORT, PARENT_LINKS, WATCHED
 from prism_core.family import (
     FAMILIES,
     ChainFamily,
     FamilyName,
 )
+from prism_core.pb import pipeline_pb2 as pipeline
 from prism_core.topic import M, Topic
+
+_PROOFS = {pipeline.PROOF_COUNTS: COUNTS, pipeline.PROOF_PARENT_LINKS: PARENT_LINKS}
+_ORIGINS = {
+    pipeline.ORIGIN_INGEST: "ingest",
+    pipeline.ORIGIN_FETCH: "fetch",
+    pipeline.ORIGIN_IMPORT: IMPORT,
+}
 
 
 class Column(NamedTuple):
@@ -111,3 +120,19 @@ class Projection(Generic[M]):
     def is_optional(self, column: str) -> bool:
         field = self.message.DESCRIPTOR.fields_by_name.get(column)
         return self.columns[column].nullable or bool(field and field.has_presence)
+
+
+def basis(
+    block: pipeline.RawBlock, projections: Iterable[Projection[Any]], filtered: bool
+) -> dict[str, Any]:
+    """What a manifest says of how it was made. `filtered`: a watch list chose the transactions."""
+    if block.withdrawn:
+        return {}
+    return {
+        "projections": sorted(p.name for p in projections if p.name != "blocks"),
+        "scope": WATCHED if filtered else ALL,
+        "proof": _PROOFS.get(block.proof, ""),
+        "origin": _ORIGINS.get(block.origin, ""),
+        "final": block.final,
+        "kept": block.kept,
+    }

@@ -4,7 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from prism_core.chain import MAX_TX_INDEX, SOLANA
+from prism_core.chain import MAX_TX_INDEX
+from prism_core.family import (
+    EVM_FAMILY,
+    SOLANA_FAMILY,
+    ChainFamily,
+    family_of,
+)
 from prism_core.pb.pipeline_pb2 import DeadLetter, RawBlock, RawChunk
 from prism_decode.chunks import Origin, each_payload, read_chunk
 from prism_decode.decoders.block_rows import BlockRows
@@ -16,6 +22,10 @@ from prism_decode.solana.block import SolanaBlock
 MAX_OPEN_COPIES = 256  # a killed ingest leaves copies that never end
 _KEPT_BYTES = 256 * 1024
 _WHOLE_MESSAGE = -1
+_DECODERS: dict[ChainFamily, Callable[..., SolanaBlock | EvmBlock]] = {
+    SOLANA_FAMILY: SolanaBlock,
+    EVM_FAMILY: lambda block, rules, users, packed: EvmBlock(block, rules, users),
+}
 
 ReadEarlier = Callable[[Origin, RawChunk], Iterable[tuple[Origin, bytes]]]
 
@@ -74,9 +84,7 @@ class Refractor:
         rules, users = self._rules_for(block), None
         if self._decoders and not block.withdrawn and (own := rules.decoders.on(block.chain_id)):
             users = BlockRows(block, own, rules.version)
-        if block.chain_id == SOLANA:
-            return _Copy(SolanaBlock(block, rules, users, self._packed), users)
-        return _Copy(EvmBlock(block, rules, users), users)
+        return _Copy(_DECODERS[family_of(block.chain_id)](block, rules, users, self._packed), users)
 
     def _catch_up(self, copy: _Copy, last: RawChunk, origin: Origin) -> list[Record]:
         """Their records go out again: whoever read them first may have had other rules."""

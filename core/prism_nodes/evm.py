@@ -11,7 +11,7 @@ import msgspec
 from prism_core.chain import MAX_CHAIN_ID
 from prism_core.errors import FatalError
 from prism_core.pb.pipeline_pb2 import ORIGIN_FETCH
-from prism_decode.evm.loose import quantity
+from prism_decode.evm.lenient_fields import quantity
 from prism_nodes.block import Skipped, SourceBlock, Unavailable
 from prism_nodes.errors import (
     METHOD_NOT_FOUND,

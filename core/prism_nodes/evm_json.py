@@ -9,8 +9,7 @@ import msgspec
 
 from prism_core.chain import MAX_HEIGHT
 from prism_core.pb.pipeline_pb2 import ENCODING_EVM_JSON, PROOF_COUNTS, RawBlock
-from prism_decode.evm import loose
-from prism_decode.evm.loose import quantity
+from prism_decode.evm.lenient_fields import quantity, seconds
 from prism_nodes.block import SourceBlock, Unavailable
 from prism_nodes.errors import SourceError
 from prism_nodes.evm_traces import calls_of
@@ -83,7 +82,7 @@ class Pairing:
             parent=max(header.height - 1, 0),
             hash=header.hash,
             parent_hash=header.parent,
-            block_time=loose.seconds(header.timestamp) or 0,
+            block_time=seconds(header.timestamp) or 0,
             created_at_us=now_us(),
             encoding=ENCODING_EVM_JSON,
             proof=PROOF_COUNTS,
@@ -100,7 +99,7 @@ class Pairing:
             receipt: _Receipt | None = parse(raw, _Receipt | None)  # type: ignore[arg-type]
             if receipt and str(receipt.block_hash).lower() == self.header.hash:
                 name = str(receipt.transaction_hash).lower()
-                if name not in self._receipts or loose.quantity(receipt.status) == 1:
+                if name not in self._receipts or quantity(receipt.status) == 1:
                     self._receipts[name] = raw
 
     def settle(self) -> None:

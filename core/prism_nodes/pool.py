@@ -151,13 +151,13 @@ class Pool(Generic[N]):
     async def finalized(self) -> int | None:
         """None only if no fit provider has the tag."""
 
-        async def told(node: N) -> int:
+        async def tagged(node: N) -> int:
             if (height := await node.finalized()) is None:
                 raise Unavailable
             return height
 
         try:
-            return await self.ask(told)
+            return await self.ask(tagged)
         except Unavailable:
             return None
 

@@ -11,7 +11,7 @@ import pytest
 from prism_core import native
 from prism_core.native.sources import ROOT as SOURCES
 from prism_core.pb.solana_pb2 import BlockManifest, Memo
-from prism_decode.solana.drafts import SharedFields
+from prism_decode.solana.executed import SharedFields
 from tests.support.tools import give_up
 
 ROOT = Path(__file__).parents[2]

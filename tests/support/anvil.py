@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import httpx
 
-from prism_dev.local.locks import locked
+from prism_dev.local.files import locked
 from tests.support.stack import free_port
 from tests.support.tools import FOLDER, give_up
 from tests.support.waiting import wait_for

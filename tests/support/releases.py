@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from prism_core.errors import PrismError
-from prism_dev.local.locks import locked
+from prism_dev.local.files import locked
 from tests.support.tools import FOLDER
 
 ROOT = Path(__file__).parents[2]

@@ -5,13 +5,16 @@ import os
 import sys
 import urllib.error
 import urllib.request
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from http.client import HTTPException
 
-from prism_dev.local.member import Member
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.parser import text_string_to_metric_families
+
 from prism_dev.local.ports import LOOPBACK, free_port
-from prism_dev.local.process import Process
+from prism_dev.local.process import Member, Process
 
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -63,3 +66,27 @@ def _get(url: str) -> tuple[int | None, bytes]:
             return error.code, error.read()
     except (OSError, HTTPException):
         return None, b""
+
+
+class MergedMetrics:
+    """Every child's metrics as one page, told apart by a `service` label."""
+
+    def __init__(self, children: Sequence[Child]) -> None:
+        self._children = children
+
+    def __call__(self) -> bytes:
+        return generate_latest(self)
+
+    def collect(self) -> Iterable[Metric]:
+        up = GaugeMetricFamily("indexer_service_up", "1 if the service answers", labels=["service"])
+        families: dict[str, Metric] = {}
+        for child in self._children:
+            page = child.metrics()
+            up.add_metric([child.name], bool(page))
+            for family in text_string_to_metric_families(page.decode()):
+                empty = Metric(family.name, family.documentation, family.type)
+                merged = families.setdefault(family.name, empty)
+                for sample in family.samples:
+                    labels = {**sample.labels, "service": child.name}
+                    merged.add_sample(sample.name, labels, sample.value)
+        return [up, *families.values()]

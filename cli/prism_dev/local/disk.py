@@ -10,7 +10,7 @@ from pathlib import Path
 from prism_core.chain import WATCHED
 from prism_core.errors import PrismError
 from prism_dev.local.child import Child
-from prism_dev.local.member import Member
+from prism_dev.local.process import Member
 from prism_dev.local.supervisor import Supervisor
 from prism_runtime.settings import Settings
 

@@ -13,11 +13,9 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from prism_dev.local import programs
-from prism_dev.local.locks import locked
-from prism_dev.local.member import Member
+from prism_dev.local.files import locked, private_file, private_folder, remembered_password
 from prism_dev.local.ports import LOOPBACK, free_port, listening, remembered_port
-from prism_dev.local.private import private_file, private_folder, remembered_password
-from prism_dev.local.process import Process
+from prism_dev.local.process import Member, Process
 from prism_runtime.settings.kafka_security import KafkaSecurity, librdkafka_security
 
 _USER = "prism"

@@ -10,11 +10,9 @@ import psycopg
 
 from prism_core.errors import PrismError
 from prism_dev.local import programs
-from prism_dev.local.locks import locked
-from prism_dev.local.member import Member
+from prism_dev.local.files import locked, private_folder, remembered_password
 from prism_dev.local.ports import LOOPBACK, remembered_port
-from prism_dev.local.private import private_folder, remembered_password
-from prism_dev.local.process import Process
+from prism_dev.local.process import Member, Process
 from prism_dev.local.unprivileged import Identity, owner_of
 from prism_runtime.logs import describe
 

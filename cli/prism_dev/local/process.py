@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -132,3 +133,38 @@ class Process:
         lines = self._log.read_text(errors="replace").splitlines() if self._log else []
         causes = [line for line in lines if any(w in line for w in ("ERROR", "FATAL", "Exception"))]
         return PrismError(f"{what} (see {self._log}): {' '.join(causes[:2] or lines[-2:])}")
+
+
+class Member(ABC):
+    """What `prism up` keeps running: a server or a service. A restart replaces its process."""
+
+    name: str
+    _process: Process | None = None
+    _stop_seconds = 30
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.exit_code if self._process else None
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self.exit_code is None
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process and self.running else None
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.stop(self._stop_seconds)
+
+    def kill(self) -> None:
+        if self._process:
+            self._process.kill()
+
+    def keep_log(self) -> None:
+        if self._process:
+            self._process.keep_log()

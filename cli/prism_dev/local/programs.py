@@ -5,6 +5,8 @@ import hashlib
 import os
 import re
 import shutil
+import ssl
+import struct
 import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,9 +15,8 @@ from platformdirs import user_cache_path
 from rich.console import Console
 
 from prism_core.errors import PrismError
-from prism_dev.local.locks import locked
+from prism_dev.local.files import locked
 from prism_dev.local.process import Process
-from prism_dev.local.trust_store import machine_trust
 from prism_dev.local.unprivileged import can_run
 
 OLDEST_JAVA, FETCHED_JAVA = 17, 21
@@ -23,6 +24,8 @@ OLDEST_POSTGRES, FETCHED_POSTGRES = 15, 18
 _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 
 _console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+
+_PASSWORD = "changeit"  # guards a checksum, not a secret
 
 
 def cache_folder() -> Path:
@@ -130,3 +133,24 @@ def cached(folder: Path, what: str, fetch: Callable[[Path], None]) -> Path:
                 fetch(folder)
                 marker.touch()
     return folder
+
+
+def machine_trust(folder: Path) -> list[str]:
+    """Java options to trust what this machine trusts, SSL_CERT_FILE included, as a JKS file.
+
+    A fetched Java knows only its own authorities, so it fails behind a company's TLS proxy.
+    """
+    authorities = ssl.create_default_context().get_ca_certs(binary_form=True)
+    if not authorities:
+        return []
+    store = struct.pack(">III", 0xFEEDFEED, 2, len(authorities))
+    for number, der in enumerate(authorities):
+        # A trusted certificate: tag, alias, date, type, bytes.
+        store += struct.pack(">IH6sQH5sI", 2, 6, b"%06d" % number, 0, 5, b"X.509", len(der)) + der
+    checksum = hashlib.sha1(_PASSWORD.encode("utf-16-be") + b"Mighty Aphrodite" + store).digest()
+    file = folder / "trust.jks"
+    file.write_bytes(store + checksum)
+    return [
+        f"-Djavax.net.ssl.trustStore={file}",
+        f"-Djavax.net.ssl.trustStorePassword={_PASSWORD}",
+    ]

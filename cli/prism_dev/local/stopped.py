@@ -7,11 +7,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from prism_dev.local.disk import Reserve
+from prism_dev.local.files import locked, private_folder
 from prism_dev.local.kafka import LocalKafka
-from prism_dev.local.locks import locked
-from prism_dev.local.member import Member
 from prism_dev.local.postgres import LocalPostgres
-from prism_dev.local.private import private_folder
+from prism_dev.local.process import Member
 from prism_runtime.logs import configure_logging
 from prism_runtime.settings import Settings
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from prism_core.errors import FatalError, PrismError
 from prism_dev.local.child import Child
-from prism_dev.local.member import Member
+from prism_dev.local.process import Member
 from prism_runtime.health import SILENT_SECONDS
 from prism_runtime.logs import describe
 from prism_runtime.retry import Retry

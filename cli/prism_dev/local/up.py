@@ -16,17 +16,14 @@ from sqlalchemy.exc import DBAPIError
 from prism_core import topics
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import Report
-from prism_dev.local.banner import banner
-from prism_dev.local.child import Child
+from prism_dev.local.child import Child, MergedMetrics
 from prism_dev.local.demo_tables import add_demo_tables
 from prism_dev.local.disk import DiskGuard, Reserve, local_limits
+from prism_dev.local.files import locked, private_folder
 from prism_dev.local.kafka import LocalKafka
-from prism_dev.local.locks import locked
-from prism_dev.local.member import Member
-from prism_dev.local.merged_metrics import MergedMetrics
 from prism_dev.local.ports import local_url, public_port
 from prism_dev.local.postgres import LocalPostgres
-from prism_dev.local.private import private_folder
+from prism_dev.local.process import Member
 from prism_dev.local.supervisor import Supervisor
 from prism_domain.watchlist.control import ControlLog
 from prism_ops.migrate import migrate
@@ -218,3 +215,30 @@ def _own(home: Path) -> Iterator[None]:
         except OSError as error:
             raise PrismError(f"PRISM_HOME: cannot use {home}: {error.strerror}") from None
         yield
+
+
+def banner(settings: Settings, note: str, own_kafka: bool) -> str:
+    """What `prism up` prints once it is ready."""
+    api = local_url(settings.api_host, settings.api_port)
+    kept = [f"Tables   {_kept(settings, 'RETENTION_DAYS', 'RETENTION_SLOTS', 'RETENTION_GB')}"]
+    if own_kafka:
+        kept += [f"Topics   each {_kept(settings, 'KAFKA_RETENTION_DAYS', 'KAFKA_RETENTION_GB')}"]
+    lines = (
+        f"Web      {api}/",
+        f"API      {api}/api/stats",
+        f"Docs     {api}/docs",
+        f"Metrics  {local_url(settings.metrics_host, settings.metrics_port)}/metrics",
+        f"Data     {settings.prism_home}",
+        *kept,
+    )
+    return (
+        f"\nPrism is ready.{note}\n"
+        + "".join(f"  {line}\n" for line in lines)
+        + "`prism env` prints how to reach Kafka and PostgreSQL. Ctrl-C stops everything.\n"
+    )
+
+
+def _kept(settings: Settings, *names: str) -> str:
+    values = {name: getattr(settings, name.lower()) for name in names}
+    limits = " or ".join(f"{name}={value:.12g}" for name, value in values.items() if value)
+    return f"drop old data at {limits} (0 lifts a limit)" if limits else "keep everything"

@@ -1,6 +1,6 @@
 /* Turns protobuf records into the rows of a binary COPY, with no Python object in between.
  *
- * Its twin is Layout.rows in prism_writer/load/rows.py. It takes only what Prism's own refractor
+ * Its twin is Layout.rows in prism_domain/store/rows.py. It takes only what Prism's own refractor
  * writes, and returns None for anything else, which the twin then reads or refuses.
  */
 #define PY_SSIZE_T_CLEAN
@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* prism_writer/load/packed.py has the same lists. */
+/* prism_domain/store/packed.py has the same lists. */
 enum source { UINT64, UINT32, INT64, SFIXED32, BOOL, STRING, BYTES };
 enum target { INT4, INT8, NUMERIC, BOOLEAN, VARLENA, MICROSECONDS, SECONDS };
 enum { FIELDS = 64, VARINT = 0, LENGTH = 2, FIXED32 = 5, WIDEST = 4 + 8 + 10 };

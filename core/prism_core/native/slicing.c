@@ -1,5 +1,5 @@
 // Copies the transactions of a Yellowstone block straight into serialised RawTransactions.
-// Its twin, prism_ingest/sources/slicing.py, also judges every message that this one declines.
+// Its twin, slice_in_python of prism_ingest, also judges every message that this one declines.
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>

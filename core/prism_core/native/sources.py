@@ -25,10 +25,8 @@ MODULES = tuple(
         "solana.balances",
         "solana.block",
         "solana.executed",
-        "solana.owner_notes",
         "solana.programs",
         "solana.read_geyser",
-        "solana.token_ledger",
         "solana.transaction",
         "solana.watch",
     )

@@ -44,7 +44,7 @@ class Input(NamedTuple):
         return entry | {"indexed": True} if self.indexed else entry
 
 
-class Event(NamedTuple):
+class AbiEvent(NamedTuple):
     name: str
     inputs: tuple[Input, ...]
     anonymous: bool
@@ -70,7 +70,7 @@ class Checker:
     def __init__(self) -> None:
         self._room = _ROOM
 
-    def event(self, entry: Json, place: str) -> Event:
+    def event(self, entry: Json, place: str) -> AbiEvent:
         if not (name := self._text(entry, "name", place)):
             raise BadInterface(f"{place}: an event has no name")
         place = f"{place}, event {quoted(name)}"
@@ -78,7 +78,7 @@ class Checker:
         anonymous = _flag(entry, "anonymous", place)
         if sum(each.indexed for each in inputs) > (most := MAX_TOPICS - (not anonymous)):
             raise BadInterface(f"{place}: more than {most} inputs are indexed")
-        return Event(name, inputs, anonymous)
+        return AbiEvent(name, inputs, anonymous)
 
     def _inputs(self, given: object, place: str, depth: int) -> tuple[Input, ...]:
         what = "components" if depth else "inputs"

@@ -5,7 +5,7 @@ from typing import Any
 
 from Crypto.Hash import keccak
 
-from prism_decode.abi.declared import Event, Input
+from prism_decode.abi.declared import AbiEvent, Input
 from prism_decode.abi.values import Data, reader_of
 from prism_decode.abi.words import HASH, WORD, Misfit, ReadWord, Word, word_type
 from prism_decode.decoders.layout import (
@@ -42,7 +42,7 @@ def _from_hex(text: str) -> bytes | None:
 
 
 class EventReader:
-    def __init__(self, event: Event) -> None:
+    def __init__(self, event: AbiEvent) -> None:
         self.topic0 = "0x" + keccak.new(digest_bits=256, data=event.signature.encode()).hexdigest()
         indexed = "".join("01"[each.indexed] for each in event.inputs)
         selector = f"{self.topic0}/{indexed}" + "/anonymous" * event.anonymous

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from prism_decode.abi.declared import TOO_MUCH, Checker, Event
+from prism_decode.abi.declared import TOO_MUCH, AbiEvent, Checker
 from prism_decode.abi.event import EventReader
 from prism_decode.abi.files import event_entries
 from prism_decode.decoders.layout import MAX_LAYOUTS, TOO_MANY, BadInterface, Layout
@@ -27,7 +27,7 @@ class Abi:
 def read_abi(document: Any) -> Abi:
     """Takes parsed JSON or text, and raises nothing but BadInterface."""
     checker = Checker()
-    distinct: dict[object, Event] = {}
+    distinct: dict[object, AbiEvent] = {}
     for place, entry in event_entries(document):
         event = checker.event(entry, place)
         # No log tells apart two that differ only in their inputs' names, so the first stands.

@@ -1,15 +1,20 @@
 """Runs users' decoders on a block, and nothing else: for history, repairs and comparisons."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import cast
 
-from prism_core.chain import SOLANA
+from prism_core.family import (
+    EVM_FAMILY,
+    SOLANA_FAMILY,
+    ChainFamily,
+    family_of,
+)
 from prism_core.pb.decoded_pb2 import DecodedBlock
 from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_core.raw import Payload
 from prism_decode.decoders.block_rows import BlockRows
 from prism_decode.decoders.running import ChainDecoders
-from prism_decode.evm.mending import read_pair
+from prism_decode.evm.lenient_fields import read_pair
 from prism_decode.records import Undecodable
 from prism_decode.solana.block import READERS
 
@@ -23,12 +28,14 @@ def decode_alone(
 ) -> list[DecodedBlock]:
     """Its parts."""
     rows, whole = BlockRows(block, decoders, rules_version), True
+    adders: dict[ChainFamily, Callable[[int, bytes], None]] = {
+        SOLANA_FAMILY: lambda i, data: rows.add_solana(i, READERS[block.encoding](data), data),
+        EVM_FAMILY: lambda i, data: rows.add_evm(i, *read_pair(data)),
+    }
+    add = adders[family_of(block.chain_id)]
     for index, payload in transactions:
         try:
-            if block.chain_id == SOLANA:
-                rows.add_solana(index, READERS[block.encoding](payload), payload)
-            else:
-                rows.add_evm(index, *read_pair(payload))
+            add(index, payload)
         except Undecodable:
             whole = False
     return [cast(DecodedBlock, part) for _, part in rows.records(copy_id, whole)]

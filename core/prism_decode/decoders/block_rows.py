@@ -1,26 +1,66 @@
-"""Gathers one block's rows for users' tables. Whatever the data, nothing here is a dead letter."""
+"""Gathers a block's rows for users' tables, in parts for Kafka. Nothing here is a dead letter."""
 
 from collections import Counter
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.json import encode
 
-from prism_core.chain import SOLANA
-from prism_core.pb.decoded_pb2 import DecodedBlock, DecoderRun
+from prism_core.family import (
+    family_of,
+)
+from prism_core.pb.decoded_pb2 import DecodedBlock, DecodedRows, DecoderRun
 from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_decode.decoders.layout import TOO_LARGE, Reading
-from prism_decode.decoders.parts import Row, in_parts
 from prism_decode.decoders.plan import EXTRA_ACCOUNTS, REST, Table
 from prism_decode.decoders.running import ChainDecoders
 from prism_decode.evm.read_json import Pair
-from prism_decode.records import DECODED, EVM_DECODED, Record, Undecodable
+from prism_decode.records import DECODED_OF, Record, Undecodable
 from prism_decode.solana.transaction import Transaction
+
+_PART_BYTES = 500_000  # one more row and the tables' names still leave it under a megabyte
 
 MAX_ROW_BYTES = 256 * 1024
 _KEPT_BYTES = 16 * 1024
 _SMALL_ROW_BYTES, _GROWTH = 32 * 1024, 16
+
+
+class Row(NamedTuple):
+    decoder: int
+    table: str
+    fit: str
+    json: bytes
+
+
+def in_parts(header: DecodedBlock, rows: Sequence[Row]) -> list[DecodedBlock]:
+    """At least one, since that nothing was found is news too."""
+    groups: list[dict[tuple[int, str], list[Row]]] = [{}]
+    size = 0
+    for row in rows:
+        if size > _PART_BYTES:
+            groups.append({})
+            size = 0
+        size += len(row.json) + 100 * ((row.decoder, row.table) not in groups[-1])
+        groups[-1].setdefault((row.decoder, row.table), []).append(row)
+    parts = [copy(header) for _ in groups]
+    for number, (part, group) in enumerate(zip(parts, groups, strict=True)):
+        part.part, part.parts = number, len(parts)
+        for (decoder, table), own in group.items():
+            written = b"[%b]" % b",".join([row.json for row in own])
+            part.rows.append(DecodedRows(decoder=decoder, table=table, json=written))
+            for row in own:
+                part.rows[-1].fits[row.fit] += 1
+    return parts
+
+
+def joined_parts(parts: Sequence[DecodedBlock]) -> DecodedBlock:
+    whole = copy(parts[0])
+    whole.rows.extend(rows for part in parts[1:] for rows in part.rows)
+    whole.part, whole.parts = 0, 1
+    return whole
 
 
 @dataclass(slots=True)
@@ -37,11 +77,11 @@ class BlockRows:
         self._block, self._decoders, self._version = block, decoders, rules_version
         self._editions = decoders.editions
         time = block.block_time and datetime.fromtimestamp(block.block_time, UTC).isoformat()
+        self._family = family_of(block.chain_id)
         self._shared: dict[str, Any] = {"block_time": time or None}
-        if block.chain_id == SOLANA:
-            self._shared["slot"] = block.height
-        else:
-            self._shared |= {"chain_id": block.chain_id, "block_number": block.height}
+        if self._family.many_chains:
+            self._shared["chain_id"] = block.chain_id
+        self._shared[self._family.height] = block.height
         self._found: dict[int, _Found | None] = {}  # by index, since a chunk may come twice
 
     def add_solana(self, index: int, tx: Transaction, payload: bytes) -> None:
@@ -113,7 +153,7 @@ class BlockRows:
             decoders=runs,
             copy_id=copy_id,
         )
-        topic = DECODED if block.chain_id == SOLANA else EVM_DECODED
+        topic = DECODED_OF[self._family]
         return [(topic, part) for part in in_parts(header, [r for f in found for r in f.rows])]
 
 

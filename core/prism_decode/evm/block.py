@@ -5,11 +5,10 @@ from typing import Any
 
 from prism_core.pb import evm_pb2 as evm
 from prism_core.pb import pipeline_pb2 as pipeline
-from prism_decode.basis import basis
+from prism_decode.declaration import basis
 from prism_decode.decoders.block_rows import BlockRows
-from prism_decode.evm import loose
 from prism_decode.evm.executed import Executed, Sealed
-from prism_decode.evm.mending import Fields, read_pair
+from prism_decode.evm.lenient_fields import Fields, read_pair, seconds
 from prism_decode.evm.read_json import ANY_OBJECT, WITHDRAWALS, read
 from prism_decode.projections import evm_accounts, evm_blocks, evm_internal_transfers, of_chain
 from prism_decode.records import Record, Undecodable
@@ -53,7 +52,7 @@ class EvmBlock:
             raise Undecodable(f"encoding {block.encoding} is not an EVM chain's")
         self._manifest = evm.Block(
             **self._shared,
-            **basis(block, "evm", filtered=self._filtered),
+            **basis(block, of_chain("evm"), filtered=self._filtered),
             **_of_header(block),
             parent_hash=block.parent_hash,
             parent_number=block.parent if block.parent + 1 < block.height else None,
@@ -125,7 +124,7 @@ class EvmBlock:
 def _of_header(block: pipeline.RawBlock) -> dict[str, Any]:
     odd: set[str] = set()
     header = Fields(read(ANY_OBJECT, block.header), odd)
-    if loose.seconds(header.given.get("timestamp")) is None and not block.block_time:
+    if seconds(header.given.get("timestamp")) is None and not block.block_time:
         odd.add("timestamp")
     base_fee = header.number("baseFeePerGas", "base_fee_per_gas")
     return {

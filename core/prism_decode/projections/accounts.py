@@ -2,8 +2,7 @@
 
 from prism_core.pb.solana_pb2 import Account
 from prism_decode.declaration import BIGINT, BOOLEAN, INTEGER, TEXT, TIME, UINT64, Projection
-from prism_decode.solana.drafts import SharedFields
-from prism_decode.solana.executed import Executed
+from prism_decode.solana.executed import Executed, SharedFields
 
 
 class Balances:

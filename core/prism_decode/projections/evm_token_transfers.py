@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from prism_core.pb.evm_pb2 import TokenTransfer
 from prism_decode.declaration import BIGINT, EVM_EVENT, EVM_KEY, TEXT, UINT256, Index, Projection
 from prism_decode.evm.executed import Executed
-from prism_decode.evm.mending import TRANSFER
+from prism_decode.evm.lenient_fields import TRANSFER
 
 _ONE_WORD = re.compile(r"0x[0-9a-fA-F]{64}")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from prism_core.pb.solana_pb2 import Reference
 from prism_decode.declaration import INTEGER, SOLANA_EVENT, SOLANA_KEY, TEXT, Index, Projection
 from prism_decode.records import Undecodable
+from prism_decode.solana.asset_transfers import Transfer
 from prism_decode.solana.executed import Executed
-from prism_decode.solana.token_ledger import Transfer
 from prism_decode.solana.transaction import Transaction, address
 
 

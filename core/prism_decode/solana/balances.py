@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from prism_core.chain import MAX_ORDINAL, SOL_DECIMALS
 from prism_decode.records import Undecodable
-from prism_decode.solana.token_ledger import checked_address, held
+from prism_decode.solana.asset_transfers import checked_address, held
 from prism_decode.solana.transaction import TokenBalance, Transaction, address
 from prism_decode.watch import Watch
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from prism_core.chain import NONE, SOLANA, block_mark
 from prism_core.pb import pipeline_pb2 as pipeline
 from prism_core.pb.solana_pb2 import BlockManifest
-from prism_decode.basis import basis
+from prism_decode.declaration import basis
 from prism_decode.decoders.block_rows import BlockRows
 from prism_decode.packed import pack
 from prism_decode.projections import (
@@ -18,8 +18,7 @@ from prism_decode.projections import (
 from prism_decode.records import Record, Undecodable
 from prism_decode.rules import Rules
 from prism_decode.solana.asset_transfers import find_asset_transfers
-from prism_decode.solana.drafts import SharedFields
-from prism_decode.solana.executed import Executed
+from prism_decode.solana.executed import Executed, SharedFields
 from prism_decode.solana.read_geyser import read_geyser
 from prism_decode.solana.read_json import read_json
 from prism_decode.solana.transaction import Transaction, address
@@ -87,7 +86,7 @@ class SolanaBlock:
             dead_letters=dead_letters,
             votes=block.votes,
             withdrawn=block.withdrawn,
-            **basis(block, "solana", filtered=self._filtered),
+            **basis(block, of_chain("solana"), filtered=self._filtered),
         )
         for kind in self._not_looked_for:
             manifest.counts.pop(kind, None)

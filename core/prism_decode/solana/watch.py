@@ -1,7 +1,8 @@
 """Which Solana transactions a watch list keeps."""
 
-from prism_decode.solana.asset_transfers import find_asset_transfers
-from prism_decode.solana.owner_notes import OwnerNotes
+from collections.abc import Sequence
+
+from prism_decode.solana.asset_transfers import TokenTracker, find_asset_transfers
 from prism_decode.solana.transaction import Transaction
 from prism_decode.watch import Watch
 
@@ -22,3 +23,45 @@ def keeps(watch: Watch, tx: Transaction) -> bool:
             if transfer.mint
         )
     )
+
+
+class OwnerNotes(TokenTracker):
+    """A dry run of the transfer rule, which only notes the owners in instructions' data.
+
+    Every other owner of a transfer is among the keys, or in a token balance.
+    """
+
+    def __init__(self, tx: Transaction) -> None:
+        self.keys, self.decimals, self.followed = tx.keys, {}, True
+        self.owners: list[bytes] = []
+
+    def open(self, index: int, mint: int, owner: bytes) -> None:
+        self.owners.append(owner)
+
+    def hand_over(self, index: int, old_owner: int, new_owner: bytes) -> None:
+        self.owners.append(new_owner)
+
+    def confirm(self, index: int, mint: int, owner: int) -> None:
+        pass
+
+    def supply(self, index: int, mint: int, amount: int) -> None:
+        pass
+
+    def close(self, index: int) -> None:
+        pass
+
+    def transfer(
+        self,
+        source: int,
+        destination: int,
+        rest: Sequence[int],
+        amount: int,
+        received: int | None,
+        mint: int | None = None,
+        decimals: int = 0,
+    ) -> None:
+        if max(source, destination) >= len(self.keys):
+            raise IndexError
+
+    def settle(self) -> None:
+        pass

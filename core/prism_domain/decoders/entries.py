@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from prism_core.pb.decoded_pb2 import DecodedBlock, DecodedRows, DecoderRun
-from prism_decode.decoders.parts import joined_parts
+from prism_decode.decoders.block_rows import joined_parts
 from prism_domain.decoders.listing import UNKNOWN, UNREAD
 from prism_runtime.postgres.connection import Connection, column
 

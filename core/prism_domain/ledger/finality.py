@@ -4,25 +4,25 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, FromClause, false, func, select
 
-from prism_core.chain import SOLANA
+from prism_core.family import EVM_FAMILY, FAMILIES, SOLANA_FAMILY
 from prism_domain import tables
 from prism_domain.tables import final_blocks
 
 
 def finalized(table: FromClause) -> ColumnElement[bool]:
     row, final = table.c, final_blocks.c
-    if "slot" not in row:
-        at = [final.chain_id == row.chain_id, final.height == row.block_number]
-        same = final.hash == (row.block_hash if "block_hash" in row else _latest_block(table))
-    else:
-        at = [final.chain_id == SOLANA, final.height == row.slot]
-        if "blockhash" in row:
-            same = final.hash == row.blockhash
-        else:  # rows from before marks were kept have 0
-            mark = row.block_mark if "block_mark" in row else _latest_mark(table)
-            same = (final.mark == mark) | (mark == 0)
+    family = next(family for family in FAMILIES.values() if family.height in row)
+    chain_id = row.chain_id if family.many_chains else family.only_chain
+    at = [final.chain_id == chain_id, final.height == row[family.height]]
+    same = final.hash == row[family.hash] if family.hash in row else _WITHOUT_HASH[family](table)
     found = select(same).where(*at, final.stored, final.hash != "").correlate_except(final_blocks)
     return func.coalesce(found.scalar_subquery(), false()).label("finalized")
+
+
+def _same_mark(table: FromClause) -> ColumnElement[bool]:
+    """Rows from before marks were kept have 0."""
+    mark = table.c.block_mark if "block_mark" in table.c else _latest_mark(table)
+    return (final_blocks.c.mark == mark) | (mark == 0)
 
 
 def _latest_mark(account: FromClause) -> ColumnElement[Any]:
@@ -37,7 +37,7 @@ def _latest_mark(account: FromClause) -> ColumnElement[Any]:
     return func.coalesce(*(found.scalar_subquery() for found in marks))
 
 
-def _latest_block(account: FromClause) -> ColumnElement[Any]:
+def _same_latest_block(account: FromClause) -> ColumnElement[bool]:
     """An EVM account names no hash, but the transaction that it comes from does."""
     hashes = (
         select(sent.c.block_hash)
@@ -46,4 +46,7 @@ def _latest_block(account: FromClause) -> ColumnElement[Any]:
         .correlate_except(sent)
         for sent in (tables.evm_successful_transactions, tables.evm_failed_transactions)
     )
-    return func.coalesce(*(found.limit(1).scalar_subquery() for found in hashes))
+    return final_blocks.c.hash == func.coalesce(*(h.limit(1).scalar_subquery() for h in hashes))
+
+
+_WITHOUT_HASH = {SOLANA_FAMILY: _same_mark, EVM_FAMILY: _same_latest_block}

@@ -8,7 +8,7 @@ from prism_core.pb import simulator_pb2 as pb
 from prism_dev.simulator.solana.addresses import key_bytes
 from prism_dev.simulator.solana.geyser_config import too_many
 from prism_dev.simulator.solana.grpc_transport import Call, Status
-from prism_dev.simulator.solana.node_state import Event, NodeState, Subscriber
+from prism_dev.simulator.solana.node_state import NodeState, SlotUpdate, Subscriber
 from prism_dev.simulator.solana.updates import updates_for
 
 _PING = pb.Update(ping=pb.Nothing()).SerializeToString()
@@ -67,7 +67,7 @@ class _Stream:
             else:
                 await self._send_slot(event)
 
-    async def _send_slot(self, event: Event) -> None:
+    async def _send_slot(self, event: SlotUpdate) -> None:
         updates = updates_for(self._request, event, self._state)
         if not event.finalized:
             updates, self._stragglers = updates + self._stragglers, []

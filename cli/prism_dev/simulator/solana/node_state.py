@@ -18,7 +18,7 @@ MAX_BACKLOG = 100_000
 Ending = Literal["lagged", "dropped"]
 
 
-class Event(NamedTuple):
+class SlotUpdate(NamedTuple):
     """It names a slot and holds no bytes, so a long backlog costs little."""
 
     slot: int
@@ -29,13 +29,13 @@ class Event(NamedTuple):
 class Subscriber:
     def __init__(self, faults: Faults, on_end: Callable[[], object] = lambda: None) -> None:
         self._faults, self._on_end = faults, on_end
-        self._backlog: deque[Event] = deque()
+        self._backlog: deque[SlotUpdate] = deque()
         self._changed = asyncio.Event()
         self._took_at = self._pinged_at = monotonic()
         self._unanswered_since: float | None = None
         self.ending: Ending | None = None
 
-    def owe(self, events: Iterable[Event]) -> None:
+    def owe(self, events: Iterable[SlotUpdate]) -> None:
         if not self._backlog:
             self._took_at = monotonic()
         self._backlog.extend(events)
@@ -61,7 +61,7 @@ class Subscriber:
         self._unanswered_since = None
         self._faults.pongs += 1
 
-    async def events(self) -> AsyncIterator[Event | None]:
+    async def events(self) -> AsyncIterator[SlotUpdate | None]:
         """Runs until the subscription ends. None means that a ping is due."""
         while not self.ending:
             now, interval = monotonic(), self._faults.ping_seconds
@@ -111,27 +111,29 @@ class NodeState:
 
     def announce(self, what: int | SimBlock) -> None:
         if isinstance(what, int):
-            self._publish([Event(what)])
+            self._publish([SlotUpdate(what)])
             return
         own = self.chain.block(what.slot)
         if own and own.blockhash == what.blockhash:
             self.orphans.pop(what.slot, None)
         elif what.slot > self.finalized:
             self.orphans[what.slot] = what
-        self._publish([Event(what.slot, block=what)])
+        self._publish([SlotUpdate(what.slot, block=what)])
 
-    def events(self, first: int, last: int, finalized: bool = False) -> list[Event]:
+    def events(self, first: int, last: int, finalized: bool = False) -> list[SlotUpdate]:
         if self.faults.stalled or not self.subscribers:
             return []
         slots = self.chain.slots(first, min(last, first + 2 * MAX_BACKLOG))
-        return [Event(slot, finalized) for slot in slots if finalized or not self._dropped(slot)]
+        return [
+            SlotUpdate(slot, finalized) for slot in slots if finalized or not self._dropped(slot)
+        ]
 
-    def block_of(self, event: Event) -> SimBlock | None:
+    def block_of(self, event: SlotUpdate) -> SimBlock | None:
         return event.block or self.chain.block(event.slot)
 
     def _dropped(self, slot: int) -> bool:
         return slot in self.faults.drop_slots or chance(f"drop {slot}") < self.faults.drop_rate
 
-    def _publish(self, events: list[Event]) -> None:
+    def _publish(self, events: list[SlotUpdate]) -> None:
         for subscriber in self.subscribers:
             subscriber.owe(events)

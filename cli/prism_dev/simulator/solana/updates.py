@@ -7,10 +7,10 @@ from prism_core.pb import simulator_pb2 as pb
 from prism_dev.simulator.block import SimBlock, SimTransaction
 from prism_dev.simulator.solana.addresses import key_bytes
 from prism_dev.simulator.solana.faults import Faults
-from prism_dev.simulator.solana.node_state import Event, NodeState
+from prism_dev.simulator.solana.node_state import NodeState, SlotUpdate
 
 
-def updates_for(request: pb.Request, event: Event, state: NodeState) -> list[bytes]:
+def updates_for(request: pb.Request, event: SlotUpdate, state: NodeState) -> list[bytes]:
     block = None
     if event.finalized == (request.commitment == pb.FINALIZED):
         block = state.block_of(event)
@@ -34,7 +34,7 @@ def _label(names: Iterable[str]) -> bytes:
     return pb.Update(filters=names).SerializeToString()
 
 
-def _statuses(request: pb.Request, event: Event, parent: int) -> list[bytes]:
+def _statuses(request: pb.Request, event: SlotUpdate, parent: int) -> list[bytes]:
     updates = []
     for level in (pb.FINALIZED,) if event.finalized else (pb.PROCESSED, pb.CONFIRMED):
         names = [

@@ -157,11 +157,11 @@ class EvmSource:
         finality, links = Finality(self.node, cluster), cluster.tracker.links
         while True:
             with suppress(SourceError):  # the stream reports it
-                async for told in finality.look():
-                    if isinstance(told, Final) and (held := links.get(told.height)):
-                        yield told if held.hash == told.hash else Final(told.height)
+                async for final in finality.look():
+                    if isinstance(final, Final) and (held := links.get(final.height)):
+                        yield final if held.hash == final.hash else Final(final.height)
                     else:
-                        yield told
+                        yield final
             await asyncio.sleep(min(max(self._cadence.interval, LOOK_SECONDS), _SLOWEST_LOOK))
 
 

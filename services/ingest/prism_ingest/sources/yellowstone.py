@@ -67,14 +67,14 @@ class Yellowstone:
         for_blocks: str | None = None
         while True:
             reader = self._reader(from_slot, counted, self._blocks and not no_blocks)
-            told = None
+            emitted = None
             try:
                 async with aclosing(subscribe(self._server, reader, from_slot)) as events:
                     async for event in events:
                         if isinstance(event, SourceBlock):
                             self._note_blocks(reader, no_blocks)
-                            if told != (counting := self._note_counting(reader)):
-                                yield (told := counting)
+                            if emitted != (counting := self._note_counting(reader)):
+                                yield (emitted := counting)
                         yield event
             except NoBlocks as error:
                 no_blocks, from_slot = str(error), error.resume_slot

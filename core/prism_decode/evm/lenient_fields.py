@@ -3,12 +3,13 @@
 Only doubt about a payment makes a dead letter: either answer could be a wrong "paid" or "not paid".
 """
 
+import re
 from collections import Counter
 from typing import Any
 
 import msgspec
 
-from prism_decode.evm import loose
+from prism_core.chain import MAX_BLOCK_TIME
 from prism_decode.evm.read_json import (
     ANY_OBJECT,
     PAIR,
@@ -23,12 +24,35 @@ from prism_decode.evm.read_json import (
 )
 from prism_decode.records import Undecodable
 
+_HEX = re.compile(r"0[xX][0-9a-fA-F]{1,200}")
+
 TRANSFER = "0xddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
 """keccak256("Transfer(address,address,uint256)")"""
 
 _EMPTY = (None, "", "0x")
 _NOBODY = "0x" + "0" * 40
 _FEES = ("l1Fee", "blobGasUsed", "blobGasPrice", "operatorFeeScalar", "operatorFeeConstant")
+
+
+def quantity(value: object, bits: int = 256) -> int | None:
+    """In any form that leaves no doubt. None unless it is a whole number that fits."""
+    if isinstance(value, str) and _HEX.fullmatch(value):
+        value = int(value, 16)
+    return int(value) if isinstance(value, int) and 0 <= value < 1 << bits else None
+
+
+def address(value: object) -> str | None:
+    """Some nodes drop its leading zeros, or pad it to a word."""
+    number = quantity(value, 160) if isinstance(value, str) else None
+    return None if number is None else f"0x{number:040x}"
+
+
+def seconds(timestamp: object) -> int | None:
+    """Any time since 1979 in milliseconds, or a finer unit, would be past the year 9999."""
+    number = quantity(timestamp, 72)
+    while number and number > MAX_BLOCK_TIME:
+        number //= 1000
+    return number
 
 
 class Fields:
@@ -40,7 +64,7 @@ class Fields:
 
     def number(self, name: str, column: str, bits: int = 256, needed: bool = False) -> int | None:
         value = self.given.get(name)
-        if (found := loose.quantity(value, bits)) is None and (needed or value is not None):
+        if (found := quantity(value, bits)) is None and (needed or value is not None):
             self._odd.add(column)
         return found
 
@@ -55,9 +79,9 @@ def read_pair(payload: bytes) -> tuple[Pair, list[str]]:
     try:
         pair = read(PAIR, payload)
     except Undecodable:
-        pair = _mended(read(ANY_OBJECT, payload), odd)
+        pair = _read_leniently(read(ANY_OBJECT, payload), odd)
     tx, receipt = pair.transaction, pair.receipt
-    if tx.to is None and not receipt.contract_address and (to := loose.address(receipt.to)):
+    if tx.to is None and not receipt.contract_address and (to := address(receipt.to)):
         tx.to = None if to == _NOBODY else to  # a type with several calls names none itself
     if receipt.logs and len({int(log.log_index, 16) for log in receipt.logs}) < len(receipt.logs):
         receipt.logs = _numbered(receipt.logs)
@@ -75,7 +99,7 @@ def _numbered(logs: list[Log]) -> list[Log]:
     return [Log(k.address, k.topics, k.data, hex(place)) for place, k in enumerate(logs)]
 
 
-def _mended(given: dict[str, Any], odd: set[str]) -> Pair:
+def _read_leniently(given: dict[str, Any], odd: set[str]) -> Pair:
     sent, ran = Fields(given.get("transaction"), odd), Fields(given.get("receipt"), odd)
     name = checked(sent.given.get("hash"), Hash, "transaction hash")
     if not ran.given:
@@ -87,8 +111,8 @@ def _mended(given: dict[str, Any], odd: set[str]) -> Pair:
         raise Undecodable("the value of a transaction that did not fail is unreadable")
     if "status" in odd and value != "0x0" and not logs:  # only one that succeeded has logs
         raise Undecodable("the transaction carries value, and its status is unreadable")
-    sender = loose.address(sent.given.get("from")) or loose.address(ran.given.get("from"))
-    to = loose.address(sent.given.get("to"))
+    sender = address(sent.given.get("from")) or address(ran.given.get("from"))
+    to = address(sent.given.get("to"))
     if not sender:
         odd.add("from_address")
     if not to and sent.given.get("to") not in _EMPTY:
@@ -140,8 +164,8 @@ def _log(given: dict[str, Any], index: str) -> Log | None:
     listed = given.get("topics")
     # Some nodes fill the list up to four with nulls.
     named = [t for t in listed if t not in _EMPTY] if isinstance(listed, list) else []
-    words = [loose.quantity(topic) for topic in named]
-    contract, data = loose.address(given.get("address")), given.get("data")
+    words = [quantity(topic) for topic in named]
+    contract, data = address(given.get("address")), given.get("data")
     if contract and None not in words and isinstance(data, str) and data.startswith("0x"):
         return Log(contract, [f"0x{word:064x}" for word in words], data, index)
     if len(words) == 3 and words[0] == int(TRANSFER, 16) and data not in ("", "0x"):
