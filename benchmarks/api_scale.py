@@ -14,7 +14,7 @@ from benchmarks.rig import (
     withdraw_a_block,
 )
 from prism_domain.store.chain_tables import tables_of
-from prism_domain.store.partitions import add_partitions
+from prism_domain.store.partitions import add_partitions, range_size
 from prism_domain.store.rows import layout_of
 
 SIZES = (500_000, 5_000_000)
@@ -60,8 +60,8 @@ def _fill(rig, stack, size):
         process.kill()
     copies = -(-size // (sum(ROWS_PER_BLOCK.values()) * _SEED_BLOCKS))
     with connect(stack) as connection:
-        heights = [slots[0] - copies * _SEED_BLOCKS, slots[0]]
-        add_partitions(connection, 0, heights, stack.settings.partition_slots)
+        heights = range(slots[0] - copies * _SEED_BLOCKS, slots[0])
+        add_partitions(connection, 0, heights, range_size(stack.settings))
     with ThreadPoolExecutor(2) as pool:
         tables = sorted(tables_of(0).partitioned, key=lambda t: -ROWS_PER_BLOCK.get(t.table, 0))
         list(pool.map(lambda topic: _multiply(stack, topic, copies, slots[-1]), tables))

@@ -10,6 +10,7 @@ from typing import Any, LiteralString
 
 from psycopg.sql import SQL, Composable, Literal
 
+from prism_core.family import FAMILIES
 from prism_decode.declaration import Projection
 from prism_decode.projections import PROJECTIONS
 from prism_runtime.postgres.compose import joined, sql
@@ -33,7 +34,6 @@ _WIDTHS = {"bigint": 8, "timestamptz": 8, "integer": 4, "boolean": 1}
 
 
 def table_sql(projection: Projection[Any]) -> str:
-    """The writer adds the partitions."""
     table, chain = projection.table, projection.chain
     # The widest first, so that no row is padded.
     names = sorted(projection.columns, key=lambda n: -_WIDTHS.get(projection.columns[n].type, 0))
@@ -58,6 +58,8 @@ def table_sql(projection: Projection[Any]) -> str:
         )
     note = Literal(f"note_{chain}_change")
     statements.append(sql("CALL track_changes({table}, {note})", table=Literal(table), note=note))
+    like = {"table": Literal(table), "manifests": Literal(FAMILIES[chain].manifests)}
+    statements.append(sql("CALL partition_like({table}, {manifests})", **like))
     return joined(statements, ";\n").as_string()
 
 

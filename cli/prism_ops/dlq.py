@@ -15,6 +15,7 @@ from prism_domain.coverage.advance import advance
 from prism_domain.coverage.complete_range import OPEN_DEAD_LETTERS
 from prism_domain.journal import read_journal
 from prism_domain.store.blocks import decode_block, has_dead_letters
+from prism_domain.store.partitions import range_size
 from prism_domain.store.readback import read_copy
 from prism_domain.store.republish import Republisher
 from prism_domain.store.store import Store
@@ -50,7 +51,7 @@ def open_letters(settings: Settings, limit: int | None = None) -> list[Letter]:
 def dismiss_strays(settings: Settings) -> int:
     with connect(settings) as connection:
         dismissed = connection.execute("DELETE FROM dead_letters WHERE height IS NULL").rowcount
-        advance(Store(connection, settings.partition_slots), every_chain=True)  # for status
+        advance(Store(connection, range_size(settings)), every_chain=True)  # for status
     return dismissed
 
 

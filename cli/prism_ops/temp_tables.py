@@ -12,7 +12,7 @@ from psycopg.sql import Composed, Identifier
 from prism_core.chain import SOLANA
 from prism_core.topics import Topic
 from prism_decode.projections import PROJECTIONS
-from prism_domain.store.partitions import columns_of
+from prism_domain.store.partitions import columns_of, range_size
 from prism_domain.store.rows import layout_of, of
 from prism_domain.store.store import Store
 from prism_runtime.postgres.compose import joined, sql
@@ -58,7 +58,7 @@ class TempTables:
 
     def __init__(self, settings: Settings) -> None:
         self.connection = connection = connect(settings, own_session=True)
-        self.live = Store(connection, settings.partition_slots)
+        self.live = Store(connection, range_size(settings))
         self._copy = Store(connection, None)
         connection.execute("SET temp_buffers = '256MB'")
         self._path = scalar(connection, "SHOW search_path")

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from prism_runtime.settings import Settings
 
 _PACKAGES = (
-    *("api", "cli", "core", "dev", "ingest"),
+    *("api", "cli", "core", "dev", "domain", "history", "ingest", "nodes"),
     *("notifier", "ops", "refractor", "runtime", "writer"),
 )
 _SHORTEST_SECRET = 6  # hiding anything shorter would garble ordinary words

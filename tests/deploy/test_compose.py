@@ -112,7 +112,7 @@ def test_each_prism_container_has_a_real_command_and_valid_finite_settings(servi
             assert (found.retention_days, found.retention_gb, found.partition_slots) == (
                 7,
                 20,
-                9000,
+                None,
             )
             assert (found.kafka_retention_days, found.kafka_retention_gb) == (7, 2)
             assert (

@@ -9,7 +9,8 @@ from prism_core import topics
 from prism_core.errors import PrismError
 from prism_dev.simulator.build import DOLLAR, address, token_transfer
 from prism_dev.simulator.node import SimulatedNode
-from prism_domain.retention.drop import Partition, drop_partition
+from prism_domain.retention.drop import drop_range
+from prism_domain.store.partitions import Range
 from prism_history.waiting import wait_for_history
 from prism_ops import watch
 from prism_runtime.postgres.connection import connect
@@ -178,7 +179,7 @@ def test_a_lost_row_and_then_retention_take_the_claim_with_them(world):
     wait_until_equal(lambda: paid(world, SHOP)[1], 1000)
 
     with connect(stack.settings) as connection:
-        drop_partition(connection, Partition(0, 1000, 1100))
+        drop_range(connection, Range(0, 1000, 1100))
     assert paid(world, SHOP) == ([5, 6, 7], 1100, TIP)
     assert history_of(world, SHOP)["complete_from"] == 1100
     assert status(stack)["gaps"] == []

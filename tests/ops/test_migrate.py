@@ -83,6 +83,29 @@ def test_an_upgrade_keeps_the_rows_and_partitions_of_an_older_schema(stack):
     assert stack.value("SELECT count(created_at) FROM partitions") == 1
 
 
+def test_an_upgrade_puts_right_the_tables_that_an_older_writer_did_not_know(stack):
+    stack.env["DATABASE_URL"] = stack.new_database()
+    upgrade_tables(stack.settings.database, "14")
+    stack.query(
+        """UPDATE chains SET retained_from = 20;
+        INSERT INTO partitions VALUES (0, 20, 30), (7, 0, 10);
+        CREATE TABLE blocks_20 PARTITION OF blocks FOR VALUES FROM (20) TO (30);
+        CREATE TABLE evm_blocks_7_0 PARTITION OF evm_blocks FOR VALUES FROM (7, 0) TO (7, 10);
+        CREATE TABLE balance_changes_10 PARTITION OF balance_changes FOR VALUES FROM (10) TO (20);
+        INSERT INTO balance_changes SELECT * FROM json_populate_record(NULL::balance_changes, '{
+            "id": 1, "slot": 12, "tx_index": 0, "ordinal": 0, "created_at": "2026-01-01",
+            "signature": "s", "account": "a", "owner": "a", "decimals": 9, "pre": 1, "post": 5,
+            "fee": 0, "success": true, "rules_version": 0, "block_mark": 0}')"""
+    )
+    upgrade_tables(stack.settings.database)
+    assert stack.value("SELECT to_regclass('balance_changes_10')") is None
+    assert stack.value("SELECT sum(total) FROM row_counts") == 0
+    assert stack.query("SELECT post, proven FROM carried_balances") == [
+        {"post": 5, "proven": False}
+    ]
+    assert stack.count("balance_changes_20") == stack.count("evm_withdrawals_7_0") == 0
+
+
 def test_with_a_new_kafka_each_version_of_the_rules_keeps_its_number(stack, store):
     for sol in (1, 2):
         ControlLog(stack.settings.model_copy(update={"large_transfer_sol": sol})).announce(

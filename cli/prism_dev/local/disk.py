@@ -16,7 +16,6 @@ from prism_runtime.settings import Settings
 
 _POSTGRES = {"retention_days": 7, "retention_gb": 20}
 _KAFKA = {"kafka_retention_days": 7, "kafka_retention_gb": 2}
-_HOUR_OF_SLOTS = 9000  # about 10 GB of mainnet, and the newest partition is never dropped
 _RESERVE, _SERVERS_NEED = 96 << 20, 64 << 20
 
 log = logging.getLogger(__name__)
@@ -29,8 +28,6 @@ def local_limits(settings: Settings) -> dict[str, int]:
         limits |= _POSTGRES
         if settings.index_scope == WATCHED:  # a wallet's ledger is small, and wanted for years
             del limits["retention_days"]
-        if settings.retention_gb or "retention_gb" not in settings.model_fields_set:
-            limits["partition_slots"] = _HOUR_OF_SLOTS
     return {name: value for name, value in limits.items() if name not in settings.model_fields_set}
 
 

@@ -81,8 +81,9 @@ def run(
             "DATABASE_URL": settings.database,
             "KAFKA_BOOTSTRAP_SERVERS": settings.brokers,
             "TOPIC_PREFIX": settings.topic_prefix,
-            "PARTITION_SLOTS": str(settings.partition_slots),
         }
+        if settings.partition_slots:
+            stack["PARTITION_SLOTS"] = str(settings.partition_slots)
         shared = {name: value for name, value in os.environ.items() if name.upper() in _SHARED}
         security = settings.model_dump(include=set(KafkaSecurity.model_fields), exclude_unset=True)
         stack |= {name.upper(): str(value) for name, value in security.items()}

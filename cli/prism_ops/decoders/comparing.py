@@ -16,6 +16,7 @@ from prism_domain.decoders.coverage import read_coverage
 from prism_domain.decoders.schema import table_of
 from prism_domain.decoders.store import write_decoded
 from prism_domain.store.blocks import open_publisher
+from prism_domain.store.partitions import range_size
 from prism_domain.store.store import Store
 from prism_nodes.block import SourceBlock
 from prism_nodes.node import Node, fetch_blocks
@@ -101,7 +102,7 @@ async def mend_decoded(settings: Settings, node: Node, heights: Sequence[int]) -
     with connect(settings) as connection:
         if every_decoder(connection):
             await node.finalized()
-            users = Comparison(Store(connection, settings.partition_slots), node.chain_id)
+            users = Comparison(Store(connection, range_size(settings)), node.chain_id)
             publisher = open_publisher(settings)
             async with aclosing(fetch_blocks(node, heights, settings.rpc_concurrency)) as results:
                 async for _, block in results:

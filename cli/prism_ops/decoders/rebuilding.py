@@ -17,6 +17,7 @@ from prism_domain.decoders.catalogue import Decoder, edition_of, every_decoder
 from prism_domain.decoders.settling import settle, tidy
 from prism_domain.decoders.store import write_decoded
 from prism_domain.store.blocks import open_publisher
+from prism_domain.store.partitions import range_size
 from prism_domain.store.store import Store
 from prism_domain.watchlist.rule_rows import copy_rules
 from prism_history.raw_index import RawIndex
@@ -53,7 +54,7 @@ def rebuild_decoders(
         copy_rules(connection, settings)
         every = every_decoder(connection)
         chosen = [decoder for decoder in every if names is None or decoder.name in names]
-        store = Store(connection, settings.partition_slots)
+        store = Store(connection, range_size(settings))
         written = Counter(dict.fromkeys((decoder.name for decoder in chosen), 0))
         if chosen:
             tidy(connection)

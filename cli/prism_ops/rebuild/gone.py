@@ -8,6 +8,7 @@ from prism_core.pb.pipeline_pb2 import JournalEntry, Loss
 from prism_domain.coverage.advance import advance
 from prism_domain.coverage.spans import Span, inside
 from prism_domain.store.journal_rows import write_journal
+from prism_domain.store.partitions import range_size
 from prism_domain.store.store import Store
 from prism_runtime.clock import now_us
 from prism_runtime.kafka.clients import held_offsets, reader
@@ -33,7 +34,7 @@ def find_gone(settings: Settings) -> dict[int, list[Span]]:
             time.sleep(_LIVE_SECONDS)
         gone = {c: left for c in suspects if (left := still_lacking(connection, c, suspects[c]))}
         if gone:
-            store = Store(connection, settings.partition_slots)
+            store = Store(connection, range_size(settings))
             write_journal(store, [JournalEntry(loss=loss) for loss in losses])
             advance(store, every_chain=True)
     return gone

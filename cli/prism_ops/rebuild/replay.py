@@ -12,6 +12,7 @@ from prism_domain.coverage.advance import advance
 from prism_domain.retention.limits import PAUSE_RETENTION
 from prism_domain.store.blocks import store_records
 from prism_domain.store.chain_tables import tables_of
+from prism_domain.store.partitions import range_size
 from prism_domain.store.republish import Republisher
 from prism_domain.store.store import Store
 from prism_domain.watchlist.rule_rows import copy_rules
@@ -43,7 +44,7 @@ def rebuild(settings: Settings, chosen: Sequence[Topic[Any]], from_raw: bool) ->
         for chain_id in temp.chains():
             if any(topic in chosen for topic in tables_of(chain_id).topics):
                 rebuilds.append(
-                    one := Rebuild(temp, chain_id, chosen, from_raw, settings.partition_slots)
+                    one := Rebuild(temp, chain_id, chosen, from_raw, range_size(settings))
                 )
                 with progress("Swapping in", len(one.held.heights)) as show:
                     one.swap(show)

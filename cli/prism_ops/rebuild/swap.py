@@ -18,7 +18,7 @@ from prism_domain.store.block_facts import ask_for_check
 from prism_domain.store.chain_tables import tables_of
 from prism_domain.store.locks import own_rows, share_rows
 from prism_domain.store.merge import merge_sql
-from prism_domain.store.partitions import add_partitions
+from prism_domain.store.partitions import Budget, add_partitions
 from prism_ops.rebuild.statements import (
     COPY_FACTS,
     RECOUNT,
@@ -46,7 +46,7 @@ class Rebuild:
     chain_id: int
     chosen: Sequence[Topic[Any]]
     from_raw: bool
-    partition_span: int
+    partition_span: int | Budget
     removed: Counter[str] = field(default_factory=Counter)
     written: Counter[str] = field(default_factory=Counter)
     corrected: int = 0

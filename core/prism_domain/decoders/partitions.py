@@ -4,36 +4,58 @@ from collections.abc import Collection, Mapping
 
 from prism_domain.decoders.catalogue import Decoder
 from prism_domain.decoders.schema import note_losses, table_of, uncover
-from prism_domain.store.chain_tables import tables_of
-from prism_domain.store.partitions import add_partitions
+from prism_domain.retention.slack import delete_range
+from prism_domain.store.partitions import RANGE_OF, Range, add_partitions, create_partition
 from prism_domain.store.store import Store
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, column
 
-_HOMELESS = """
-SELECT h FROM unnest(%s::int8[]) h
-WHERE NOT EXISTS (SELECT FROM partitions WHERE chain_id = %s AND h >= low AND h < high)
-"""
-_ADD = """
+_RANGE = sql(RANGE_OF, chain=sql("%(chain)s"), h="h")
+_HOMELESS = sql(
+    """SELECT h FROM unnest(%(heights)s::int8[]) h
+    WHERE NOT EXISTS (SELECT FROM {range} r WHERE h < high)""",
+    range=_RANGE,
+)
+_ADD = sql(
+    """
 INSERT INTO decoded_partitions (decoder, chain_id, low, high, table_name)
 SELECT DISTINCT %(id)s, chain_id, low, high, name
-FROM unnest(%(tables)s::text[], %(heights)s::int8[]) wanted (name, h)
-JOIN partitions p ON chain_id = %(chain)s AND h >= low AND h < high
-WHERE NOT EXISTS (
+FROM unnest(%(tables)s::text[], %(heights)s::int8[]) wanted (name, h), LATERAL {range} r
+WHERE h < high AND NOT EXISTS (
     SELECT FROM decoded_partitions
-    WHERE (decoder, chain_id, low, table_name) = (%(id)s, p.chain_id, p.low, wanted.name))
+    WHERE (decoder, chain_id, table_name) = (%(id)s, r.chain_id, wanted.name)
+        AND low <= h AND high > h)
 RETURNING table_name, name, low, high
-"""
-# Unlike CREATE TABLE ... PARTITION OF, attaching blocks no reader.
-_CREATE = """
-CREATE TABLE {name} (LIKE {table} INCLUDING DEFAULTS INCLUDING GENERATED INCLUDING CONSTRAINTS);
-ALTER TABLE {table} ATTACH PARTITION {name} FOR VALUES FROM {low} TO {high}
-"""
-EXPIRED = sql("""decoded_partitions d WHERE (expired OR NOT EXISTS (
-    SELECT FROM partitions WHERE (chain_id, low, high) = (d.chain_id, d.low, d.high)))""")
-_EXPIRE = sql(
-    "DELETE FROM {expired} AND decoder = %s RETURNING name, chain_id, low, high", expired=EXPIRED
+""",
+    range=_RANGE,
 )
+_EMPTIED = sql("""(expired OR NOT EXISTS (
+    SELECT FROM partitions WHERE chain_id = d.chain_id AND low >= d.low AND low < d.high))""")
+EXPIRED = sql("decoded_partitions d WHERE expired_heights <> '{{}}' OR {gone}", gone=_EMPTIED)
+_MARK = sql(
+    """
+UPDATE decoded_partitions d SET expired = {emptied},
+    expired_heights = expired_heights + int8multirange(int8range(%(low)s, %(high)s))
+WHERE chain_id = %(chain_id)s AND low <= %(low)s AND high > %(low)s
+""",
+    emptied=_EMPTIED,
+)
+_ASK_NO_LOWER = """
+UPDATE decoded_ranges SET asked_from = %(high)s
+WHERE chain_id = %(chain_id)s AND asked_from < %(high)s
+"""
+_DUE = sql(
+    """
+SELECT name, emptied, chain_id, lower(heights), upper(heights)
+FROM (SELECT *, {emptied} AS emptied FROM decoded_partitions d WHERE decoder = %s) own, unnest(
+    CASE WHEN emptied THEN int8multirange(int8range(low, high)) ELSE expired_heights END) heights
+""",
+    emptied=_EMPTIED,
+)
+_DONE = """
+UPDATE decoded_partitions SET expired_heights = expired_heights - int8multirange(int8range(%s, %s))
+WHERE name = %s
+"""
 _FORGET = """
 DELETE FROM decoded_blocks WHERE (decoder, chain_id) = (%s, %s) AND height >= %s AND height < %s
 """
@@ -41,7 +63,8 @@ DELETE FROM decoded_blocks WHERE (decoder, chain_id) = (%s, %s) AND height >= %s
 
 def open_ranges(store: Store, chain_id: int, heights: Collection[int]) -> None:
     """History may lie where the chain's tables have nothing. Retention goes by their ranges."""
-    homeless = column(store.connection, _HOMELESS, [list(heights), chain_id]) if heights else []
+    asked = {"heights": list(heights), "chain": chain_id}
+    homeless = column(store.connection, _HOMELESS, asked) if heights else []
     if homeless and store.span:
         add_partitions(store.connection, chain_id, homeless, store.span)
 
@@ -53,18 +76,33 @@ def add_own_partitions(
     pairs = [(table, height) for table in heights for height in heights[table]]
     asked = {"tables": [table for table, _ in pairs], "heights": [height for _, height in pairs]}
     added = connection.execute(_ADD, asked | {"id": decoder.id, "chain": chain_id})
-    for table, name, *ends in added.fetchall():
-        low, high = map(tables_of(chain_id).bound, ends)
-        own, parent = table_of(decoder, name), table_of(decoder, table)
-        connection.execute(sql(_CREATE, name=own, table=parent, low=low, high=high))
+    for table, name, low, high in added.fetchall():
+        parent, own = table_of(decoder, table), table_of(decoder, name)
+        create_partition(connection, parent, own, Range(chain_id, low, high))
         note_losses(connection, decoder, name)
 
 
+def mark_expired(connection: Connection, gone: Range) -> None:
+    """Retention does no more, so that a query on a user's table never holds it up."""
+    for statement in (_MARK, _ASK_NO_LOWER):
+        connection.execute(statement, gone._asdict())
+    connection.execute("CALL uncover(NULL, %s, int8multirange(int8range(%s, %s)))", gone)
+
+
 def drop_expired(connection: Connection, decoder: Decoder) -> None:
-    """Retention only marks them, so that a query on a user's table never holds it up."""
-    expired = connection.execute(_EXPIRE, [decoder.id]).fetchall()
-    for name, *_ in expired:
-        connection.execute(sql("DROP TABLE IF EXISTS {name}", name=table_of(decoder, name)))
-    for chain_id, low, high in {tuple(row[1:]) for row in expired}:
-        connection.execute(_FORGET, [decoder.id, chain_id, low, high])
-        uncover(connection, decoder.id, chain_id, low, high - 1)
+    """The books come last: retention needs them, and must not wait while a table is locked."""
+    found = connection.execute(_DUE, [decoder.id])
+    due = [(name, whole, Range(*ends)) for name, whole, *ends in found]
+    for name, whole, heights in due:
+        if whole:
+            connection.execute(sql("DROP TABLE IF EXISTS {name}", name=table_of(decoder, name)))
+        else:
+            delete_range(connection, table_of(decoder, name), heights)
+    for name, whole, heights in due:
+        if whole:
+            connection.execute("DELETE FROM decoded_partitions WHERE name = %s", [name])
+        else:
+            connection.execute(_DONE, [heights.low, heights.high, name])
+    for heights in {heights for *_, heights in due}:
+        connection.execute(_FORGET, [decoder.id, *heights])
+        uncover(connection, decoder.id, heights.chain_id, heights.low, heights.high - 1)

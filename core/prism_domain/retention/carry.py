@@ -27,9 +27,8 @@ SELECT *, slot >= %(retained_from)s OR {unproven} IS NULL FROM (
     SELECT DISTINCT ON (1, 2, 3) account, coalesce(mint, 'SOL'), coalesce(owner, '') AS owner,
         slot, tx_index, ordinal, decimals, post
     FROM (
-        SELECT {columns} FROM {partition}
-        UNION ALL
-        SELECT {columns} FROM balance_changes WHERE slot >= %(retained_from)s AND slot < %(low)s
+        SELECT {columns} FROM balance_changes
+        WHERE slot >= least(%(retained_from)s, %(low)s) AND slot < %(high)s
         UNION ALL
         SELECT {columns} FROM balance_changes WHERE slot < %(retained_from)s
             AND slot IN (SELECT height FROM history_blocks WHERE chain_id = %(chain)s)) passed
@@ -62,13 +61,13 @@ _DOUBT = sql(
 )
 
 
-def carry_balances(connection: Connection, partition: str, low: int, high: int) -> None:
-    """In the transaction that drops a partition of balance_changes, which ends before `high`."""
+def carry_balances(connection: Connection, low: int, high: int) -> None:
+    """In the transaction that removes the balance changes from `low` to before `high`."""
     ((retained_from, first, last),) = connection.execute(_CHAIN, [SOLANA]).fetchall()
     params: dict[str, object] = {"retained_from": retained_from, "low": low, "high": high}
     params |= {"chain": SOLANA, "projections": [BALANCE_CHANGE.kind]}
     unproven = sql(_UNPROVEN, low=0, high=_RETAINED_FROM, claims=_CLAIMS)
-    carry = sql(_CARRY, partition=partition, columns=_COLUMNS, unproven=unproven)
+    carry = sql(_CARRY, columns=_COLUMNS, unproven=unproven)
     connection.execute(carry, params)
     if high <= retained_from:  # history or a rebuild had brought an old range back
         return

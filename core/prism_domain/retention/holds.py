@@ -1,4 +1,4 @@
-"""What keeps an expired partition, whatever the limit: events still to be made, and finality."""
+"""What keeps an expired range, whatever the limit: events still to be made, and finality."""
 
 from typing import NamedTuple
 
@@ -7,9 +7,10 @@ from psycopg.sql import Literal
 from psycopg.types.json import Jsonb
 
 from prism_domain.events.webhooks.awaited import EVM_FINALITY_AWAITED
-from prism_domain.retention.drop import Partition, drop_partition
+from prism_domain.retention.drop import drop_range
 from prism_domain.status.finality_pace import DEEPEST_REORG
 from prism_domain.status.problems import RETIRED
+from prism_domain.store.partitions import Range
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection
 
@@ -106,20 +107,20 @@ class Held(Exception):
         self.patience = patience
 
 
-def drop_unless_held(connection: Connection, partition: Partition) -> int:
+def drop_unless_held(connection: Connection, heights: Range) -> int:
     """Returns how many rows went. Raises Held."""
 
     def last_look() -> None:
-        if _require_free(connection, partition):
+        if _require_free(connection, heights):
             connection.execute(_TELL_READERS)
 
-    _require_free(connection, partition)
-    return drop_partition(connection, partition, last_look)
+    _require_free(connection, heights)
+    return drop_range(connection, heights, last_look)
 
 
-def _require_free(connection: Connection, partition: Partition) -> bool:
+def _require_free(connection: Connection, heights: Range) -> bool:
     """Returns whether confirmed events will be left unsettled."""
-    bounds = partition._asdict()
+    bounds = heights._asdict()
     (waiting,) = connection.cursor(row_factory=class_row(_Waiting)).execute(_WAITING, bounds)
     if waiting.unread:
         raise Held("expired blocks wait for `prism notifier` to make their events")
@@ -136,7 +137,7 @@ def _require_free(connection: Connection, partition: Partition) -> bool:
 
 
 def note_holds(connection: Connection, holds: dict[int, tuple[int, Held]]) -> None:
-    """For the status. Takes, by chain, the lowest height of the held partition and its hold."""
+    """For the status. Takes, by chain, the lowest height of the held range and its hold."""
     noted = {
         chain_id: {"low": low, "reason": str(held), "patience": held.patience}
         for chain_id, (low, held) in holds.items()

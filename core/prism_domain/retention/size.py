@@ -2,35 +2,38 @@
 
 from functools import cached_property
 
+from psycopg.sql import Identifier
+
 from prism_decode.projections import PROJECTIONS
-from prism_domain.retention.drop import Partition
-from prism_domain.store.chain_tables import tables_of
+from prism_domain.retention.slack import USED_BYTES, bytes_in
+from prism_domain.store.partitions import Partition, Range, chain_partitions, holding
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, scalar
 
 _BY_HEIGHT = ["block_checks", "final_blocks", "block_events", "decoded_blocks"]
 _GROWING = [*_BY_HEIGHT, "carried_balances", *(p.table for p in PROJECTIONS)]
-_DECODED = sql("""
-SELECT to_regclass(format('%%I.%%I', d.name, p.name))
-FROM decoded_partitions p JOIN decoders d ON d.id = p.decoder WHERE NOT expired
-""")
+_DECODED = sql("""(
+    SELECT d.name AS schema, p.*, to_regclass(format('%%I.%%I', d.name, p.name)) AS part
+    FROM decoded_partitions p JOIN decoders d ON d.id = p.decoder WHERE NOT expired) decoded""")
 _BYTES = sql(
     """
-SELECT sum(pg_total_relation_size(part))::int8 FROM (
+SELECT sum({used})::int8 FROM (
     SELECT coalesce(inhrelid, parent)
     FROM unnest(%s::regclass[]) parent LEFT JOIN pg_inherits ON inhparent = parent
-    UNION ALL {decoded}
+    UNION ALL SELECT part FROM {decoded} WHERE part IS NOT NULL
 ) parts (part)
 """,
+    used=USED_BYTES,
     decoded=_DECODED,
 )
-_PARTITION_BYTES = sql(
-    """
-SELECT coalesce(sum(pg_total_relation_size(part)), 0)::int8 FROM (
-    SELECT to_regclass(quote_ident(name)) FROM unnest(%s::text[]) name
-    UNION ALL {decoded} AND (p.chain_id, p.low) = (%s, %s)
-) parts (part)
-""",
+_AWAITING_DELETE = sql(
+    """SELECT schema, name, chain_id, lower(heights), upper(heights)
+    FROM {decoded}, unnest(expired_heights) heights WHERE part IS NOT NULL""",
+    decoded=_DECODED,
+)
+_DECODED_HOMES = sql(
+    """SELECT part::oid, schema, name, low, high FROM {decoded}
+    WHERE part IS NOT NULL AND chain_id = %(chain_id)s AND low <= %(low)s AND high > %(low)s""",
     decoded=_DECODED,
 )
 _ROW_BYTES = "SELECT pg_total_relation_size(%s::text)::float8 / greatest(count(*), 1) FROM {table}"
@@ -41,19 +44,23 @@ class Size:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._total: int | None = None
-        self._held: list[Partition] = []
+        self._held: list[Range] = []
         self._held_bytes = 0.0
 
     def total(self) -> int:
         """Measuring visits every file of every partition, so it is repeated only after a drop."""
         if self._total is None:
-            self._total = int(scalar(self._connection, _BYTES, [_GROWING]))
+            connection = self._connection
+            self._total = int(scalar(connection, _BYTES, [_GROWING])) - sum(
+                bytes_in(connection, Identifier(schema, name), Range(*ends))
+                for schema, name, *ends in connection.execute(_AWAITING_DELETE, []).fetchall()
+            )
         return self._total
 
     def dropped(self) -> None:
         self._total = None
 
-    def leave_out(self, held: Partition) -> None:
+    def leave_out(self, held: Range) -> None:
         """It counts as dropped, so that no other chain pays for its hold."""
         self._held.append(held)
 
@@ -62,16 +69,23 @@ class Size:
             self._held_bytes += self._bytes_of(self._held.pop())
         return self.total() - self._held_bytes > limit
 
-    def _bytes_of(self, partition: Partition) -> float:
+    def _bytes_of(self, heights: Range) -> float:
         """With its share of the tables that all chains have in common."""
-        connection, chain_id = self._connection, partition.chain_id
-        names = [partition.of(topic) for topic in tables_of(chain_id).partitioned]
-        shares = (
-            each * scalar(connection, sql(_ROWS, table=table), list(partition))
+        connection = self._connection
+        own = chain_partitions(connection, heights.chain_id).values()
+        homes = [home for partitions in own if (home := holding(partitions, heights.low))]
+        homes += map(Partition._make, connection.execute(_DECODED_HOMES, heights._asdict()))
+        shares = [
+            each * scalar(connection, sql(_ROWS, table=table), heights)
             for table, each in self._row_bytes.items()
+        ]
+        shares += (
+            scalar(connection, "SELECT pg_total_relation_size(%s)", [home.oid])
+            if home.bounds == (heights.low, heights.high)
+            else bytes_in(connection, home.sql, heights)
+            for home in homes
         )
-        own = scalar(connection, _PARTITION_BYTES, [names, chain_id, partition.low])
-        return float(own + sum(shares))
+        return float(sum(shares))
 
     @cached_property
     def _row_bytes(self) -> dict[str, float]:

@@ -17,7 +17,7 @@ from prism_domain.store.chain_tables import tables_of
 from prism_domain.store.locks import partition_key, share_rows
 from prism_domain.store.merge import merge_sql
 from prism_domain.store.packed import COPY_HEADER, COPY_TRAILER, Packed
-from prism_domain.store.partitions import columns_of, partition_name
+from prism_domain.store.partitions import RANGE_OF, columns_of, partition_name
 from prism_domain.store.rows import Unstorable, layout_of
 from prism_runtime.postgres.compose import joined, sql
 from prism_runtime.postgres.connection import Connection
@@ -29,7 +29,7 @@ _BEGIN = """{share_rows};
 SELECT low, to_regclass(quote_ident({partition} || low)) IS NOT NULL
     AND pg_try_advisory_xact_lock_shared({partition_key}) AND NOT EXISTS (
         SELECT FROM revisions WHERE chain_id = 0 AND height BETWEEN {{first}} AND {{last}})
-FROM partitions WHERE chain_id = 0 AND low <= {{first}} AND high > {{last}};
+FROM {range} r WHERE high > {{last}};
 INSERT INTO changes SELECT 0, h, {table}, n FROM (VALUES {{rows}}) added (h, n)
 """
 
@@ -55,15 +55,17 @@ class Loader:
         ).as_bytes(connection)
         self._merge = merge_sql(topic, self._stage).as_bytes(connection)
 
-    def load(self, chain_id: int, records: Sequence[Any], partitions: Collection[int]) -> int:
+    def load(
+        self, chain_id: int, records: Sequence[Any], partitions: Collection[int | None]
+    ) -> int:
         """Returns how many rows changed. `partitions` are those that the records fall into.
 
         Repeats are rare and come in runs, so the merge is paid for only after one was seen.
         """
-        hopeful = not self._wary and len(partitions) == 1
-        if hopeful and self._topic in tables_of(chain_id).events:
+        low = next(iter(partitions)) if len(partitions) == 1 and not self._wary else None
+        if low is not None and self._topic in tables_of(chain_id).events:
             try:
-                return self._append(chain_id, records, *partitions)
+                return self._append(chain_id, records, low)
             except UniqueViolation:
                 self._note_repeat()
                 raise Repeated from None
@@ -105,6 +107,7 @@ class Loader:
             share_rows=share_rows(SOLANA),
             partition=Literal(partition_name(self._topic, SOLANA, "")),
             partition_key=partition_key(SOLANA, "low"),
+            range=sql(RANGE_OF, chain=SOLANA, h=sql("{{first}}")),
             table=Literal(self._layout.table),
         ).as_string()
 

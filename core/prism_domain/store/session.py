@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from prism_domain.store.partitions import range_size
 from prism_domain.store.store import Store
 from prism_runtime.health import Health
 from prism_runtime.postgres.connection import Connection
@@ -15,7 +16,7 @@ T = TypeVar("T")
 class StoreSession:
     def __init__(self, settings: Settings, health: Health, name: str) -> None:
         self._session = Session(settings, health, name)
-        self._partition_slots = settings.partition_slots
+        self._range_size = range_size(settings)
         self._store: Store | None = None
 
     def run(self, work: Callable[[Store], T]) -> T:
@@ -24,7 +25,7 @@ class StoreSession:
 
     def _store_on(self, connection: Connection) -> Store:
         if self._store is None or self._store.connection is not connection:
-            self._store = Store(connection, self._partition_slots)
+            self._store = Store(connection, self._range_size)
         return self._store
 
     def close(self) -> None:

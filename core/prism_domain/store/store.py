@@ -16,32 +16,32 @@ from prism_domain.store.chain_tables import ChainTables, tables_of
 from prism_domain.store.copying import Loader, Repeated
 from prism_domain.store.locks import own_rows, partition_key, share_rows
 from prism_domain.store.packed import Packed
-from prism_domain.store.partitions import add_partitions, partition_name
+from prism_domain.store.partitions import RANGE_OF, Budget, add_partitions, partition_name
 from prism_domain.store.revise import revise
 from prism_domain.store.rows import Unstorable
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, scalar
 
 _SURVEY = """{share_rows};
-SELECT h, revision, low, to_regclass(quote_ident({partition} || low)) IS NOT NULL,
+SELECT h, revision, low, to_regclass(quote_ident({partition} || low)) IS NULL,
     NOT pg_try_advisory_xact_lock_shared({partition_key})
 FROM unnest({heights}::int8[]) h
 LEFT JOIN revisions r ON r.chain_id = {chain} AND r.height = h
     AND r.height BETWEEN {lowest} AND {highest}
-LEFT JOIN partitions p ON p.chain_id = {chain} AND h >= low AND h < high
+LEFT JOIN LATERAL {range} p ON h < high
 """
 
 
 class _Survey(NamedTuple):
     revisions: dict[int, int]
-    partitions: dict[int, int]
-    """Both by height."""
+    partitions: dict[int, int | None]
+    """Both by height. None in a range whose partition was merged into a lower one."""
     expiring: set[int]
     """The partitions that retention is dropping."""
 
 
 class Store:
-    def __init__(self, connection: Connection, partition_span: int | None) -> None:
+    def __init__(self, connection: Connection, partition_span: int | Budget | None) -> None:
         """With no span, the tables are a private copy: it has no partitions and needs no lock."""
         self.connection = connection
         self.span = partition_span
@@ -109,6 +109,7 @@ class Store:
             share_rows=share_rows(chain_id),
             partition=Literal(partition_name(topic, chain_id, "")),
             partition_key=partition_key(chain_id, "low"),
+            range=sql(RANGE_OF, chain=chain_id, h="h"),
             heights=Literal(f"{{{','.join(map(str, heights))}}}"),
             chain=chain_id,
             lowest=min(heights),
@@ -119,7 +120,7 @@ class Store:
         rows = cursor.fetchall()
         return _Survey(
             {height: revision or 0 for height, revision, *_ in rows},
-            {height: low for height, _, low, exists, _ in rows if exists},
+            {h: None if merged else low for h, _, low, merged, _ in rows if low is not None},
             {low for _, _, low, _, taken in rows if taken},
         )
 

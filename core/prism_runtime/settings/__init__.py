@@ -58,7 +58,7 @@ class Settings(Sources, KafkaSecurity, ApiAccess):
     batch_size: Count = 200
     batch_timeout_ms: Count = 100
     account_batch_timeout_ms: Count = 2000
-    partition_slots: Annotated[int, Field(ge=10, le=MAX_HEIGHT)] = 216_000
+    partition_slots: Annotated[int, Field(ge=10, le=MAX_HEIGHT)] | None = None
     retention_days: Limit = 0
     retention_slots: Height = 0
     retention_gb: Limit = 0

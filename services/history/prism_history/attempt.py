@@ -9,6 +9,7 @@ from prism_decode.records import Undecodable
 from prism_domain.coverage.history import EVM_CHAINS, OPEN, SEVERAL_CHAINS
 from prism_domain.journal import read_journal
 from prism_domain.store.journal_rows import write_journal
+from prism_domain.store.partitions import range_size
 from prism_domain.store.store import Store
 from prism_domain.watchlist.control import ControlLog
 from prism_history.job import Impossible, Job, Unwanted
@@ -43,7 +44,7 @@ def attempt(
         # The tables may be new, and the writer may not have brought the journal into them yet.
         journal = read_journal(settings)
         own = [entry for key, entry in journal.items() if key.startswith(f"history/{request}/")]
-        write_journal(Store(connection, settings.partition_slots), own)
+        write_journal(Store(connection, range_size(settings)), own)
         if not (row := connection.execute(_STATE, [request]).fetchone()):
             return None
         fields: dict[str, Any] = dict(zip(_FIELDS, row[1:], strict=True))

@@ -11,9 +11,10 @@ from prism_dev.simulator.build import address, make_block, memo, transaction
 from prism_domain.coverage import finality
 from prism_domain.coverage.advance import advance
 from prism_domain.coverage.doubts import find_doubts
-from prism_domain.retention.drop import Partition, drop_partition
+from prism_domain.retention.drop import drop_range
 from prism_domain.store.block_facts import note_short
 from prism_domain.store.blocks import store_records
+from prism_domain.store.partitions import Range
 from tests.support.storing import begin, busy_block, finalize, records_of, through, withdrawal
 
 RIVAL = address("rival")
@@ -134,7 +135,7 @@ def test_blocks_that_are_stored_again_after_retention_are_final_again(stack, sto
     finalize(store, 21, blocks[-1].blockhash)
     through(stack, store, stored(stack, *blocks))
     for low in (0, 10):
-        drop_partition(store.connection, Partition(0, low, low + 10))
+        drop_range(store.connection, Range(0, low, low + 10))
     assert (final(stack), stack.value("SELECT count(*) FROM final_blocks")) == ([20, 21], 3)
     through(stack, store, stored(stack, *blocks))
     assert final(stack) == list(range(8, 22))

@@ -6,7 +6,8 @@ from prism_core.pb.pipeline_pb2 import HistorySegment
 from prism_dev.simulator.build import PAYER, address, make_block, sol_transfer
 from prism_domain.coverage.history import RAW_BATCH
 from prism_domain.coverage.history_rows import write_segment
-from prism_domain.retention.drop import Partition, drop_partition
+from prism_domain.retention.drop import drop_range
+from prism_domain.store.partitions import Range
 from prism_domain.store.store import Store
 from prism_runtime.postgres.connection import connect
 from tests.support.books import Books
@@ -49,7 +50,7 @@ def fetch(books, paid_at, top, first=50):
 
 
 def drop(books, low):
-    drop_partition(books.store.connection, Partition(0, low, low + 10))
+    drop_range(books.store.connection, Range(0, low, low + 10))
     through(books.stack, books.store)
 
 

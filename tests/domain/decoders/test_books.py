@@ -18,7 +18,10 @@ from prism_domain.decoders.settling import TURNS, settle, tidy
 from prism_domain.decoders.store import write_decoded
 from prism_domain.events.announce import announce
 from prism_domain.events.decoded import announce_decoded
-from prism_domain.retention.drop import Partition, drop_partition
+from prism_domain.retention.drop import drop_range
+from prism_domain.retention.merging import merge
+from prism_domain.retention.small import due_merges
+from prism_domain.store.partitions import Range
 from tests.support.decoders import add, assert_program_rows, complete, entry, market_idl, table
 from tests.support.receiver import Receiver
 from tests.support.serving import get, serve
@@ -268,11 +271,35 @@ def test_a_newer_edition_keeps_old_rows_and_each_table_has_its_own_range(books):
 
 def test_retention_takes_its_partitions_and_its_claim(books):
     books.fill(slots := range(books.first + 1, books.first + 13))
-    drop_partition(books.store.connection, Partition(0, books.first, books.first + 10))
+    drop_range(books.store.connection, Range(0, books.first, books.first + 10))
     assert books.range == (10, 12)
     tidy(books.store.connection)
     assert {row["slot"] for row in books.page()["data"]} == {*slots[9:]}
     assert table(books.stack, books.name).rows == len(books.page()["data"])
+
+
+def test_a_merged_partition_loses_each_range_in_its_turn_and_still_notes_losses(books):
+    connection, first = books.store.connection, books.first
+    books.fill(slots := range(first + 1, first + 33))
+    rows = books.stack.query(every := f"SELECT * FROM {books.name}.evt_order_filled ORDER BY 1, 2")
+    own = f"SELECT count(*) FROM pg_partition_tree('{books.name}.evt_order_filled') WHERE isleaf"
+    books.stack.query("UPDATE partitions SET created_at = now() - interval '1 hour'")
+    books.stack.query("UPDATE chains SET head = %s", slots[-1])
+    for due in due_merges(connection, 1e9):
+        if due.decoder:
+            merge(connection, due)
+    tidy(connection)
+    assert (books.stack.value(own), books.range) == (2, (1, 32))
+    assert sorted(books.stack.query(every), key=str) == sorted(rows, key=str)
+
+    for gone, left in ((0, 2), (10, 2), (20, 1)):
+        drop_range(connection, Range(0, first + gone, first + gone + 10))
+        tidy(connection)
+        assert (books.stack.value(own), books.range) == (left, (gone + 10, 32))
+        assert {row["slot"] for row in books.stack.query(every)} == {*slots[gone + 9 :]}
+        assert table(books.stack, books.name).rows == len(books.stack.query(every))
+        noting = "SELECT count(*) FROM pg_trigger WHERE tgrelid IN (SELECT relid FROM {})"
+        assert books.stack.value(noting.format(own.split()[3])) == 2 * (left + 1)
 
 
 def test_the_route_pages_filters_and_tells_what_is_final(books):

@@ -8,8 +8,8 @@ import pytest
 from prism_domain.decoders.settling import tidy
 from prism_domain.events.announce import announce
 from prism_domain.events.decoded import announce_decoded
-from prism_domain.retention.drop import Partition
 from prism_domain.retention.holds import Held, drop_unless_held
+from prism_domain.store.partitions import Range
 from prism_runtime.clock import now_us
 from tests.support.decoders import add, market_idl
 from tests.support.receiver import Receiver
@@ -105,7 +105,7 @@ def test_events_wait_for_rows_whose_loss_is_not_noticed_yet(books):
 
 def test_retention_waits_for_a_hole_to_be_filled(books):
     subscribe(books, books.name)
-    connection, partition = books.store.connection, Partition(0, books.first, books.first + 10)
+    connection, partition = books.store.connection, Range(0, books.first, books.first + 10)
     own, decoded = ingest(books, slot := books.slots[0])
     books.write(own)
     make_final(books, slot)

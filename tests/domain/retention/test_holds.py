@@ -113,7 +113,7 @@ def test_a_block_that_comes_between_the_look_and_the_drop_is_not_lost(till, monk
     till.slot = 105
     till.settle(till.block(slot=125))
     till.announce()
-    shut_out = drop._shut_out
+    shut_out = drop.shut_out
 
     def after_the_count(connection, *rest):
         connection.execute(
@@ -123,7 +123,7 @@ def test_a_block_that_comes_between_the_look_and_the_drop_is_not_lost(till, monk
         )
         shut_out(connection, *rest)
 
-    monkeypatch.setattr(drop, "_shut_out", after_the_count)
+    monkeypatch.setattr(drop, "shut_out", after_the_count)
     assert lowest_after(till) == 100
 
 
@@ -161,18 +161,18 @@ def hopeless(till):
 
 def test_readers_are_told_even_if_the_writer_dies_as_the_drop_commits(till, hopeless, monkeypatch):
     def dying(*arguments):
-        drop.drop_partition(*arguments)
+        drop.drop_range(*arguments)
         raise SystemExit
 
-    monkeypatch.setattr(holds, "drop_partition", dying)
+    monkeypatch.setattr(holds, "drop_range", dying)
     with pytest.raises(SystemExit):
-        holds.drop_unless_held(till.store.connection, drop.Partition(0, 100, 110))
+        holds.drop_unless_held(till.store.connection, drop.Range(0, 100, 110))
     assert till.stack.value("SELECT min(height) FROM block_checks") == 125
     assert get(till.http, "/api/events", cursor=hopeless)["expired"]
 
 
 def test_no_turn_of_the_notifier_can_deadlock_with_telling_readers(till, hopeless, monkeypatch):
-    shut_out = drop._shut_out
+    shut_out = drop.shut_out
 
     def then_a_turn(*arguments):
         shut_out(*arguments)
@@ -183,5 +183,5 @@ def test_no_turn_of_the_notifier_can_deadlock_with_telling_readers(till, hopeles
         ):
             notifier.execute("LOCK notifier IN EXCLUSIVE MODE NOWAIT")
 
-    monkeypatch.setattr(drop, "_shut_out", then_a_turn)
+    monkeypatch.setattr(drop, "shut_out", then_a_turn)
     assert lowest_after(till) == 125

@@ -190,7 +190,7 @@ def test_a_backfill_into_a_range_that_is_being_dropped_waits_and_lets_it_go(
 ):
     begin(store, 100, 119)
     fill(stack, store, range(101, 120))
-    shut_out = drop._shut_out
+    shut_out = drop.shut_out
     waits = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND pid = %s"
     with connect(stack.settings) as other, ThreadPoolExecutor() as pool:
         backfill = []
@@ -201,7 +201,7 @@ def test_a_backfill_into_a_range_that_is_being_dropped_waits_and_lets_it_go(
             wait_until_equal(lambda: stack.value(waits, other.info.backend_pid), 1)
             shut_out(*args)
 
-        monkeypatch.setattr(drop, "_shut_out", after_the_count)
+        monkeypatch.setattr(drop, "shut_out", after_the_count)
         assert apply(stack, store, retention_slots=10) is None
         backfill[0].result()
     assert stack.query("SELECT DISTINCT slot FROM memos WHERE slot < 110") == [{"slot": 100}]
@@ -282,21 +282,3 @@ def test_a_wild_height_that_ingest_took_makes_no_real_partition_expire(stack, st
     fill(stack, store, [*range(100, 130), 50_000_008, 50_000_009])
     apply(stack, store, retention_slots=25)
     assert lows(stack) == [100, 110, 120, 50_000_000]
-
-
-def test_tables_that_an_older_writer_did_not_know_are_dropped_with_their_range(stack, store):
-    begin(store, 100, 129)
-    fill(stack, store, range(100, 130))
-    # It dropped the first range without one table, and opened the second without another.
-    stack.query(
-        "ALTER TABLE memos DETACH PARTITION memos_100; ALTER TABLE memos_100 RENAME TO kept"
-    )
-    stack.query("DELETE FROM large_transfers WHERE slot < 120; DROP TABLE large_transfers_110")
-    apply(stack, store, retention_slots=20)
-    stack.query(
-        """ALTER TABLE kept RENAME TO memos_100;
-        ALTER TABLE memos ATTACH PARTITION memos_100 FOR VALUES FROM (100) TO (110)"""
-    )
-    apply(stack, store, retention_slots=10)
-    assert (lows(stack), stack.value("SELECT min(slot) FROM memos")) == ([120], 120)
-    assert_totals_exact(stack)

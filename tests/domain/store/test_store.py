@@ -218,13 +218,6 @@ def test_an_import_under_a_wrong_slot_in_an_open_gap_proves_no_slot_skipped(stac
     assert through(stack, store, blocks_of(stack, 21)) == 21
 
 
-def test_a_range_that_an_older_writer_opened_gets_the_table_that_it_lacks(stack, store):
-    store_records(store, blocks_of(stack, 10))
-    stack.query("DROP TABLE memos_10")
-    assert through(stack, store, blocks_of(stack, 10, 11)) == 11
-    assert stack.count("memos") == 4
-
-
 def test_only_a_records_own_faults_make_it_unstorable(stack, store, monkeypatch):
     endless = "".join(map(address, map(str, range(200))))  # too long for an index entry
     for topic, record in (
