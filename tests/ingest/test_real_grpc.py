@@ -10,7 +10,7 @@ import pytest
 from prism_core import topics
 from prism_core.pb import simulator_pb2 as pb
 from prism_dev.simulator.chain import SeededChain
-from prism_dev.simulator.solana.node_state import Event, NodeState
+from prism_dev.simulator.solana.node_state import NodeState, SlotUpdate
 from prism_dev.simulator.solana.updates import updates_for
 from tests.support.proxy import Proxy
 from tests.support.recorded import assert_truth_matches
@@ -34,7 +34,7 @@ def geyser(chain, slots, certificates=None, **compression):
         context.add_callback((ended := threading.Event()).set)
         for slot in slots:
             yield pb.Update(ping=pb.Nothing()).SerializeToString()
-            yield from updates_for(request, Event(slot), state)
+            yield from updates_for(request, SlotUpdate(slot), state)
         ended.wait()
 
     server = grpc.server(ThreadPoolExecutor(2), **compression)

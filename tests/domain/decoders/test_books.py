@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from prism_core.errors import PrismError
-from prism_decode.decoders import parts
+from prism_decode.decoders import block_rows
 from prism_dev.simulator.build import PAYER, Call, make_block, transaction
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.solana import market
@@ -63,7 +63,7 @@ def test_a_quiet_block_waits_for_its_turn_or_for_a_block_with_rows(books):
 
 
 def test_a_block_in_parts_is_stored_only_whole(books, monkeypatch):
-    monkeypatch.setattr(parts, "_PART_BYTES", 1000)
+    monkeypatch.setattr(block_rows, "_PART_BYTES", 1000)
     own, decoded = books.decode(books.chain.block(books.slots[0]))
     assert len(decoded) > 2
     books.write(own, decoded[:-1])
