@@ -63,6 +63,7 @@ EVM_DECODED = records.EVM_DECODED
 EVENTS = Topic("", "events", events_pb2.Event, "wallet")
 DLQ = records.DLQ
 CONTROL = Topic("", "control", pipeline.ControlRecord, "change")
+SNAPSHOTS = Topic("", "snapshots", pipeline.RulesSnapshot, "after")
 JOURNAL = Topic("", "journal", pipeline.JournalEntry, "entry")
 STATUS = Topic("", "status", pipeline.Report, "process")
 
@@ -73,7 +74,7 @@ TOPICS: tuple[Topic[Any], ...] = (
         for family, raw in _RAW.items()
         for topic in (raw, *(p.topic for p in of_chain(family.name)), records.DECODED_OF[family])
     ),
-    *(EVENTS, DLQ, CONTROL, JOURNAL, STATUS),
+    *(EVENTS, DLQ, CONTROL, SNAPSHOTS, JOURNAL, STATUS),
 )
 WRITTEN = tuple(topic for topic in TOPICS if topic.table or topic.kind == "decoded")
 """Those that fill tables."""

@@ -1,11 +1,12 @@
 """Every version of the rules, from the control topic's records."""
 
 from bisect import bisect_right
+from copy import deepcopy
 from dataclasses import replace
 from functools import lru_cache
 from operator import attrgetter, itemgetter
 
-from prism_core.pb.pipeline_pb2 import ControlRecord
+from prism_core.pb.pipeline_pb2 import ControlRecord, RulesSnapshot
 from prism_decode.decoders.running import NO_DECODERS
 from prism_decode.rules import Rules
 from prism_decode.watch import PartialChanges, WatchList
@@ -23,6 +24,9 @@ class Rulebook:
         self._listed = WatchList()
         self._ever_configured: frozenset[str] = frozenset()
         self._partial = PartialChanges()
+        self._records: dict[int, ControlRecord] = {}
+        """Those that are no change of the list."""
+        self._last_part = 0
         self._decoders = [(0, NO_DECODERS)]
         self.at = lru_cache(maxsize=64)(self._at)
 
@@ -62,13 +66,42 @@ class Rulebook:
         elif kind == "watch":
             for part in self._partial.complete(record.watch):
                 self._listed.apply(version, part)
+            if record.watch.parts > 1:
+                self._last_part = version
         elif kind == "decoder":
             self._decoders.append((version, self._decoders[-1][1].changed(record.decoder)))
         else:
             raise ValueError("it is of an unknown kind")
         self._end = version
+        if kind != "watch":
+            self._records[version] = record
         if kind != "lookback":
             self._in_force = version
+
+    def snapshot(self, after: int) -> RulesSnapshot | None:
+        """Of the versions since. None if they hold part of a change, which others may complete."""
+        if self._last_part > after:
+            return None
+        flips = self._listed.flips_after(after)
+        return RulesSnapshot(
+            after=after,
+            through=self._end,
+            records={v: record for v, record in self._records.items() if v > after},
+            keys=[key for key, _ in flips],
+            versions=[version for _, version in flips],
+            chains=sorted(self._listed.chains),
+        )
+
+    def restore(self, snapshot: RulesSnapshot) -> None:
+        """In place of adding its records. It must begin where the book ends."""
+        self._listed.chains.update(snapshot.chains)
+        self._listed.flip(zip(snapshot.keys, snapshot.versions, strict=True))
+        for version in sorted(snapshot.records):
+            self._end = version - 1
+            self.add(deepcopy(snapshot.records[version]))  # or it would keep the whole in memory
+        self._end = self._in_force = snapshot.through
+        while self._in_force in self._lookbacks:
+            self._in_force -= 1
 
     def for_history(self, rules: Rules, at_least: int) -> Rules | None:
         """A version of these settings, from `at_least` on, that keeps every wallet ever listed."""

@@ -2,8 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable
+from itertools import takewhile
 
 from prism_core.chain import SOLANA
+from prism_core.family import EVM_FAMILY
 from prism_core.native import kernel
 from prism_core.pb.pipeline_pb2 import WatchChange
 from prism_decode.records import Undecodable
@@ -12,7 +14,7 @@ from prism_decode.solana.transaction import key_of, uncached_key_of
 EVERY_CHAIN = 0
 """An EVM address's chain id, when it is watched on all of them."""
 
-_EVM_PREFIX = "0x"
+_EVM_PREFIX = EVM_FAMILY.address_prefix
 _KEYS = kernel("keys")
 
 
@@ -59,15 +61,27 @@ class WatchList:
 
     def change(self, keys: Iterable[bytes], listed: bool, version: int) -> None:
         added, turns = self.added, self.turns
+        self.flip(
+            (key, version)
+            for key in keys
+            if listed != (key in added and not len(turns.get(key, ())) % 2)
+        )
+
+    def flip(self, flips: Iterable[tuple[bytes, int]]) -> None:
+        """Each key joins the list at its version, or leaves it if it is on it."""
+        added = self.added
         sieve = self.sieve = self.sieve or bytearray(2**24 // 8)
-        for key in keys:
-            if key not in added:
-                if listed:
-                    added[key] = version
-                    bit = int.from_bytes(key[-3:])
-                    sieve[bit >> 3] |= 1 << (bit & 7)
-            elif len(turns.get(key, ())) % 2 == listed:
-                turns.setdefault(key, []).append(version)
+        for key, version in flips:
+            if key in added:
+                self.turns.setdefault(key, []).append(version)
+            else:
+                added[key] = version
+                bit = int.from_bytes(key[-3:])
+                sieve[bit >> 3] |= 1 << (bit & 7)
+
+    def flips_after(self, version: int) -> list[tuple[bytes, int]]:
+        flips = list(takewhile(lambda each: each[1] > version, reversed(self.added.items())))[::-1]
+        return flips + [(key, v) for key, own in self.turns.items() for v in own if v > version]
 
 
 class Watch:

@@ -11,6 +11,7 @@ from prism_core.pb.pipeline_pb2 import Report
 from prism_core.topics import STATUS
 from prism_runtime.clock import now_us
 from prism_runtime.kafka.clients import client_config
+from prism_runtime.kafka.renewed import Renewed
 from prism_runtime.settings import Settings
 
 REPORT_SECONDS = 2
@@ -24,8 +25,7 @@ class Reporter:
         self.process, self._stage = secrets.token_hex(6), stage
         self._name = STATUS.name(settings.topic_prefix)
         own = {"message.timeout.ms": 4000, "on_delivery": self._delivered}
-        self._config = client_config(settings) | own
-        self._producer = Producer(self._config)
+        self._producer = Renewed(lambda: Producer(client_config(settings) | own))
         self._due = self._renew_at = 0.0
         self._told: object = None
         self.failure: str | None = None
@@ -40,17 +40,18 @@ class Reporter:
         if time.monotonic() < self._due and news == self._told and not at_once:
             return
         self._due, self._told = time.monotonic() + REPORT_SECONDS, news
+        producer = self._producer.client
         for report in reports:
             report.stage, report.process, report.sent_at_us = self._stage, self.process, now_us()
             with suppress(KafkaException, BufferError):  # the service's own watch reports it
-                self._producer.produce(self._name, report.SerializeToString(), self.process, 0)
-        self._producer.poll(0)
+                producer.produce(self._name, report.SerializeToString(), self.process, 0)
+        producer.poll(0)
         if not self.failure:
             self._renew_at = time.monotonic() + _RENEW_SECONDS
-        elif time.monotonic() > self._renew_at:  # the client may remember a lost leader
-            self._producer = Producer(self._config)
+        elif time.monotonic() > self._renew_at:
+            self._producer.renew()
             self._renew_at = time.monotonic() + _RENEW_SECONDS
 
     def last_word(self, reports: Sequence[Report]) -> None:
         self.tell(reports, at_once=True)
-        self._producer.flush(1)
+        self._producer.client.flush(1)

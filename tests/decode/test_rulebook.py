@@ -8,6 +8,7 @@ from prism_core.pb.pipeline_pb2 import ControlRecord, Lookback, WatchChange
 from prism_decode.rulebook import Rulebook
 from prism_decode.rules import Rules
 from prism_dev.simulator.build import address, sol_transfer, token_transfer, transaction
+from tests.support.control_records import random_history, watched_at
 from tests.support.refracting import in_every_format
 
 ANN, BOB, EVE = map(address, ("ann", "bob", "eve"))
@@ -59,6 +60,26 @@ def test_the_past_is_decoded_for_those_who_left_too_and_new_blocks_are_not():
     book.add(ControlRecord(lookback=Lookback(configuration=WATCHED.configuration)))
     assert book.for_history(WATCHED, 0).watch.has(BOB)
     assert (book.in_force.version, book.in_force.watch.has(BOB)) == (3, False)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_snapshots_give_every_version_as_the_records_do(seed):
+    records, read, restored, used = random_history(seed, 120), Rulebook(), Rulebook(), 0
+    for after in range(0, len(records), 6):
+        span = records[after : after + 6]
+        for record in span:
+            read.add(record)
+        if snapshot := read.snapshot(after):
+            restored.restore(snapshot)
+            used += 1
+        else:
+            for record in span:
+                restored.add(record)
+        assert restored.in_force.version == read.in_force.version
+    assert 5 < used < 20
+    for version in range(1, len(records) + 1):
+        assert restored.at(version) == read.at(version)
+        assert watched_at(restored, version) == watched_at(read, version)
 
 
 @pytest.mark.parametrize(

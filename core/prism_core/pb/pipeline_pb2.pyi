@@ -118,6 +118,31 @@ class ControlRecord(_message.Message):
     decoder: DecoderChange
     def __init__(self, created_at_us: _Optional[int] = ..., configuration: _Optional[_Union[Configuration, _Mapping]] = ..., lookback: _Optional[_Union[Lookback, _Mapping]] = ..., watch: _Optional[_Union[WatchChange, _Mapping]] = ..., decoder: _Optional[_Union[DecoderChange, _Mapping]] = ...) -> None: ...
 
+class RulesSnapshot(_message.Message):
+    __slots__ = ("after", "through", "records", "keys", "versions", "chains", "seal")
+    class RecordsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: ControlRecord
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[ControlRecord, _Mapping]] = ...) -> None: ...
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_FIELD_NUMBER: _ClassVar[int]
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    CHAINS_FIELD_NUMBER: _ClassVar[int]
+    SEAL_FIELD_NUMBER: _ClassVar[int]
+    after: int
+    through: int
+    records: _containers.MessageMap[int, ControlRecord]
+    keys: _containers.RepeatedScalarFieldContainer[bytes]
+    versions: _containers.RepeatedScalarFieldContainer[int]
+    chains: _containers.RepeatedScalarFieldContainer[int]
+    seal: bytes
+    def __init__(self, after: _Optional[int] = ..., through: _Optional[int] = ..., records: _Optional[_Mapping[int, ControlRecord]] = ..., keys: _Optional[_Iterable[bytes]] = ..., versions: _Optional[_Iterable[int]] = ..., chains: _Optional[_Iterable[int]] = ..., seal: _Optional[bytes] = ...) -> None: ...
+
 class Configuration(_message.Message):
     __slots__ = ("large_transfer_lamports", "evm_large_transfer_wei", "watch_addresses", "index_scope", "balance_changes")
     LARGE_TRANSFER_LAMPORTS_FIELD_NUMBER: _ClassVar[int]

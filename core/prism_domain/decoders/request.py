@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from prism_core.chain import SOLANA
 from prism_core.errors import PrismError
+from prism_core.family import EVM_FAMILY, SOLANA_FAMILY, ChainFamily, family_of_address
 from prism_decode.abi.read import Abi
 from prism_decode.decoders.plan import Plan
 from prism_decode.decoders.planning import Wishes
 from prism_decode.idl.read import Idl
-from prism_domain.watchlist.wallets import NoAddress, is_evm, read_address
+from prism_domain.watchlist.wallets import NoAddress, read_address
 
 MAX_ADDRESSES = 10_000
 
@@ -59,29 +60,30 @@ def _program(request: Request, idl: Idl, before: Plan | None) -> Plan:
     program = request.program or (before and before.program) or idl.address
     if not program:
         raise PrismError("the IDL does not name its program; pass --program")
-    return Plan("solana", (), _address(program, evm=False), SOLANA)
+    return Plan("solana", (), _address(program, SOLANA_FAMILY), SOLANA)
 
 
 def _contracts(request: Request, before: Plan | None) -> Plan:
-    if request.program or request.chain_id == SOLANA:
+    if request.program or (request.chain_id is not None and not EVM_FAMILY.has(request.chain_id)):
         raise PrismError("this is an EVM ABI: it takes --address and a chain's id, not --program")
     typed = _words(request.addresses)
     if len(typed) > MAX_ADDRESSES:
         raise PrismError(f"a decoder can have {MAX_ADDRESSES:,} addresses")
-    addresses = () if typed == ["any"] else tuple(sorted({_address(a, evm=True) for a in typed}))
+    addresses = () if typed == ["any"] else tuple(sorted({_address(a, EVM_FAMILY) for a in typed}))
     if not before:
         return Plan("evm", (), "", request.chain_id, addresses)
     chain_id = request.chain_id or before.chain_id
     return Plan("evm", (), "", chain_id, addresses if typed else before.addresses)
 
 
-def _address(text: str, evm: bool) -> str:
+def _address(text: str, family: ChainFamily) -> str:
     try:
         address = read_address(text)
     except NoAddress as error:
         raise PrismError(str(error)) from None
-    if is_evm(address) != evm:
-        raise PrismError(f"{address} is not {'an EVM' if evm else 'a Solana'} address")
+    if family_of_address(address) is not family:
+        article = "an" if family.title[0] in "AEIOU" else "a"
+        raise PrismError(f"{address} is not {article} {family.title} address")
     return address
 
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 from fractions import Fraction
 
 from prism_core.errors import FatalError
-from prism_core.pb.pipeline_pb2 import ControlRecord, Lookback, RawBlock
+from prism_core.pb.pipeline_pb2 import ControlRecord, Lookback, RawBlock, RulesSnapshot
 from prism_decode.rulebook import Rulebook
 from prism_decode.rules import Rules
+from prism_domain.watchlist import snapshots
 from prism_domain.watchlist.control_topic import RESTORE, ControlTopic, append
 from prism_runtime.clock import now_us
 from prism_runtime.kafka.clients import Publisher
@@ -45,18 +46,38 @@ def overridden(rules: Rules, settings: Settings) -> Rules:
 class ControlLog:
     """The rulebook, kept up with the topic. Any call raises KafkaException while Kafka is away."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, saves_snapshots: bool = False) -> None:
         self._settings, self._topic = settings, ControlTopic(settings)
+        self._saves_snapshots = saves_snapshots
         self.book = Rulebook()
 
     def read(self) -> Rulebook:
-        for record in self._topic.records(after=len(self.book)):
+        book, span, end = self.book, snapshots.SPAN, self._topic.end()
+        saved = snapshots.read_snapshots(self._settings) if end - len(book) >= span else {}
+        made = []
+        while len(book) < end:
+            after = len(book) - len(book) % span
+            through = min(after + span, end)
+            snapshot = saved.pop(len(book), None)
             try:
-                self.book.add(record)
+                if snapshot and snapshot.through == through and self._is_ours(snapshot):
+                    book.restore(snapshot)
+                    continue
+                for record in self._topic.records(len(book), through):
+                    book.add(record)
             except ValueError as error:
-                where = f"{self._topic.name} offset {len(self.book)}"
+                where = f"{self._topic.name} offset {len(book)}"
                 raise FatalError(f"{where} cannot be read: {error}; upgrade Prism") from None
-        return self.book
+            if self._saves_snapshots and not through % span and (snapshot := book.snapshot(after)):
+                snapshots.seal(snapshot, record)
+                made.append(snapshot)
+        if made:
+            snapshots.save_snapshots(self._settings, made)
+        return book
+
+    def _is_ours(self, snapshot: RulesSnapshot) -> bool:
+        (last,) = self._topic.records(snapshot.through - 1, snapshot.through)
+        return snapshots.is_sealed(snapshot, last)
 
     def in_force(self) -> Rules:
         """As last read. Before any refractor has run, the environment's, with no version."""

@@ -20,7 +20,7 @@ from prism_runtime.settings.kafka_security import librdkafka_security
 TIMEOUT = 10.0
 # So that they always fit in a producer's queue, which takes 32 MiB and 100,000 records.
 _MOST_UNCONFIRMED, _RECORD_WEIGHT = 28_000_000, 300
-_LARGE_RECORDS = ("raw", "decoded", "control", "dlq")  # the kinds of topic that have them
+_LARGE_RECORDS = ("raw", "decoded", "control", "snapshots", "dlq")  # by kind of topic
 # With only errors reported, nothing wakes a flush, and it looks for success every 10 ms.
 _FIRST_WAITS = (0.001,) * 6 + (0.002,) * 7
 

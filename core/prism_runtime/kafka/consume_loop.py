@@ -14,7 +14,7 @@ from prism_core.errors import PrismError
 from prism_runtime.kafka.batcher import Batcher
 from prism_runtime.kafka.clients import TIMEOUT, consumer_config, reader, reader_group
 from prism_runtime.kafka.offsets import offsets_in
-from prism_runtime.kafka.renewed import discard
+from prism_runtime.kafka.renewed import Renewed
 from prism_runtime.retry import OUTAGE
 from prism_runtime.settings import Settings
 
@@ -103,15 +103,18 @@ class ConsumeLoop(ABC):
             "auto.offset.reset": "error",
             **client,
         }
-        self._consumer = Consumer(config)
+        self._renewed = Renewed(lambda: Consumer(config))
         try:
             while cause := (yield from self._read(batching)):
                 log.warning("reading %s with a new client: %s", ", ".join(self.names), cause)
-                stuck, self._consumer = self._consumer, Consumer(config)
-                discard(stuck)
+                self._renewed.renew()
             self.finished()
         finally:
-            self._consumer.close()
+            self._renewed.close()
+
+    @property
+    def _consumer(self) -> Consumer:
+        return self._renewed.client
 
     def _read(self, batching: Batching) -> Generator[list[Message], None, str | None]:
         """With one client. Returns why, if that has to be replaced."""
@@ -255,10 +258,10 @@ class ConsumeLoop(ABC):
 
     def _on_assign(self, consumer: Consumer, assigned: list[TopicPartition]) -> None:
         consumer.assign([])  # until the positions are found, which can take an outage's time
-        if consumer is self._consumer:  # and not one that is still closing
+        if self._renewed.holds(consumer):
             self.owned = [(p.topic, p.partition) for p in assigned]
             self.positions, self._adrift = {}, True
 
     def _on_revoke(self, consumer: Consumer, *_: object) -> None:
-        if consumer is self._consumer:
+        if self._renewed.holds(consumer):
             self.owned, self.positions, self._adrift = None, {}, False

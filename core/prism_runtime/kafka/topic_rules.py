@@ -5,16 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from prism_core.errors import PrismError
-from prism_core.topics import CONTROL, EVENTS, JOURNAL, STATUS, Topic
+from prism_core.topics import CONTROL, EVENTS, JOURNAL, SNAPSHOTS, STATUS, Topic
 from prism_runtime.settings import Settings
 
 LARGEST_BATCH = 1_000_000
 """librdkafka fills a batch up to this, whatever the size of its records."""
 
-LASTING = (CONTROL, JOURNAL)
-"""The topics that no retention applies to."""
-
-OWN_RETENTION = (*LASTING, STATUS)
+OWN_RETENTION = (CONTROL, SNAPSHOTS, JOURNAL, STATUS)
 """Those that the retention settings leave alone."""
 
 DISPENSABLE = ("segment.bytes", "segment.ms", "max.message.bytes", "flush.messages")
@@ -47,8 +44,8 @@ def new_config(settings: Settings, topic: Topic[Any]) -> dict[str, str]:
     config = {"max.message.bytes": "1048588"}  # Kafka's default, which a broker may have lowered
     if topic in SYNCED_TOPICS:
         config |= SYNCED
-    if topic is JOURNAL:
-        # Ingest reads the journal whole at start, and compaction skips the open segment.
+    if topic in (JOURNAL, SNAPSHOTS):
+        # They are read whole at a start, and compaction skips the open segment.
         return config | {"cleanup.policy": "compact", "segment.bytes": str(8 << 20)}
     if topic is CONTROL:
         endless = dict.fromkeys(("retention.ms", "retention.bytes"), _UNLIMITED)
@@ -93,7 +90,7 @@ def faults(topic: Topic[Any], found: Existing) -> Iterator[str]:
 
     if topic in OWN_RETENTION and found.partitions != 1:
         yield f"partitions is {found.partitions} and must be 1: the order of its entries counts"
-    if "cleanup.policy" in config:
+    if "cleanup.policy" in config and topic is not SNAPSHOTS:  # which may be lost
         policy = set(config["cleanup.policy"].replace(",", " ").split())
         endless = config.get("retention.ms") == config.get("retention.bytes") == _UNLIMITED
         if topic is not JOURNAL:

@@ -11,6 +11,7 @@ from prism_core.errors import FatalError, PrismError
 from prism_runtime.health import KAFKA, Health
 from prism_runtime.kafka.clients import Cluster, Unreachable
 from prism_runtime.kafka.continuity import Continuity
+from prism_runtime.kafka.renewed import Renewed
 from prism_runtime.settings import Settings
 
 _RESTORE_SECONDS = 10
@@ -20,8 +21,8 @@ log = logging.getLogger(__name__)
 
 class KafkaWatch:
     def __init__(self, settings: Settings, health: Health) -> None:
-        self._settings, self._health = settings, health
-        self._cluster = Cluster(settings)
+        self._health = health
+        self._cluster = Renewed(lambda: Cluster(settings))
         self._told: set[str] = set()  # in this outage
         self._continuity = Continuity(settings)
         self._looking = threading.Lock()
@@ -65,13 +66,13 @@ class KafkaWatch:
     def _look(self, timeout: float) -> None:
         with self._looking:
             try:
-                self._cluster.require_topics(timeout, led=True)
-                if change := self._continuity.broken(self._cluster.admin, timeout):
+                self._cluster.client.require_topics(timeout, led=True)
+                if change := self._continuity.broken(self._cluster.client.admin, timeout):
                     self._health.lost(KAFKA, change)
                     self._await_rules()
                     self.loss = change
             except (KafkaException, PrismError):
-                self._cluster = Cluster(self._settings)  # so that an outage is never its own fault
+                self._cluster.renew()  # so that an outage is never its own fault
                 raise
 
     def _await_rules(self) -> None:
@@ -80,7 +81,7 @@ class KafkaWatch:
         while not self._continuity.has_all_rules and time.monotonic() < due:
             time.sleep(0.5)
             with suppress(KafkaException):
-                self._continuity.broken(self._cluster.admin, 5)
+                self._continuity.broken(self._cluster.client.admin, 5)
 
     def _lost(self, problem: str, lasting: bool) -> None:
         """A broker that was away may come back and refuse us, or lack the topics, which is news."""

@@ -21,7 +21,7 @@ class RulesInForce:
     def __init__(self, service: Service, publisher: Publisher) -> None:
         """Only here, or two replicas with different settings would take turns for ever."""
         self._service, self._own = service, rules_from(service.settings)
-        self._control = ControlLog(service.settings)
+        self._control = ControlLog(service.settings, saves_snapshots=True)
         self._version, self._last = 0, self._own
         patiently(service, lambda: self._announce(publisher))
         self._report()

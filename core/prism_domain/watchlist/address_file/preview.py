@@ -4,10 +4,10 @@ from itertools import islice
 
 from pydantic import BaseModel, Field
 
-from prism_core.chain import SOLANA
+from prism_core.family import family_of_address
 from prism_core.key_material import servable
 from prism_domain.watchlist.address_file.read import AddressFile
-from prism_domain.watchlist.wallets import Wallets, is_evm, placed
+from prism_domain.watchlist.wallets import Wallets, placed
 
 FIRST_ROWS = 5
 
@@ -40,7 +40,7 @@ def preview_of(wallets: Wallets, chain_id: int | None, file: AddressFile | None)
     rows = []
     for wallet, label in islice(wallets.items(), FIRST_ROWS):
         chain, address = placed(wallet, chain_id)
-        chain = chain if is_evm(address) else SOLANA
+        chain = chain or family_of_address(address).only_chain
         rows.append(PreviewRow(address=address, chain_id=chain, label=label))
     return Preview(columns=file and _columns(file), rows=rows, notes=file.notes if file else [])
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, TextIO
 
 from prism_core.chain import SOLANA
 from prism_core.errors import PrismError
+from prism_core.family import family_of_address
 from prism_core.key_material import looks_secret, quoted
 from prism_domain.watchlist.address_file.columns import (
     Columns,
@@ -30,7 +31,6 @@ from prism_domain.watchlist.chain_names import chain_named
 from prism_domain.watchlist.wallets import (
     MAX_WATCHED,
     NoAddress,
-    is_evm,
     is_wallet,
     read_label,
     read_wallet,
@@ -161,7 +161,7 @@ class _Table:
                     f"{columns.named(n)}; choose with --column, or give each a line of its own"
                 )
         label = self._label(row)
-        if (named := row.cell(columns.chain)) and is_evm(wallet.rpartition(":")[2]):
+        if (named := row.cell(columns.chain)) and family_of_address(wallet.rpartition(":")[2]).many_chains:
             wallet = self._on_chain(row, wallet, named, label)
         self.wallets[wallet] = label or self.wallets.get(wallet)
         self._rows += 1
