@@ -124,9 +124,9 @@ class Watch:
         """Takes a block's own text, which may be absent or no address at all."""
         if not address:
             return False
-        if chain_id != SOLANA:
-            return self.has_key(wallet_key(address)) or self.has_key(wallet_key(address, chain_id))
-        try:
-            return self.has_key(key_of(address))
-        except Undecodable:
-            return False
+        if chain_id == SOLANA:  # its keys are cached, and it has no second chain
+            try:
+                return self.has_key(key_of(address))
+            except Undecodable:
+                return False
+        return self.has_key(wallet_key(address)) or self.has_key(wallet_key(address, chain_id))

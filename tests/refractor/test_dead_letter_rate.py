@@ -1,4 +1,4 @@
-from prism_refractor.dead_letter_rate import DeadLetterRate
+from prism_refractor.holds import DeadLetterRate
 
 
 def test_the_rate_is_too_high_only_past_both_the_count_and_the_ratio_within_a_minute():

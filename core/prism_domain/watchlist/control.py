@@ -1,6 +1,7 @@
 """The rules by which blocks are decoded: the environment's, and each version that was in force."""
 
 import logging
+import threading
 from dataclasses import replace
 from fractions import Fraction
 
@@ -48,10 +49,15 @@ class ControlLog:
 
     def __init__(self, settings: Settings, saves_snapshots: bool = False) -> None:
         self._settings, self._topic = settings, ControlTopic(settings)
-        self._saves_snapshots = saves_snapshots
+        self._saves_snapshots, self._reading = saves_snapshots, threading.Lock()
         self.book = Rulebook()
 
     def read(self) -> Rulebook:
+        with self._reading:
+            self._catch_up()
+        return self.book
+
+    def _catch_up(self) -> None:
         book, span, end = self.book, snapshots.SPAN, self._topic.end()
         saved = snapshots.read_snapshots(self._settings) if end - len(book) >= span else {}
         made = []
@@ -73,7 +79,6 @@ class ControlLog:
                 made.append(snapshot)
         if made:
             snapshots.save_snapshots(self._settings, made)
-        return book
 
     def _is_ours(self, snapshot: RulesSnapshot) -> bool:
         (last,) = self._topic.records(snapshot.through - 1, snapshot.through)

@@ -6,9 +6,10 @@ and no commit passes the first of them, so the next start finds them all in Kafk
 
 import logging
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
@@ -18,7 +19,6 @@ from prism_core.errors import FatalError
 from prism_core.pb.pipeline_pb2 import RawChunk
 from prism_decode.chunks import Origin
 from prism_domain.journal import read_journal
-from prism_refractor.dead_letter_rate import DeadLetterRate
 from prism_refractor.outage import patiently
 from prism_runtime import metrics
 from prism_runtime.service import Service
@@ -26,7 +26,39 @@ from prism_runtime.service import Service
 NAMELESS = "evm-unknown"
 """Stands for the chain of a message in the EVM topic that names none."""
 
+_WINDOW_SECONDS = 60
+_TOLERATED = 100
+
 log = logging.getLogger(__name__)
+
+
+class _Batch(NamedTuple):
+    at: float
+    transactions: int
+    dead: int
+
+
+class DeadLetterRate:
+    """Notices a broken decoder before it drains a whole chain into dead letters."""
+
+    def __init__(self, max_ratio: float) -> None:
+        self._max_ratio, self._batches = max_ratio, deque[_Batch]()
+
+    def excess(self, now: float, decoded: int, dead: int) -> str | None:
+        """Counts a batch in, and says so if the last minute then has too many dead letters."""
+        self._batches.append(_Batch(now, decoded + dead, dead))
+        while self._batches[0].at <= now - _WINDOW_SECONDS:
+            self._batches.popleft()
+        if not dead:
+            return None
+        transactions = sum(batch.transactions for batch in self._batches)
+        letters = sum(batch.dead for batch in self._batches)
+        if letters <= _TOLERATED or letters <= transactions * self._max_ratio:
+            return None
+        return (
+            f"{letters} of the last minute's {transactions} transactions could not be "
+            f"decoded, which is above DLQ_MAX_RATIO={self._max_ratio:g}"
+        )
 
 
 class Holds:

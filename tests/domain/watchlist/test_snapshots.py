@@ -9,8 +9,8 @@ from prism_domain.watchlist import snapshots
 from prism_domain.watchlist.control import ControlLog
 from prism_domain.watchlist.control_topic import ControlTopic, append
 from prism_runtime.kafka.clients import Publisher
+from prism_runtime.kafka.topic_setup import create_missing
 from tests.support.control_records import random_history, watched_at
-from tests.support.mock_kafka import mock_kafka
 
 SPAN = 10
 
@@ -28,6 +28,12 @@ def fetched(monkeypatch):
     monkeypatch.setattr(ControlTopic, "_fetch", counting)
     monkeypatch.setattr(snapshots, "SPAN", SPAN)
     return offsets
+
+
+def new_topics(stack, name):
+    settings = stack.settings.model_copy(update={"topic_prefix": f"{stack.name}.{name}"})
+    create_missing(settings, [topics.CONTROL, topics.SNAPSHOTS])
+    return settings
 
 
 def history(seed, length):
@@ -52,26 +58,18 @@ def start_and_compare(settings, records):
         assert watched_at(found, version) == watched_at(expected, version)
 
 
-def test_a_second_start_reads_only_each_spans_last_record_and_those_after_them(fetched):
-    with mock_kafka() as kafka:
-        fill(kafka.settings, records := history(1, 33))
-        start_and_compare(kafka.settings, records)
-        fetched.clear()
-        start_and_compare(kafka.settings, records)
-        assert fetched == [9, 19, 29, 30, 31, 32]
-
-
-def test_a_snapshot_of_another_topic_or_a_damaged_one_is_passed_over_and_replaced(fetched):
-    ours = history(1, 35)
-    with mock_kafka() as kafka:  # it began as ours did, and went further
-        fill(kafka.settings, theirs := ours[:25] + history(2, 40)[25:])
-        start_and_compare(kafka.settings, theirs)
-        saved = snapshots.read_snapshots(kafka.settings)
+def test_a_start_uses_the_snapshots_but_none_that_is_damaged_or_of_another_topic(stack, fetched):
+    ours, before = history(1, 35), new_topics(stack, "before")
+    fill(before, theirs := ours[:25] + history(2, 40)[25:])  # it began as ours, and went further
+    start_and_compare(before, theirs)
+    saved = snapshots.read_snapshots(before)
     assert list(saved) == [0, 10, 20, 30]
     saved[10].versions[0] += 1
-    with mock_kafka() as kafka:
-        fill(kafka.settings, ours, [b"\xff", *map(RulesSnapshot.SerializeToString, saved.values())])
-        for read in ({9, *range(10, 35)}, {9, 19, 29, *range(30, 35)}):
-            fetched.clear()
-            start_and_compare(kafka.settings, ours)
-            assert set(fetched) == read
+
+    settings = new_topics(stack, "after")
+    fill(settings, ours, [b"\xff", *map(RulesSnapshot.SerializeToString, saved.values())])
+    # The first start replaces the two that it could not use.
+    for read in ({9, *range(10, 35)}, {9, 19, 29, *range(30, 35)}):
+        fetched.clear()
+        start_and_compare(settings, ours)
+        assert set(fetched) == read

@@ -6,7 +6,6 @@ from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from prism_core.chain import SOLANA
 from prism_core.errors import PrismError
 from prism_core.family import family_of_address
 from prism_core.key_material import looks_secret, quoted
@@ -161,7 +160,9 @@ class _Table:
                     f"{columns.named(n)}; choose with --column, or give each a line of its own"
                 )
         label = self._label(row)
-        if (named := row.cell(columns.chain)) and family_of_address(wallet.rpartition(":")[2]).many_chains:
+        if (named := row.cell(columns.chain)) and family_of_address(
+            wallet.rpartition(":")[2]
+        ).many_chains:
             wallet = self._on_chain(row, wallet, named, label)
         self.wallets[wallet] = label or self.wallets.get(wallet)
         self._rows += 1
@@ -183,7 +184,7 @@ class _Table:
     def _on_chain(self, row: Row, wallet: str, named: str, label: str | None) -> str:
         prefix, _, address = wallet.rpartition(":")
         if (chain_id := chain_named(named)) is not None:
-            if chain_id == SOLANA or prefix not in ("", str(chain_id)):
+            if not family_of_address(address).has(chain_id) or prefix not in ("", str(chain_id)):
                 raise ValueError(f"its address is not one of the chain {quoted(named)}")
             return f"{chain_id}:{address}"
         if ERROR_CELL.fullmatch(named):
