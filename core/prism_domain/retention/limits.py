@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import lru_cache
 
-from psycopg.errors import DeadlockDetected, LockNotAvailable, QueryCanceled, UndefinedTable
+from psycopg import DatabaseError
+from psycopg.errors import DeadlockDetected, LockNotAvailable, QueryCanceled
 
 from prism_domain.retention.holds import Held, drop_unless_held, note_holds
 from prism_domain.retention.merging import is_awaited, merge
@@ -154,12 +156,22 @@ def merge_small(connection: Connection, most: float) -> int:
             connection.execute("SET LOCAL lock_timeout = '2s'")  # a user may hold their own table
             merges = due_merges(connection, most) if ours else []
         for due in merges:
-            with suppress(*_BUSY, UndefinedTable):
+            try:
                 merge(connection, due)
                 done += 1
+            except DatabaseError as error:  # it changed nothing, and no row depends on it
+                if connection.broken:
+                    raise
+                if not isinstance(error, _BUSY):
+                    _warn_once(f"cannot merge {due.table.as_string()}: {describe(error)}")
             if time.monotonic() > deadline or is_awaited(connection):
                 break
     return done
+
+
+@lru_cache
+def _warn_once(trouble: str) -> None:
+    log.warning("retention: %s", trouble)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ changes nothing, no trigger fires, and the next round goes on from whatever the 
 """
 
 import logging
+import time
 from typing import NamedTuple
 
 from psycopg.errors import LockNotAvailable
@@ -65,6 +66,10 @@ _PAGES = "SELECT pg_relation_size(%s) / current_setting('block_size')::int"
 _AWAITED = """
 SELECT true FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))
 """
+_USERS = """
+SELECT virtualtransaction FROM pg_locks WHERE relation = %s::regclass AND pid <> pg_backend_pid()
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
 _SWAP = """
 DROP TABLE {sources}; ALTER TABLE {merged} RENAME TO {name};
 ALTER TABLE {table} ATTACH PARTITION {renamed} FOR VALUES FROM {low} TO {high};
@@ -91,6 +96,7 @@ def merge(connection: Connection, due: Merge) -> None:
     first, heights, tables = due.partitions[0], due.heights, tables_of(due.chain_id)
     merged = Identifier(first.schema, f"{first.name[:55]}_merged")
     sources = joined(partition.sql for partition in due.partitions)
+    _outwait_queries(connection, due.table)
     with connection.transaction():
         connection.execute("SET LOCAL lock_timeout = '2s'")  # by then autovacuum has given way
         connection.execute(sql("LOCK {sources} IN SHARE MODE", sources=sources))
@@ -118,6 +124,17 @@ def merge(connection: Connection, due: Merge) -> None:
             connection.execute(_REBOOK, [others, heights.high, first.name])
             note_losses(connection, due.decoder, first.name)
     log.debug("merged %d partitions into %s, %s", len(due.sources), first.name, heights)
+
+
+def _outwait_queries(connection: Connection, table: Identifier) -> None:
+    """Behind a long one, such as pg_dump, the swap would only hold everyone up and fail."""
+    running = set(column(connection, _USERS, [table.as_string()]))
+    deadline = time.monotonic() + 1
+    while running:
+        if time.monotonic() > deadline:
+            raise LockNotAvailable("a long query is using the table")
+        time.sleep(0.05)
+        running.intersection_update(column(connection, _USERS, [table.as_string()]))
 
 
 def _fill(connection: Connection, due: Merge, merged: Identifier) -> None:

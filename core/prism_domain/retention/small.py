@@ -41,6 +41,7 @@ SELECT part, {used}, pg_total_relation_size(part), ARRAY(
         CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END)
     FROM aclexplode(relacl) WHERE grantee <> relowner ORDER BY 1
 ), relkind <> 'r' OR relrowsecurity OR reloptions IS NOT NULL OR reltablespace <> 0
+    OR relreplident <> 'd' OR EXISTS (SELECT FROM pg_constraint WHERE confrelid = part)
     OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = part AND attacl IS NOT NULL)
     OR EXISTS (
         SELECT FROM pg_depend d

@@ -102,7 +102,7 @@ def test_a_backfill_below_expired_rows_gets_partitions_that_end_at_the_merged_on
     assert (lows(stack), complete(stack)) == ([0, 100, 110, 120, 130], (95, 139))
 
 
-def test_users_keep_their_indexes_views_and_grants(stack, store):
+def test_users_keep_their_indexes_views_and_grants(stack, store, caplog):
     begin(store, 100, 149)
     fill(stack, store, range(100, 150, 2))
     stack.query(
@@ -110,6 +110,8 @@ def test_users_keep_their_indexes_views_and_grants(stack, store):
         GRANT SELECT ON memos_100, memos_110 TO PUBLIC;
         ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO PUBLIC;
         CREATE INDEX mine ON transactions_110 (fee);
+        CREATE TABLE theirs (s int8, i int, FOREIGN KEY (s, i) REFERENCES failed_transactions);
+        ALTER TABLE asset_transfers ADD CHECK (slot > 120) NOT VALID;
         CREATE VIEW seen AS TABLE large_transfers_130"""
     )
     merge_all(stack, store)
@@ -118,6 +120,9 @@ def test_users_keep_their_indexes_views_and_grants(stack, store):
     assert [stack.value(may_read, name) for name in ("memos_100", "memos_120")] == [True, False]
     assert names(stack, "transactions") == ["100", "110", "120", "140"]
     assert names(stack, "large_transfers") == ["100", "130", "140"]
+    assert len(names(stack, "failed_transactions")) == len(names(stack, "asset_transfers")) == 5
+    (warning,) = caplog.messages
+    assert warning.startswith('retention: cannot merge "asset_transfers": ')
     indexed = "SELECT count(*) FROM pg_indexes WHERE tablename = %s AND indexdef LIKE %s"
     assert stack.value(indexed, "memos_100", "%(signature)") == 1
     assert stack.value(indexed, "blocks_100", "%(scope)") == 1
