@@ -16,6 +16,7 @@ from benchmarks.rig import (
 from prism_domain.store.chain_tables import tables_of
 from prism_domain.store.partitions import add_partitions, range_size
 from prism_domain.store.rows import layout_of
+from tests.support.api_rows import complete
 
 SIZES = (500_000, 5_000_000)
 _SEED_BLOCKS = 5
@@ -75,9 +76,9 @@ def _fill(rig, stack, size):
             f"""INSERT INTO block_checks (chain_id, height, parent, sequence, dead_letters, whole,
                 linked, hash, parent_hash, rules_version, projections, scope, proof)
             SELECT 0, slot, slot - 1, slot, 0, true, true, '', '', rules_version, projections,
-                scope, proof FROM blocks WHERE slot < {slots[0]} ORDER BY slot;
-            UPDATE chains SET complete_from = {heights[0]}"""
+                scope, proof FROM blocks WHERE slot < {slots[0]} ORDER BY slot"""
         )
+        complete(connection, heights[0], slots[-1])
         connection.execute("VACUUM ANALYZE changes, block_checks")
     assert sum(map(stack.count, ROWS_PER_BLOCK)) >= size
     return _routes(stack, slots[0])

@@ -20,7 +20,7 @@ def share_written(stack, slots):
     """How far the writer is. It is done when the watermark has vouched for every row."""
     connection = connect(stack)
     sql = """SELECT (SELECT coalesce(sum(total), 0) FROM row_counts), complete_through
-        FROM chains WHERE chain_id = 0"""
+        FROM watermarks WHERE chain_id = 0"""
 
     def share():
         rows, through = connection.execute(sql).fetchone()

@@ -161,7 +161,7 @@ def connect(stack):
 
 
 def watch_watermark(stack, last, chain_id=0):
-    sql = "SELECT complete_from, complete_through FROM chains WHERE chain_id = %s"
+    sql = "SELECT complete_from, complete_through FROM watermarks WHERE chain_id = %s"
     return watch_heights(stack, last, lambda c: c.execute(sql, [chain_id]).fetchone())
 
 

@@ -21,6 +21,8 @@ class Side:
         self.program = [python, "-E", *rest]  # or a PYTHONPATH would put this tree in its place
         stack.env |= {"DATABASE_URL": stack.new_database(), "TOPIC_PREFIX": f"{stack.name}_old"}
         stack.run("migrate", program=self.program)
+        if not stack.value("SELECT to_regclass('watermarks')"):  # a release has it in `chains`
+            stack.query("CREATE VIEW watermarks AS TABLE chains")
 
     def start(self, name):
         env = self.source.env(self.mode) | {"STALL_SECONDS": 3600}  # it rests between runs

@@ -11,14 +11,11 @@ from prism_core.errors import PrismError
 from prism_decode.chunks import read_chunk, read_payloads
 from prism_decode.records import Undecodable
 from prism_decode.rules import Rules
-from prism_domain.coverage.advance import advance
-from prism_domain.coverage.complete_range import OPEN_DEAD_LETTERS
+from prism_domain.coverage.watermark import OPEN_DEAD_LETTERS, advance
 from prism_domain.journal import read_journal
 from prism_domain.store.blocks import decode_block, has_dead_letters
-from prism_domain.store.partitions import range_size
 from prism_domain.store.readback import read_copy
 from prism_domain.store.republish import Republisher
-from prism_domain.store.store import Store
 from prism_nodes.block import SourceBlock, Unavailable
 from prism_nodes.chain_identity import same_cluster
 from prism_nodes.connected import with_node
@@ -51,7 +48,7 @@ def open_letters(settings: Settings, limit: int | None = None) -> list[Letter]:
 def dismiss_strays(settings: Settings) -> int:
     with connect(settings) as connection:
         dismissed = connection.execute("DELETE FROM dead_letters WHERE height IS NULL").rowcount
-        advance(Store(connection, range_size(settings)), every_chain=True)  # for status
+        advance(connection, every_chain=True)  # for status
     return dismissed
 
 

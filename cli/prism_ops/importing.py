@@ -15,7 +15,7 @@ from prism_runtime.postgres.connection import Connection, scalar
 
 _STORED_PARENT = """
 SELECT height FROM (
-    SELECT * FROM block_checks WHERE chain_id = %s AND height < %s ORDER BY height DESC LIMIT 1
+    SELECT * FROM manifests WHERE chain_id = %s AND height < %s ORDER BY height DESC LIMIT 1
 ) below WHERE hash = %s
 """
 

@@ -11,9 +11,9 @@ from sqlalchemy import NullPool, create_engine, engine, text
 
 from prism_core import topics
 from prism_core.errors import PrismError
-from prism_domain.coverage.advance import OWN_WATERMARK
 from prism_domain.coverage.finality import follow_claims
-from prism_domain.store.locks import share_rows
+from prism_domain.coverage.watermark import grant_checked
+from prism_domain.store.locks import own_watermark, share_rows
 from prism_domain.watchlist.rule_rows import restore_rules
 from prism_ops.stopping import stop_old_services
 from prism_runtime.kafka.topic_setup import (
@@ -50,7 +50,7 @@ SELECT current_setting('server_version_num')::int / 10000 AS major,
 """
 _UNFOLLOWED = """
 SELECT FROM final_blocks JOIN block_checks USING (chain_id, height, hash)
-WHERE chain_id = %s AND NOT stored AND told IS NULL LIMIT 1
+WHERE chain_id = %s AND NOT stored AND emitted IS NULL LIMIT 1
 """
 
 log = logging.getLogger(__name__)
@@ -73,17 +73,20 @@ def migrate(
         restore_rules(connection, settings)
         create_topics(settings)
         note_empty_partitions(connection, settings)
-        _follow_finality(connection)
+        carry_over_claims(connection)
 
 
-def _follow_finality(connection: Connection) -> None:
-    """What was final before an upgrade is final after it, before any writer has run."""
+def carry_over_claims(connection: Connection) -> None:
+    """What was complete or final before an upgrade is so after it, before any writer has run."""
     for chain_id in column(connection, "SELECT chain_id FROM chains"):
-        while connection.execute(_UNFOLLOWED, [chain_id]).rowcount:
+        unfollowed = True
+        while unfollowed:
             with connection.transaction():
                 connection.execute(share_rows(chain_id))
-                connection.execute(OWN_WATERMARK)
-                follow_claims(connection, chain_id)
+                connection.execute(own_watermark(chain_id))
+                grant_checked(connection, chain_id)
+                if unfollowed := bool(connection.execute(_UNFOLLOWED, [chain_id]).rowcount):
+                    follow_claims(connection, chain_id)
 
 
 def upgrade_tables(

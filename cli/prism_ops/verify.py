@@ -14,7 +14,6 @@ from prism_core.topics import EVM_INTERNAL_TRANSFER
 from prism_decode.projections import of_chain
 from prism_decode.records import Record
 from prism_decode.rules import Rules
-from prism_domain.coverage.tally import FIRST_PROJECTIONS
 from prism_domain.journal import read_journal
 from prism_domain.store.blocks import decode_block, has_dead_letters, publish_block, store_records
 from prism_domain.store.chain_tables import ChainTables, tables_of
@@ -196,7 +195,7 @@ def _pass_over(records: list[Record], stored: Stored) -> set[str]:
     manifest: Any = records[-1][1]
     if not stored.hash or manifest.withdrawn:
         return set()
-    both = set(stored.projections or FIRST_PROJECTIONS).intersection(manifest.projections)
+    both = set(stored.projections or ()).intersection(manifest.projections)
     counts = stored.counts or {}
     passed = {p.name for p in of_chain(records[-1][0].family)} - both - {"blocks"}
     for kind in passed:

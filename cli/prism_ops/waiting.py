@@ -6,6 +6,9 @@ from collections.abc import Collection
 
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import RawBlock
+from prism_domain.coverage.grants import THIS_CHAIN
+from prism_domain.decoders.coverage import proven_heights
+from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, connect, scalar
 from prism_runtime.settings import Settings
 
@@ -25,18 +28,20 @@ WHERE coalesce(r.revision, 0) >= w.revision AND CASE
         AND x.withdrawn_at >= to_timestamp(r.revision / 1e6))
 END
 """
-_UNDECODED = """
+_UNDECODED = sql(
+    """
 SELECT name FROM unnest(%(heights)s::int8[], %(versions)s::int4[]) w (h, version)
-JOIN block_checks c ON (c.chain_id, c.height) = (%(chain)s, h) JOIN chains k USING (chain_id)
+JOIN block_checks c ON (c.chain_id, c.height) = (%(chain)s, h) JOIN watermarks USING (chain_id)
 JOIN decoders d ON active AND versions @> w.version
 JOIN decoder_editions e ON (e.decoder, e.edition) = (d.id, d.edition)
 WHERE (family = 'solana') = (c.chain_id = 0) AND coalesce(e.chain_id, c.chain_id) = c.chain_id
-    AND NOT EXISTS (
-        SELECT FROM decoded_ranges WHERE (chain_id, decoder) = (c.chain_id, d.id) AND covered @> h
-    ) AND ((h BETWEEN complete_from AND complete_through) IS TRUE OR NOT EXISTS (
+    AND NOT h <@ {proven}
+    AND ((h BETWEEN complete_from AND complete_through) IS TRUE OR NOT EXISTS (
         SELECT FROM decoded_blocks WHERE (chain_id, height, decoder) = (c.chain_id, h, d.id)))
 LIMIT 1
-"""
+""",
+    proven=proven_heights(THIS_CHAIN, sql("d.id")),
+)
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +65,8 @@ def wait_for_rows(
                 done |= arrived
                 deadline = time.monotonic() + _PATIENCE_SECONDS
             elif time.monotonic() > deadline:
-                sql = "SELECT retained_from > %s FROM chains WHERE chain_id = %s"
-                old = scalar(connection, sql, [min(left), chain_id])
+                query = "SELECT retained_from > %s FROM chains WHERE chain_id = %s"
+                old = scalar(connection, query, [min(left), chain_id])
                 raise PrismError(
                     f"block {min(left)} is safe in Kafka, but its rows have not come in "
                     f"{_PATIENCE_SECONDS} s; are the refractor and the writer running?"

@@ -15,7 +15,7 @@ from sqlalchemy import (
     Table,
     Text,
 )
-from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+from sqlalchemy.dialects.postgresql import ARRAY, INT8MULTIRANGE, JSONB
 
 from prism_decode.projections import PROJECTIONS
 
@@ -76,7 +76,6 @@ chains = _table(
     head=BigInteger,
     tip=BigInteger,
     finalized=BigInteger,
-    unproven=ARRAY(BigInteger),
     uncounted=Boolean,
     source_gaps=JSONB,
     saved_at_us=BigInteger,
@@ -84,12 +83,28 @@ chains = _table(
     retained_sequence=BigInteger,
     accounts_reset_through=BigInteger,
     indexed=BigInteger,
-    complete_from=BigInteger,
-    complete_through=BigInteger,
     gaps=JSONB,
     dead_letters=BigInteger,
     finality=JSONB,
     retention_hold=JSONB,
+)
+
+coverage = _table("coverage", chain_id=BigInteger, subject=Text, proof=Text, heights=INT8MULTIRANGE)
+
+watermarks = _table(
+    "watermarks", chain_id=BigInteger, complete_from=BigInteger, complete_through=BigInteger
+)
+
+manifests = _table(
+    "manifests",
+    chain_id=BigInteger,
+    height=BigInteger,
+    parent=BigInteger,
+    hash=Text,
+    parent_hash=Text,
+    block_time=_TIME,
+    created_at=_TIME,
+    rules_version=Integer,
 )
 
 block_checks = _table(
@@ -110,10 +125,7 @@ block_checks = _table(
     scope=Text,
     proof=Text,
     origin=Text,
-    edge=Boolean,
-    told=Boolean,
-    lookback=Boolean,
-    balance_changes=Text,
+    emitted=Boolean,
 )
 
 reports = _table(

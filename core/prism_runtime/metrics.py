@@ -62,6 +62,7 @@ DECODERS_TROUBLED = Gauge("indexer_decoders_troubled", "Those that list a proble
 
 # History
 HISTORY_REQUESTS = Gauge("indexer_history_requests", "Requests that are not finished", ["state"])
+BLOCKS_FOLDED = Counter("indexer_blocks_folded", "Idle final blocks folded into a range", _CHAIN)
 HISTORY_BLOCKS = Counter("indexer_history_blocks", "Blocks published for wallets' past", _CHAIN)
 DECODED_HISTORY = Counter("indexer_decoded_history", "Blocks decoded for users' tables", _CHAIN)
 

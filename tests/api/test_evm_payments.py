@@ -8,7 +8,7 @@ from prism_api.app import openapi_document
 from prism_core import topics
 from prism_decode.rules import Rules
 from prism_dev.simulator.evm.chain import digest
-from prism_domain.coverage.advance import advance
+from prism_domain.coverage.watermark import advance
 from prism_domain.store.blocks import decode_block, store_records
 from prism_domain.store.store import Store
 from prism_domain.store.stored import read_stored
@@ -64,7 +64,7 @@ def paying(chain_id, number, **options):
 
 def keep(store, *blocks, rules=RULES, change=lambda records: records):
     store_records(store, change([record for raw in blocks for record in decode_block(rules, raw)]))
-    advance(store, every_chain=True)
+    advance(store.connection, every_chain=True)
 
 
 def payments(api, chain_id, to=SHOP, **params):
@@ -160,12 +160,6 @@ def test_under_a_watch_list_a_wallet_is_claimed_from_when_it_was_listed(store, a
 
 def test_the_releases_blocks_count_for_every_wallet_in_the_tables_that_it_had(store, api):
     keep(store, paying(5, 1), paying(5, 2), change=as_the_release_stores)
-    with store.connection.transaction():  # as it was before the upgrade
-        store.connection.execute(
-            """ALTER TABLE block_checks DISABLE TRIGGER evm_scope;
-            UPDATE block_checks SET scope = '' WHERE (chain_id, height) = (5, 1);
-            ALTER TABLE block_checks ENABLE TRIGGER evm_scope"""
-        )
     keep(store, paying(5, 3))
     assert claim(api, 5, ANN) == (1, 3, ["transaction", "token"])
     assert claim(api, 5, ANN, from_block=3) == (3, 3, EVERY)
@@ -179,12 +173,6 @@ def test_a_filtered_block_that_an_old_writer_stored_counts_for_nobody(store, api
     keep(store, paying(6, 1), rules=BOOK.at(2), change=as_the_release_stores)
     assert get(api, "/api/status")["evm"]["6"]["complete_through"] == 1
     assert claim(api, 6, OTHER) == (None, None, [])
-
-
-def test_a_reorg_that_an_old_writer_sees_first_still_voids_the_new_tables(store, api):
-    keep(store, paying(7, 1))
-    store.connection.execute("INSERT INTO revisions VALUES (7, 1, 5)")
-    assert [row["kind"] for row in payments(api, 7)["data"]] == ["transaction"]
 
 
 def test_a_block_waits_for_its_withdrawals(store, api):

@@ -88,10 +88,11 @@ def test_stats_count_each_table(api):
 
 def test_status_gives_the_watermark_and_gaps(api, shared_stack):
     shared_stack.query(
-        "UPDATE chains SET tip = 1031, indexed = 1029, complete_from = 1000, dead_letters = 2,"
-        """ complete_through = 1017, gaps = '[{"from": 1018, "to": 1019, "reason": "missed"}]';"""
+        "UPDATE chains SET tip = 1031, indexed = 1029, dead_letters = 2,"
+        """ gaps = '[{"from": 1018, "to": 1019, "reason": "missed"}]';"""
         " INSERT INTO accepted_gaps VALUES (0, 5, 6, 'pruned', '2025-01-01 00:00+00')"
     )
+    rows.set_complete(shared_stack, 1000, 1017)
     expected = {
         "tip_slot": 1031,
         "indexed_slot": 1029,
@@ -105,7 +106,7 @@ def test_status_gives_the_watermark_and_gaps(api, shared_stack):
         ],
     }
     status = get(api, "/api/status")
-    shared_stack.query("UPDATE chains SET complete_from = NULL, complete_through = NULL")
+    rows.set_complete(shared_stack, None, None)
     assert {name: status[name] for name in expected} == expected
 
 
@@ -151,26 +152,25 @@ def test_a_payment_has_exact_amounts_its_memos_and_the_complete_range(api, share
     assert (paid.pop("memos"), paid.pop("references")) == ([], None)
     assert get(api, f"/api/transactions/{paid['signature']}")["transfers"] == [paid]
 
-    shared_stack.query("UPDATE chains SET complete_from = 1000, complete_through = 1017")
+    rows.set_complete(shared_stack, 1000, 1017)
     page = get(api, "/api/payments", to=BOB, memo="ab", mint="SOL")
-    shared_stack.query("UPDATE chains SET complete_from = NULL, complete_through = NULL")
+    rows.set_complete(shared_stack, None, None)
     assert (page["complete_from"], page["complete_through"]) == (1000, 1017)
     (paid,) = page["data"]
     assert (paid["mint"], len(paid["memos"])) == ("SOL", len(rows.ODD_MEMOS))
     assert paid["memos"][:2] == [{"memo": "ab", "memo_hex": h} for h in (None, "610062")]
 
 
-@pytest.mark.parametrize(("moved_to", "claimed"), [(1029, 1010), (1005, 1005)])
+@pytest.mark.parametrize(("moved_to", "claimed"), [(1017, 1010), (1005, 1005)])
 def test_a_watermark_that_moves_during_a_look_up_claims_only_what_held_throughout(
     api, shared_stack, moved_to, claimed
 ):
-    move = "UPDATE chains SET complete_from = %s, complete_through = %s"
     blocked = "SELECT count(*) FROM pg_locks WHERE relation = 'memos'::regclass AND NOT granted"
-    shared_stack.query(move, 1000, 1010)
+    rows.set_complete(shared_stack, 1000, 1010)
     with ThreadPoolExecutor(1) as pool, psycopg.connect(shared_stack.settings.database) as holder:
         holder.execute("LOCK memos")
         page = pool.submit(get, api, "/api/payments", to=BOB)
         wait_for(lambda: shared_stack.value(blocked))
-        holder.execute(move, [1000, moved_to])
-    shared_stack.query(move, None, None)
+        rows.complete(holder, 1000, moved_to)
+    rows.set_complete(shared_stack, None, None)
     assert page.result()["complete_through"] == claimed

@@ -70,11 +70,14 @@ def test_a_page_of_final_payments_proves_nothing_of_blocks_that_are_not_final(ap
         page = get(api, "/api/payments", to=BOB, memo="unpaid", **filters)
         return page["complete_from"], page["complete_through"]
 
-    shared_stack.query("UPDATE chains SET complete_from = 1000, complete_through = 1029")
+    reparent = "UPDATE block_checks SET parent = %s WHERE height = %s"
+    shared_stack.query(reparent, rows.UNWRITTEN_BLOCK - 1, rows.UNWRITTEN_BLOCK + 1)
+    rows.set_complete(shared_stack, 1000, 1029)  # as if that slot had been skipped
+    shared_stack.query(reparent, rows.UNWRITTEN_BLOCK, rows.UNWRITTEN_BLOCK + 1)
     assert claimed() == claimed(finalized=False) == (1000, 1029)
     assert claimed(finalized=True) == (rows.UNWRITTEN_BLOCK + 1, rows.FINALIZED)
     assert claimed(finalized=True, to_slot=1004) == (1000, 1004)
     shared_stack.query("DELETE FROM block_checks WHERE height = %s", rows.UNPROVEN)  # withdrawn
     assert claimed(finalized=True, to_slot=1010) == (1000, rows.UNWRITTEN_BLOCK - 1)
-    shared_stack.query("UPDATE chains SET complete_from = 1021")
+    rows.set_complete(shared_stack, 1021, 1029)
     assert claimed(finalized=True) == (None, None)

@@ -49,7 +49,7 @@ token = {{ dictionary = "hex", probability = 0.9 }}
 def test_generated_requests_get_no_500_and_replies_fit_the_schema(stack):
     rows.seed(stack.env["DATABASE_URL"])
     rows.seed_evm(stack.env["DATABASE_URL"])
-    stack.query("UPDATE chains SET complete_from = 10, complete_through = 1017")
+    rows.set_complete(stack, 10, 1017)
     Receiver().subscribe(stack)  # with no notifier, nothing is ever called
     stack.query("UPDATE webhooks SET id = 'wh_1'")
     api = stack.start("api", ADMIN_KEYS=KEY).wait_ready()

@@ -16,7 +16,7 @@ from prism_api.app import create_app
 from prism_api.database import Database
 from prism_api.http.cursors import encode_cursor
 from prism_runtime.health import Health
-from tests.support.api_rows import ALICE, BOB, DEX, LENDER, TILL, USDC, signature
+from tests.support.api_rows import ALICE, BOB, DEX, LENDER, TILL, USDC, complete, signature
 
 SPAN = 1000 * int(os.environ.get("PLAN_SCALE", "1"))
 TIME = "to_timestamp(s)"
@@ -86,15 +86,15 @@ def filled(shared_stack):
                 linked, hash, parent_hash, origin, rules_version, scope)
             SELECT 0, slot, parent_slot, slot, 0, true, true, '', '', 'ingest', slot / 2,
                 CASE WHEN slot < 20 THEN 'watched' ELSE 'all' END FROM blocks ORDER BY slot;
-            UPDATE chains SET complete_from = 0, complete_through = (SELECT max(slot) FROM blocks);
             INSERT INTO final_blocks (chain_id, height, stored, hash)
-            SELECT 0, slot, slot <> 700, 'hash' FROM blocks, chains
-            WHERE slot < complete_through - 2;
+            SELECT 0, slot, slot <> 700, 'hash' FROM blocks
+            WHERE slot < (SELECT max(slot) FROM blocks) - 2;
             INSERT INTO chains (chain_id) VALUES (1);
             CREATE TABLE evm_blocks_all PARTITION OF evm_blocks DEFAULT;
             INSERT INTO evm_blocks
             SELECT 1, slot, block_time, now(), 0, 0, '', '', 0, 0, 0, '{}' FROM blocks"""
         )
+        complete(connection, 0, connection.execute("SELECT max(slot) FROM blocks").fetchone()[0])
         # Ten thousand to a version. The oldest few are Solana's, or of every chain.
         connection.execute(
             f"""INSERT INTO watched_addresses (address, chain_id, source, added)

@@ -1,13 +1,8 @@
 """A stated range holds only blocks that were decoded with what is asked for."""
 
-import random
-from itertools import groupby
-
 import psycopg
 import pytest
-from psycopg.sql import SQL, Literal
 
-from prism_domain.coverage import ranges
 from prism_ops.status import report_lines
 from tests.support import api_rows as rows
 from tests.support.api_rows import ALICE, BOB, DEX, LENDER
@@ -47,7 +42,7 @@ def store(db, blocks, first, last):
     db.execute("DELETE FROM block_checks")
     checks = [rows.CHECKS[0] | {"height": height} | made for height, made in blocks.items()]
     rows.insert(db, "block_checks", checks)
-    db.execute("UPDATE chains SET complete_from = %s, complete_through = %s", [first, last])
+    rows.complete(db, first, last)
 
 
 def store_runs(db, *runs):
@@ -93,6 +88,7 @@ def test_large_transfers_are_claimed_only_where_the_threshold_was_no_higher_than
         change = "UPDATE rule_versions SET large_transfer_lamports = %s WHERE version = %s"
         for version, lamports in enumerate(thresholds, 1):
             db.execute(change, [lamports, version])
+        rows.complete(db, 100, 149)
         tables = get(api, "/api/status")["tables"]
         assert ends(tables["memos"]) == (100, 149)
         assert ends(get(api, "/api/tables/large_transfers")) == ends(tables["large_transfers"])
@@ -121,7 +117,7 @@ def test_status_and_the_tables_state_each_tables_range_and_the_weakest_claims(ap
     assert printed >= {"scope watched", "rules_version 3", "table memos: complete from 110 to 129"}
     assert "table transactions: no complete range" in printed
 
-    db.execute("UPDATE chains SET complete_from = 110")
+    rows.complete(db, 110, 129)
     status = get(api, "/api/status")
     assert (status["scope"], status["proof"]) == ("all", "counts and parent links")
 
@@ -130,8 +126,8 @@ def test_status_and_the_tables_state_each_tables_range_and_the_weakest_claims(ap
     ("uncounted", "proof"), [(True, "parent links"), (False, "counts and parent links")]
 )
 def test_a_block_that_states_no_proof_has_that_of_its_chain(api, db, uncounted, proof):
-    store_runs(db, run(0, "", proof=""), run(1))
     db.execute("UPDATE chains SET uncounted = %s", [uncounted])
+    store_runs(db, run(0, "", proof=""), run(1))
     status = get(api, "/api/status")
     assert (status["scope"], status["proof"]) == ("unknown", proof)
 
@@ -147,61 +143,3 @@ def test_balance_changes_are_claimed_only_for_whom_they_were_kept(api, db):
     assert table(owner=LENDER) == (130, 139, "all")
     assert table(owner=LENDER, to_slot=125) == (110, 119, "all")
     assert get(api, "/api/status")["tables"]["balance_changes"]["scope"] == "watched"
-
-
-def covers(made, wallet, needs):
-    version = made["rules_version"]
-    listed = any(
-        added <= version and (removed is None or version < removed or version == LOOKBACK)
-        for address, added, removed in LISTED
-        if address == wallet
-    )
-    kept = made["scope"] == "all" or (made["scope"] == "watched" and listed)
-    if needs == BALANCES:
-        kept &= KEPT_BALANCES[version] == "all" or (KEPT_BALANCES[version] == "watched" and listed)
-    return kept and set(needs) <= set(made["projections"])
-
-
-def expected_range(blocks, first, last, wallet, upto, needs):
-    """Block by block. A skipped slot goes with the block before it."""
-    held = sorted(height for height in blocks if first <= height <= last)
-    groups = groupby(held, lambda height: covers(blocks[height], wallet, needs))
-    starts = [(covered, next(heights)) for covered, heights in groups]
-    found = [
-        (first if start == held[0] else start, following - 1)
-        for (covered, start), (_, following) in zip(
-            starts, [*starts[1:], (0, last + 1)], strict=True
-        )
-        if covered
-    ]
-    early = [one for one in found if upto is not None and one[0] <= upto]
-    return (early or found)[-1:]
-
-
-@pytest.mark.parametrize("needs", [BOTH, BALANCES])
-@pytest.mark.parametrize("size", [ranges.VERSIONS_A_BUCKET, 2])
-def test_any_history_gives_the_exact_range(db, monkeypatch, size, needs):
-    monkeypatch.setattr(ranges, "VERSIONS_A_BUCKET", size)
-    query = ranges.covered_range(
-        chain=Literal(0),
-        projections=SQL("%(projections)s::text[]"),
-        wallet=SQL("%(wallet)s::text"),
-        upto=SQL("%(upto)s::bigint"),
-    )
-    pick = random.Random(1)
-    for _ in range(12):
-        blocks, made = {}, run(1)
-        for height in sorted(pick.sample(range(60), 45)):
-            if pick.random() < 0.3:
-                scope = pick.choice(["all", "all", "", *["watched"] * 5])
-                made = run(
-                    pick.randint(1, 7), scope, pick.choice([NO_MEMOS, *[BOTH + BALANCES] * 7])
-                )
-            blocks[height] = made
-        first, last = pick.randrange(20), pick.choice(list(blocks)[30:])
-        store(db, blocks, first, last)
-        for wallet in (ALICE, BOB, DEX, LENDER):
-            for upto in (None, pick.randrange(60)):
-                asked = {"projections": needs, "wallet": wallet, "upto": upto}
-                found = [row[:2] for row in db.execute(query, asked)]
-                assert found == expected_range(blocks, first, last, wallet, upto, needs)

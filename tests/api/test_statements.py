@@ -244,7 +244,8 @@ def test_a_payment_is_found_by_reference_only_where_references_were_looked_for(b
 
     books.block(pay(books, 1))
     books.stack.query(
-        "UPDATE block_checks SET projections = array_remove(projections, 'reference')"
+        "UPDATE block_checks SET projections = array_remove(projections, 'reference');"
+        "DELETE FROM coverage WHERE subject <> 'chain'"
     )
     for_another = sol_transfer(PAYER, BOB, 1, (ORDER,))
     tokens = build.token_transfer(PAYER, ANN, 2, references=(SPARE, ORDER))

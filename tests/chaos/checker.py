@@ -26,7 +26,7 @@ def snapshot(url):
 
 def claimed(connection, chain_id):
     """The heights that the watermark calls complete."""
-    sql = "SELECT complete_from, complete_through FROM chains WHERE chain_id = %s"
+    sql = "SELECT complete_from, complete_through FROM watermarks WHERE chain_id = %s"
     first, last = connection.execute(sql, [chain_id]).fetchone() or (None, None)
     return range(0) if last is None else range(first, last + 1)
 

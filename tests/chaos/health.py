@@ -64,7 +64,7 @@ class HealthWatcher(Watcher):
         """Since when each stage has been frozen, or has been where it is while work waits."""
         with snapshot(self._url) as connection:
             read = connection.execute(_NOTIFIER).fetchone()
-            through = dict(connection.execute("SELECT chain_id, complete_through FROM chains"))
+            through = dict(connection.execute("SELECT chain_id, complete_through FROM watermarks"))
         places = {("the notifier", None): read} if read else {}
         for truth in self._truths:
             chain_id = truth.layout.chain_id

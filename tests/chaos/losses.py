@@ -19,7 +19,7 @@ def kill_providers(world, random):
         world.providers = 2
         world.restart_ingest(random.choice(MODES))
     world.ready("ingest")
-    sql = "SELECT 1 FROM chains WHERE chain_id > 0 AND complete_through > %s"
+    sql = "SELECT 1 FROM watermarks WHERE chain_id > 0 AND complete_through > %s"
     for node, evm_node in zip(world.nodes, world.evm_nodes, strict=True):
         world.load(random)
         node.kill()
@@ -96,7 +96,7 @@ def go_back_in_time(world, random):
         world.finish(stack.start("watch", "remove", GUEST))
         world.guest_from = None
     world.recover()
-    firsts = {row["chain_id"]: row["complete_through"] for row in stack.query("TABLE chains")}
+    firsts = {row["chain_id"]: row["complete_through"] for row in stack.query("TABLE watermarks")}
     go_back = snapshot_of(world.postgres)
     world.finish(stack.start("watch", "add", GUEST))
     world.guest_from = world.upcoming(1)[0]

@@ -64,7 +64,8 @@ def run(seed, faults, transactions, folder, say=print, kinds=tuple(FAULTS)):
             _finish(world)
         except Stalled as error:
             say(f"stalled: {error}")  # at once, since judging may fail on what is left
-            report.problems.append(f"{error}\n{world.stack.query('SELECT * FROM chains')}")
+            chains = world.stack.query("SELECT * FROM chains JOIN watermarks USING (chain_id)")
+            report.problems.append(f"{error}\n{chains}")
         finally:
             for watcher in world.watchers:
                 watcher.stop()
@@ -106,7 +107,7 @@ def _finish(world):
         sql = """SELECT complete_through, finalized, (
                 SELECT count(DISTINCT height) FROM block_events e
                 WHERE e.chain_id = c.chain_id AND kind = 'finalized'
-            ) FROM chains c WHERE chain_id = %s"""
+            ) FROM chains c JOIN watermarks USING (chain_id) WHERE chain_id = %s"""
         found = [tuple(row.values()) for row in stack.query(sql, truth.layout.chain_id)]
         return found == [(max(truth.blocks), truth.finalized(), len(truth.final_blocks()))]
 

@@ -43,7 +43,8 @@ def _row_damages(layout):
     # The key refuses a true double, so a view of the same name stands in for the table.
     twice = f"TABLE {table} UNION ALL SELECT * FROM {table} {one_row(table)}"
     yield table, f"CREATE TEMPORARY VIEW {table} AS {twice}"
-    yield "chains", "UPDATE chains SET complete_through = complete_through + 100"
+    further = "int8multirange(int8range(lower(heights), upper(heights) + 100))"
+    yield "coverage", f"UPDATE coverage SET heights = {further} WHERE subject = 'chain'"
 
 
 def _damaged_rows(world, truth):

@@ -43,7 +43,7 @@ def late_finality(world, random):
     """The first time by more blocks than ingest keeps links for. It moves a little, then jumps."""
     evm = world.evm
     evm.leave_fork()
-    complete = "SELECT 1 FROM chains WHERE chain_id > 0 AND complete_through >= %s"
+    complete = "SELECT 1 FROM watermarks WHERE chain_id > 0 AND complete_through >= %s"
     final = "SELECT 1 FROM block_events WHERE chain_id > 0 AND kind = 'finalized' AND height = %s"
     world.stop_evm_finality(stop := max(evm.truth.finalized(), 0))
     world.flow(5)

@@ -7,7 +7,10 @@ import psycopg
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
-from prism_core.chain import block_mark, record_id
+from prism_core.chain import PARENT_LINKS, block_mark, record_id
+from prism_domain.coverage.grants import CHAIN, Subject, grant
+from prism_domain.coverage.spans import Span
+from prism_domain.coverage.watermark import grant_checked
 
 SLOTS = [slot for slot in range(1000, 1030) if slot != 1013]  # three partitions, one skip
 UNWRITTEN_BLOCK = 1018  # its transactions are ahead of its row in `blocks`
@@ -207,6 +210,20 @@ def insert(connection, table, rows):
     with connection.cursor().copy(f"COPY {table} ({','.join(rows[0])}) FROM STDIN") as copy:
         for row in rows:
             copy.write_row([row[name] for name in rows[0]])
+
+
+def complete(connection, first, last, chain_id=0):
+    """Sets the complete range, and claims it by the checks as they are now."""
+    with connection.transaction():
+        connection.execute("DELETE FROM coverage WHERE chain_id = %s", [chain_id])
+        if first is not None:
+            grant(connection, chain_id, {Subject(CHAIN, PARENT_LINKS): [Span(first, last)]})
+            grant_checked(connection, chain_id)
+
+
+def set_complete(stack, first, last, chain_id=0):
+    with psycopg.connect(stack.settings.database) as connection:
+        complete(connection, first, last, chain_id)
 
 
 def seed(url):

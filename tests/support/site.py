@@ -8,7 +8,7 @@ from psycopg.types.json import Jsonb
 from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_core.topics import TOPICS
 from prism_dev.simulator.build import make_block
-from prism_domain.coverage.advance import advance
+from prism_domain.coverage.watermark import advance
 from prism_domain.status.problems import NO_CHAIN
 from prism_domain.store.blocks import decode_block, store_records
 from prism_domain.store.store import Store
@@ -63,7 +63,7 @@ class Site(Books):
     def keep(self, records=()):
         store_records(self.store, records)
         self.sql(_YOUNG)
-        advance(self.store, every_chain=True)
+        advance(self.store.connection, every_chain=True)
 
     def block(self, *transactions, slot=None):
         parent, self.slot = self.slot, slot or self.slot + 1
@@ -84,8 +84,6 @@ class Site(Books):
         options = {"revision": self.revision, "withdrawals": []} | options
         raw = evm_blocks.block(chain_id, number, transactions, **options)
         self.keep(decode_block(self.rules, raw))
-        self.sql("UPDATE chains SET complete_from = 1 WHERE chain_id = %s", chain_id)
-        self.keep()
         return raw.header
 
     def evm_withdraw(self, block):

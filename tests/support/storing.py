@@ -5,7 +5,7 @@ from dataclasses import replace
 from prism_core.pb.pipeline_pb2 import JournalEntry, Link, Position, RawBlock
 from prism_dev.simulator.build import FAILURE, SOL, make_block, memo, sol_transfer, transaction
 from prism_dev.simulator.solana.addresses import address
-from prism_domain.coverage.advance import advance
+from prism_domain.coverage.watermark import advance
 from prism_domain.store.blocks import decode_block, store_records
 from prism_domain.store.journal_rows import write_journal
 from prism_domain.watchlist.control import rules_from
@@ -43,7 +43,7 @@ def busy_block(slot, **options):
 
 def through(stack, store, records=()):
     store_records(store, records)
-    advance(store, every_chain=True)
+    advance(store.connection, every_chain=True)
     return status(stack)["complete_through"]
 
 

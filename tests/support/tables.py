@@ -16,7 +16,9 @@ def snapshot(stack, tables=PROJECTIONS, less=()):
 
 
 def status(stack, chain_id=0):
-    rows = stack.query("SELECT * FROM chains WHERE chain_id = %s", chain_id)
+    rows = stack.query(
+        "SELECT * FROM chains JOIN watermarks USING (chain_id) WHERE chain_id = %s", chain_id
+    )
     for row in rows:
         row.pop("finality", None)  # it holds times
     return rows[0] if rows else {"complete_through": None, "gaps": []}

@@ -119,7 +119,8 @@ def test_not_paid_needs_the_whole_period_and_health(site, page):
     ]:
         scope = f"CASE WHEN {unwatched} THEN 'watched' ELSE 'all' END"
         site.sql(f"UPDATE block_checks SET scope = {scope}")
-        site.sql("UPDATE block_checks SET edge = true")
+        site.sql("DELETE FROM coverage WHERE subject <> 'chain'")
+        site.keep()
         ask(site, "Not known", why, **INVOICE)
 
 

@@ -18,7 +18,7 @@ from prism_ops.backup.file import Reader
 from prism_ops.backup.header import Header, read_header
 from prism_ops.backup.load import give_grants, load_rows, make_room
 from prism_ops.backup.topics import held_positions, held_rules, rewind_unnoted
-from prism_ops.migrate import OWN_MIGRATIONS, alembic_config, unfit
+from prism_ops.migrate import OWN_MIGRATIONS, alembic_config, carry_over_claims, unfit
 from prism_runtime.postgres.connection import Connection, connect, scalar
 from prism_runtime.settings import Settings
 
@@ -36,7 +36,10 @@ SELECT relowner::regrole::text FROM pg_class
 WHERE oid = 'alembic_version'::regclass AND pg_get_userbyid(relowner) <> current_user
 """
 _HOLDINGS = {
-    "blocks": ("block_checks", "SELECT count(*) FROM block_checks"),
+    "blocks": (
+        "row_counts",
+        "SELECT sum(total) FROM row_counts WHERE table_name IN ('blocks', 'evm_blocks')",
+    ),
     "wallets": (
         "watched_addresses",
         "SELECT count(*) FROM watched_addresses WHERE removed IS NULL",
@@ -89,6 +92,7 @@ def restore(
             migrate("head")
             for version, record in rules.items():
                 write_rule(connection, version, record)
+            carry_over_claims(connection)
             if settings.kafka_bootstrap_servers and not unrelated:
                 rewind_unnoted(connection, settings)
 

@@ -30,7 +30,7 @@ from prism_writer.flush import UNSTORABLE, decode
 
 _BLOCKS_AT_ONCE = 32
 
-_STORED = "SELECT height, hash FROM block_checks WHERE chain_id = %s ORDER BY height DESC"
+_STORED = "SELECT height, hash FROM manifests WHERE chain_id = %s ORDER BY height DESC"
 
 
 def decoder_names(settings: Settings, names: Collection[str]) -> dict[str, str]:

@@ -5,7 +5,6 @@ from sqlalchemy import func, select, true
 from prism_api.database import Row
 from prism_api.decoded.finding import NoTable, find_table
 from prism_api.periods import Period
-from prism_core.chain import ALL
 from prism_core.errors import PrismError
 from prism_domain.decoders.catalogue import NoDecoder
 from prism_domain.decoders.rows import is_final
@@ -47,6 +46,6 @@ async def of_users_table(db: Snapshot, name: str, table: str, request: Request) 
     finality = true() if request.final_only else is_final(found.decoder, rows)
     record = {"table": f"{found.decoder.name}.{rows.name}", "chain_id": found.chain_id}
     record |= {"from": first, "to": last, "finalized_only": request.final_only}
-    record |= claim_of(claimed | {"scope": ALL}, first, last) | {"unread": claimed["unread"]}
+    record |= claim_of(claimed, first, last) | {"unread": claimed["unread"]}
     ordered = chosen.order_by(*(rows.c[column] for column in plan.key))
     return Selection({**columns, "finalized": (finality, "boolean")}, ordered, count, record)

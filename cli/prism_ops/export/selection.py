@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, column, func, select, text, true
 
-from prism_api.completeness import with_range
+from prism_api.completeness import claim_on, with_range
 from prism_api.database import Row
 from prism_api.periods import Period
 from prism_core import topics
@@ -133,9 +133,8 @@ async def _claim(
     async def no_rows() -> Row:
         return {}
 
-    # A manifest does not list itself among its projections.
-    needed = [] if projection.name == "blocks" else [projection]
-    return claim_of(await with_range(db, no_rows, period, needed), first, last)
+    found = await with_range(db, no_rows, period, claim_on(db, period, [projection]))
+    return claim_of(found, first, last)
 
 
 def claim_of(found: Row, first: int | None, last: int | None) -> Row:

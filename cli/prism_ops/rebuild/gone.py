@@ -5,8 +5,8 @@ from contextlib import closing
 
 from prism_core import topics
 from prism_core.pb.pipeline_pb2 import JournalEntry, Loss
-from prism_domain.coverage.advance import advance
 from prism_domain.coverage.spans import Span, inside
+from prism_domain.coverage.watermark import advance
 from prism_domain.store.journal_rows import write_journal
 from prism_domain.store.partitions import range_size
 from prism_domain.store.store import Store
@@ -36,7 +36,7 @@ def find_gone(settings: Settings) -> dict[int, list[Span]]:
         if gone:
             store = Store(connection, range_size(settings))
             write_journal(store, [JournalEntry(loss=loss) for loss in losses])
-            advance(store, every_chain=True)
+            advance(store.connection, every_chain=True)
     return gone
 
 

@@ -8,7 +8,7 @@ from confluent_kafka import Message
 
 from prism_core import topics
 from prism_core.topics import Topic
-from prism_domain.coverage.advance import advance
+from prism_domain.coverage.watermark import advance
 from prism_domain.retention.limits import PAUSE_RETENTION
 from prism_domain.store.blocks import store_records
 from prism_domain.store.chain_tables import tables_of
@@ -19,7 +19,7 @@ from prism_domain.watchlist.rule_rows import copy_rules
 from prism_ops.migrate import upgrade_tables
 from prism_ops.rebuild.from_raw import RawDecoder
 from prism_ops.rebuild.swap import Rebuild
-from prism_ops.rebuild.vouched import needed_for
+from prism_ops.rebuild.verified import needed_for
 from prism_ops.temp_tables import TempTables
 from prism_runtime.kafka.clients import held_offsets, reader, require_topics, scan
 from prism_runtime.postgres.connection import column, scalar
@@ -51,7 +51,7 @@ def rebuild(settings: Settings, chosen: Sequence[Topic[Any]], from_raw: bool) ->
                 if decoder:  # after the swap, or the live writer would empty each block first
                     _restate(settings, one, decoder)
         for _ in range(scalar(temp.connection, _ROUNDS)):
-            advance(temp.live, every_chain=True)
+            advance(temp.live.connection, every_chain=True)
     return rebuilds
 
 

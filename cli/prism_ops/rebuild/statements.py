@@ -15,7 +15,8 @@ UPDATE revisions t SET withdrawal = greatest(t.withdrawal, s.withdrawal) FROM pg
 WHERE (t.chain_id, t.height) = (s.chain_id, s.height)
     AND t.withdrawal IS DISTINCT FROM s.withdrawal;
 INSERT INTO final_blocks (chain_id, height, hash)
-SELECT chain_id, height, hash FROM pg_temp.final_blocks WHERE chain_id = {chain}
+SELECT chain_id, height, hash FROM pg_temp.final_blocks
+WHERE chain_id = {chain} AND NOT height <@ {folded}
 ON CONFLICT DO NOTHING;
 INSERT INTO dead_letters SELECT * FROM pg_temp.dead_letters WHERE height IS NOT NULL
 ON CONFLICT DO NOTHING

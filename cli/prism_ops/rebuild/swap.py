@@ -10,9 +10,9 @@ from typing import Any
 from psycopg.sql import Composed
 
 from prism_core.topics import Topic
-from prism_domain.coverage.advance import OWN_WATERMARK
-from prism_domain.coverage.checks import check_blocks
-from prism_domain.coverage.complete_range import update_range
+from prism_domain.coverage.folding import unfold
+from prism_domain.coverage.grants import FOLDED, read
+from prism_domain.coverage.watermark import check_now
 from prism_domain.store.accounts import derive_accounts, drop_accounts
 from prism_domain.store.block_facts import ask_for_check
 from prism_domain.store.chain_tables import tables_of
@@ -28,7 +28,7 @@ from prism_ops.rebuild.statements import (
     surplus_rows,
     wrong_accounts,
 )
-from prism_ops.rebuild.vouched import Vouched, windows
+from prism_ops.rebuild.verified import VerifiedCopy, windows
 from prism_ops.temp_tables import TempTables, copy_of, same_key
 from prism_runtime.postgres.connection import column, scalar
 from prism_runtime.postgres.session import CONTENDED
@@ -57,7 +57,7 @@ class Rebuild:
         self._connection, self._tables = self.temp.connection, tables_of(self.chain_id)
         self._swapped = [topic for topic in self._tables.partitioned if topic in self.chosen]
         self._known: set[int] = set()  # heights at which the copy has every row that belongs
-        self.held = Vouched(self.temp, self._tables, self.chosen, self.from_raw)
+        self.held = VerifiedCopy(self.temp, self._tables, self.chosen, self.from_raw)
 
     def swap(self, progress: Callable[[int], None]) -> None:
         query = "SELECT height, revision FROM pg_temp.revisions WHERE chain_id = %s"
@@ -65,7 +65,7 @@ class Rebuild:
             self._connection.execute(query, [self.chain_id]).fetchall()
         )
         self.temp.live.revise(self.chain_id, revisions)
-        self._connection.execute(self._tables.sql(COPY_FACTS))
+        self._connection.execute(self._tables.sql(COPY_FACTS, folded=read(self.chain_id, FOLDED)))
         self._known = self.held.whole | self.held.proven_empty()
         for window in windows(sorted(self._known.union(self.held.heights)), _BLOCKS_AT_ONCE):
             add_partitions(self._connection, self.chain_id, window, self.partition_span)
@@ -112,6 +112,7 @@ class Rebuild:
     def _swap_blocks(self, window: Sequence[int], revisions: dict[int, int]) -> None:
         connection, tables = self._connection, self._tables
         heights = self.held.current(window)
+        unfold(connection, tables, heights)
         revisions = {height: revisions[height] for height in heights if height in revisions}
         revised, known = list(revisions), [height for height in heights if height in self._known]
         for topic in tables.partitioned:
@@ -136,9 +137,7 @@ class Rebuild:
         ask_for_check(connection, self.chain_id, heights)
         if revised:  # that took their balances and the watermark too; no reader need see it
             derive_accounts(connection, tables, revised)
-            connection.execute(OWN_WATERMARK)
-            check_blocks(connection, tables, set(revised))
-            update_range(connection, self.chain_id)
+            check_now(connection, self.chain_id, set(revised))
         self.corrected += len(revisions)
         self.restated |= revisions
 

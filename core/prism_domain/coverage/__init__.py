@@ -1,1 +1,1 @@
-"""Checks the tables against the manifests, and says how far they are complete and final."""
+"""The one owner of "complete": checks blocks, grants their heights, and answers for a claim."""

@@ -31,7 +31,7 @@ WHERE chain_id = {chain} AND NOT (whole AND linked) AND problem = %s AND height 
 {which} LIMIT %s
 """
 _PAST_THE_WATERMARK = """
-AND height > (SELECT coalesce(max(complete_through), -1) FROM chains WHERE chain_id = {chain})
+AND height > (SELECT coalesce(max(complete_through), -1) FROM watermarks WHERE chain_id = {chain})
 ORDER BY height
 """
 

@@ -1,18 +1,22 @@
-"""Checks each changed block against its manifest, and links it to its parent."""
+"""Keeps `block_checks`: each stored block's verdict, and whether it links to its parent."""
 
-from collections.abc import Set
+from collections.abc import Collection, Set
 from typing import Any
 
-from prism_core.chain import ALL
+from psycopg.sql import Literal
+
+from prism_core.chain import UNKNOWN_HASH
 from prism_domain.coverage.accounts import accounts_behind, awaiting_accounts
-from prism_domain.coverage.judging import judged
+from prism_domain.coverage.folding import FOLDED_HEIGHTS, unfold
+from prism_domain.coverage.grants import CHECKED, ROWS, RULES, THIS_CHAIN, read, revoke
 from prism_domain.coverage.plans import planned
-from prism_domain.coverage.verdict import ORPHAN, Found, Verdict, is_rebased
+from prism_domain.coverage.spans import Span, spans_of
+from prism_domain.coverage.verdict import ORPHAN, Verdict, judge_blocks
 from prism_domain.store.accounts import derive_accounts
 from prism_domain.store.block_facts import note_final
 from prism_domain.store.chain_tables import ChainTables
-from prism_domain.store.revise import RELINK
-from prism_runtime.postgres.connection import Connection, scalar
+from prism_runtime.postgres.compose import sql
+from prism_runtime.postgres.connection import Connection, column
 
 _CHANGES_AT_ONCE = 2000
 
@@ -38,15 +42,54 @@ _SAVE = """
 INSERT INTO block_checks AS old (
     chain_id, height, parent, hash, parent_hash, dead_letters, problem, sequence, whole,
     rules_version, projections, scope, proof, origin)
-VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
+VALUES (%(chain)s, %(height)s, %(parent)s, %(hash)s, %(parent_hash)s, %(dead_letters)s,
+    %(problem)s, %(sequence)s, %(whole)s,
+    %(rules_version)s, %(projections)s, %(scope)s, %(proof)s, %(origin)s)
 ON CONFLICT (chain_id, height) DO UPDATE SET (
     parent, hash, parent_hash, dead_letters, problem, sequence, whole,
-    rules_version, projections, scope, proof, origin, told
+    rules_version, projections, scope, proof, origin, emitted
 ) = (
     excluded.parent, excluded.hash, excluded.parent_hash, excluded.dead_letters, excluded.problem,
     excluded.sequence, excluded.whole, excluded.rules_version, excluded.projections,
-    excluded.scope, excluded.proof, excluded.origin, old.told AND old.hash = excluded.hash)
+    excluded.scope, excluded.proof, excluded.origin, old.emitted AND old.hash = excluded.hash)
 """
+_GRANTED = sql(
+    """
+SELECT range_agg(int8range(least(h, greatest(coalesce(c.parent, h), (
+    SELECT max(height) FROM block_checks WHERE chain_id = %(chain)s AND height < h)) + 1), h, '[]'))
+FROM unnest(%(heights)s::int8[]) h
+LEFT JOIN block_checks c ON (c.chain_id, c.height) = (%(chain)s, h) WHERE h <@ {checked}
+""",
+    checked=read(THIS_CHAIN, CHECKED),
+).as_string()
+_LOOKBACKS = "SELECT version FROM rule_versions WHERE lookback AND version = ANY(%s)"
+
+# Children are the next few blocks (more than one on a fork), or else still wait for this parent.
+_RELINK = sql(
+    """
+UPDATE block_checks c SET linked = NOT c.linked
+WHERE chain_id = %(chain)s AND height = ANY(ARRAY(
+    SELECT next.height FROM unnest(%(heights)s::int8[]) h, LATERAL (
+        SELECT height FROM block_checks WHERE chain_id = %(chain)s AND height >= h
+        ORDER BY height LIMIT 4) next
+    UNION
+    SELECT height FROM block_checks
+    WHERE chain_id = %(chain)s AND NOT (whole AND linked) AND parent = ANY(%(heights)s)
+)) AND NOT parent <@ {folded} AND linked <> (height = 0 OR EXISTS (
+    SELECT FROM block_checks p
+    WHERE p.chain_id = c.chain_id AND p.height = c.parent
+        AND c.parent_hash IN (p.hash, {unknown})))
+""",
+    unknown=Literal(UNKNOWN_HASH),
+    folded=FOLDED_HEIGHTS,
+).as_string()
+_UNCHECK = """
+WITH gone AS (
+    DELETE FROM block_checks WHERE chain_id = %(chain)s AND height = ANY(%(heights)s) RETURNING *)
+UPDATE revisions r SET before_events = gone.hash FROM gone
+WHERE (r.chain_id, r.height) = (gone.chain_id, gone.height) AND emitted IS NULL
+"""
+_NONE_STORED = "DELETE FROM final_blocks WHERE chain_id = %s AND height = ANY(%s) AND hash = ''"
 
 
 def take_changes(connection: Connection, tables: ChainTables) -> tuple[set[int], set[int]]:
@@ -68,42 +111,82 @@ def take_changes(connection: Connection, tables: ChainTables) -> tuple[set[int],
 def check_blocks(
     connection: Connection, tables: ChainTables, heights: Set[int], shrunk: Set[int] = frozenset()
 ) -> None:
+    """Revokes what no longer holds. The watermark grants a block when it reaches it."""
     chain_id = tables.chain_id
-    every = judged(connection, tables, sorted(heights), shrunk)
-    blocks = [block for block, _ in every]
-    verdicts = [(block, verdict) for block, verdict in every if not verdict.stands]
-    counted = [block for block, verdict in verdicts if not verdict.problem]
+    unfold(connection, tables, heights)
+    every = judge_blocks(connection, tables, sorted(heights), shrunk)
+    blocks = [verdict.block for verdict in every]
+    verdicts = [verdict for verdict in every if not verdict.stands]
+    if far := {b.parent for b in blocks if not b.earlier and b.parent + 1 < b.height}:
+        unfold(connection, tables, far)
+    counted = [verdict.block for verdict in verdicts if not verdict.problem]
     # Waiting for these blocks' account records would take the watermark back.
-    if rebased := [b.height for b in counted if b.earlier and b.earlier.whole and is_rebased(b)]:
+    if rebased := [block.height for block in counted if block.is_rebased]:
         derive_accounts(connection, tables, rebased)
     behind = accounts_behind(connection, tables, [block.height for block in counted])
 
-    following = scalar(connection, _NEXT_SEQUENCE, [chain_id])
+    ((following,),) = planned(connection, _NEXT_SEQUENCE, [chain_id])
     rows = [
-        _row(tables, block, verdict, block.height in behind, following + number)
-        for number, (block, verdict) in enumerate(verdicts)
+        _check(tables, verdict, verdict.block.height in behind, following + number)
+        for number, verdict in enumerate(verdicts)
     ]
+    _revoke_changed(connection, chain_id, verdicts, {r["height"] for r in rows if r["whole"]})
     connection.cursor().executemany(_SAVE, rows)
     note_final(connection, chain_id, {b.height: "" for b in blocks if b.final_hash == ""})
     if gone := heights - {block.height for block in blocks}:
-        for statement in (
-            "DELETE FROM block_checks WHERE chain_id = %s AND height = ANY(%s)",
-            "DELETE FROM final_blocks WHERE chain_id = %s AND height = ANY(%s) AND hash = ''",
-        ):
-            connection.execute(statement, [chain_id, list(gone)])
-    planned(connection, RELINK, {"chain": chain_id, "heights": list(heights)})
+        uncheck(connection, chain_id, gone)
+        connection.execute(_NONE_STORED, [chain_id, list(gone)])
+    planned(connection, _RELINK, {"chain": chain_id, "heights": list(heights)})
 
 
-def _row(
-    tables: ChainTables, block: Found, verdict: Verdict, behind: bool, new_sequence: int
-) -> tuple[Any, ...]:
-    earlier, problem, basis = block.earlier, verdict.problem, block.basis
+def uncheck(connection: Connection, chain_id: int, heights: Collection[int]) -> None:
+    """For heights whose blocks are gone."""
+    params = {"chain": chain_id, "heights": list(heights)}
+    revoke(connection, chain_id, _granted(connection, chain_id, heights), CHECKED, ROWS, RULES)
+    for statement in (_UNCHECK, _RELINK):
+        connection.execute(statement, params)
+
+
+def _check(
+    tables: ChainTables, verdict: Verdict, behind: bool, next_sequence: int
+) -> dict[str, Any]:
+    block, problem, earlier = verdict.block, verdict.problem, verdict.block.earlier
     sequence = earlier.sequence if earlier and earlier.dead_letters == block.dead_letters else None
     if problem != ORPHAN:  # its rows are still there, until it is withdrawn
-        sequence = None if problem else sequence or new_sequence
-    if verdict.blind and basis.scope != ALL:
-        basis = basis._replace(scope="")
+        sequence = None if problem else sequence or next_sequence
     problem = tables.accounts.table if behind else problem
-    whole = not problem and not block.dead_letters
-    link = block.height, block.parent, block.hash, block.parent_hash
-    return tables.chain_id, *link, block.dead_letters, problem, sequence, whole, *basis
+    return {
+        **block._asdict(),
+        **block.basis._asdict(),
+        "chain": tables.chain_id,
+        "problem": problem,
+        "sequence": sequence,
+        "whole": not problem and not block.dead_letters,
+    }
+
+
+def _revoke_changed(
+    connection: Connection, chain_id: int, verdicts: list[Verdict], whole: Set[int]
+) -> None:
+    """A lookback keeps every wallet that the earlier rules kept, so those rules keep their heights.
+
+    Or a wallet's history would cut the live rules' range into as many pieces as it has blocks.
+    """
+    changed, redone = set[int](), dict[int, int]()
+    for block in (verdict.block for verdict in verdicts):
+        if not (block.earlier and block.was_whole and block.height in whole):
+            changed.add(block.height)
+        elif block.earlier.basis != block.basis:
+            redone[block.height] = block.basis.rules_version
+    lookbacks = column(connection, _LOOKBACKS, [list(redone.values())]) if redone else []
+    widened = {height for height, version in redone.items() if version in lookbacks}
+    changed |= redone.keys() - widened
+    for heights, subjects in (changed, [RULES]), (widened, []):
+        spans = _granted(connection, chain_id, heights) if heights else []
+        revoke(connection, chain_id, spans, CHECKED, ROWS, *subjects)
+
+
+def _granted(connection: Connection, chain_id: int, heights: Collection[int]) -> list[Span]:
+    """What the blocks at these heights have spoken for."""
+    ((found,),) = planned(connection, _GRANTED, {"chain": chain_id, "heights": list(heights)})
+    return spans_of(found)

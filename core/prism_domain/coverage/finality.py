@@ -1,12 +1,16 @@
 """Carries finality down the parent hashes, from each block that a node called final."""
 
 from collections.abc import Collection
+from dataclasses import asdict
 
 from psycopg.sql import Literal
+from psycopg.types.json import Jsonb
 
-from prism_core.chain import SOLANA, UNKNOWN_HASH
+from prism_core.chain import UNKNOWN_HASH
+from prism_core.family import SOLANA_FAMILY
 from prism_domain.coverage.plans import planned
 from prism_domain.coverage.verdict import ORPHAN
+from prism_domain.status.finality_pace import FinalityPace, Heights
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection
 
@@ -51,8 +55,8 @@ WITH RECURSIVE walk AS (
     ON CONFLICT (chain_id, height) DO UPDATE SET stored = true
     WHERE excluded.stored AND old.hash = excluded.hash
 )
-UPDATE block_checks SET told = false
-WHERE chain_id = %(chain)s AND height = ANY(ARRAY(SELECT height FROM reached)) AND told
+UPDATE block_checks SET emitted = false
+WHERE chain_id = %(chain)s AND height = ANY(ARRAY(SELECT height FROM reached)) AND emitted
 """,
     due=DUE_CLAIMS,
     unknown=Literal(UNKNOWN_HASH),
@@ -89,9 +93,22 @@ _LONE_PARENTS = """
 DELETE FROM final_blocks WHERE chain_id = %(chain)s AND NOT stored AND height = ANY(ARRAY(
     SELECT c.parent FROM history_blocks h JOIN block_checks c USING (chain_id, height)
     WHERE chain_id = %(chain)s AND height = ANY(%(heights)s) AND c.origin = 'fetch'
-        AND height < (SELECT complete_from FROM chains WHERE chain_id = %(chain)s)
+        AND height < (SELECT complete_from FROM watermarks WHERE chain_id = %(chain)s)
         AND NOT EXISTS (
             SELECT FROM block_checks WHERE (chain_id, height) = (c.chain_id, c.parent))))
+"""
+
+# Not the newest block, which Yellowstone alone cannot prove, nor one from before ingest's range.
+_HEIGHTS = """
+SELECT finality, extract(epoch FROM now())::float8, greatest(tip, head), finalized, final_through,
+    EXISTS (
+        SELECT FROM block_checks WHERE chain_id = c.chain_id
+            AND height BETWEEN greatest(final_through + 1, start) AND finalized AND height < indexed
+            AND finalized IS NOT NULL)
+FROM chains c, LATERAL (
+    SELECT max(height) AS final_through FROM final_blocks
+    WHERE chain_id = c.chain_id AND stored AND hash <> '') f
+WHERE chain_id = %s AND saved_at_us > 0
 """
 
 
@@ -100,9 +117,10 @@ def forget_lone_parents(connection: Connection, chain_id: int, heights: Collecti
     planned(connection, _LONE_PARENTS, {"chain": chain_id, "heights": list(heights)})
 
 
-def claim_rooted_slot(connection: Connection) -> None:
+def claim_rooted_slot(connection: Connection, chain_id: int) -> None:
     """For a finalized slot whose link ingest no longer holds."""
-    planned(connection, _ROOTED, {"chain": SOLANA})
+    if SOLANA_FAMILY.has(chain_id):
+        planned(connection, _ROOTED, {"chain": chain_id})
 
 
 def follow_claims(connection: Connection, chain_id: int) -> set[int]:
@@ -110,3 +128,12 @@ def follow_claims(connection: Connection, chain_id: int) -> set[int]:
     params = {"chain": chain_id, "orphan": ORPHAN, "most": _BLOCKS_AT_ONCE}
     planned(connection, _WALK, params)
     return {height for (height,) in planned(connection, _CONTRADICTED, params)}
+
+
+def note_finality_pace(connection: Connection, chain_id: int) -> None:
+    """For the status, which judges whether finality moves as it should."""
+    for saved, now, *heights in planned(connection, _HEIGHTS, [chain_id]):
+        before = FinalityPace(**saved)
+        if (pace := before.after(Heights(*heights), now)) != before:
+            update = "UPDATE chains SET finality = %s WHERE chain_id = %s"
+            connection.execute(update, [Jsonb(asdict(pace)), chain_id])

@@ -1,14 +1,30 @@
-"""What fetched history proves, and how far a request has come."""
+"""Wallets' history: the requests, the segments that were searched, and how far each is proven.
 
+A segment names the only blocks in its heights that mention its wallets. Its other heights are
+granted at once, and each of those blocks while the tables hold it whole.
+"""
+
+from collections.abc import Collection, Sequence
 from typing import Literal
 
-from psycopg.sql import Composable, Composed
 from pydantic import BaseModel, Field
 
+from prism_core.family import EVM_FAMILY, SOLANA_FAMILY, family_of_address
+from prism_core.pb.pipeline_pb2 import HistorySegment, HistoryState, WatchChange
+from prism_domain.coverage.claims import (
+    BY_ADDRESS,
+    RAW_BATCH,
+    RAW_BLOCKS,
+    SEGMENT_FROM,
+    SEGMENT_HEIGHTS,
+    SEGMENT_OF_ENTRY,
+)
+from prism_domain.coverage.grants import CHAIN, HISTORY, THIS_CHAIN, Subject, grant, read, revoke
+from prism_domain.coverage.plans import planned
+from prism_domain.coverage.spans import Span, multirange, singly, spans_of
+from prism_domain.store.block_facts import ask_for_check
 from prism_runtime.postgres.compose import sql
-
-RAW_BATCH = -1
-"""The batch of a segment that was read from raw blocks, for all of its request's wallets."""
+from prism_runtime.postgres.connection import Connection, scalar
 
 State = Literal["waiting", "running", "retrying", "done", "failed", "stopped", "expired"]
 OPEN = sql("state IN ('waiting', 'running', 'retrying')")
@@ -16,48 +32,70 @@ OPEN = sql("state IN ('waiting', 'running', 'retrying')")
 EVM_CHAINS = "SELECT chain_id FROM chains WHERE chain_id > 0"
 SEVERAL_CHAINS = "several EVM chains are indexed, so a start needs a chain id"
 
-# A height that the complete range has no block at was withdrawn, and has no rows to wait for.
-LAST_UNMET = sql("""(
-    SELECT b.height FROM history_blocks b JOIN chains c USING (chain_id)
-    WHERE b.segment = s.id AND NOT b.met
-        AND (b.height BETWEEN c.complete_from AND c.complete_through AND NOT EXISTS (
-            SELECT FROM block_checks WHERE (chain_id, height) = (b.chain_id, b.height))) IS NOT TRUE
-    ORDER BY b.height DESC LIMIT 1)""")
-"""The highest block that the segment `s` needs, and that the tables do not hold whole."""
+# Segments on the journal name these batches, so the sizes can never change.
+_BATCH = {SOLANA_FAMILY: 100, EVM_FAMILY: 500}
 
-_HELD_FROM = sql("greatest(s.first, s.kept_from, {unmet} + 1)", unmet=LAST_UNMET)
-_OF_WALLET = sql(
-    """s.request = h.request AND s.batch IN ({raw}, h.batch)
-    AND (w.removed IS NULL OR s.listed_at < w.removed)""",
-    raw=RAW_BATCH,
-)
-
-# A block that ingest replaced after the wallet was removed has not been looked at for it.
-# Skipped slots above a segment go with it, since a covered range only starts at a block.
-_CLAIMS = """
-SELECT {held_from} AS first, s.final, s.batch = {raw} AS raw,
-    least(greatest(s.last, (
-        SELECT min(height) - 1 FROM block_checks
-        WHERE chain_id = s.chain_id AND height > s.last AND s.last >= k.complete_from
-    )), k.complete_through, (
-        SELECT min(height) - 1 FROM revisions r JOIN block_checks c USING (chain_id, height)
-        WHERE w.removed IS NOT NULL AND NOT s.final AND chain_id = s.chain_id
-            AND r.height BETWEEN s.first AND s.last AND c.rules_version >= w.removed
-            AND NOT (SELECT lookback FROM rule_versions WHERE version = c.rules_version))) AS last
-FROM watched_addresses w JOIN history_wallets h ON h.entry = w.id
-JOIN history_segments s ON {of_wallet}
-JOIN chains k ON k.chain_id = s.chain_id AND k.complete_through IS NOT NULL
-WHERE w.address IN ({wallets}) AND (w.removed IS NULL OR w.removed IS NOT NULL)
-    AND s.chain_id = %(chain)s::bigint AND s.projections @> %(projections)s::text[]
+_REQUEST = """
+INSERT INTO history_requests AS old (request, evm, chain_id, first) VALUES (%s, %s, %s, %s)
+ON CONFLICT (request) DO UPDATE SET (evm, chain_id, first) = (
+    excluded.evm, coalesce(old.chain_id, excluded.chain_id), excluded.first)
 """
+_WALLETS = """
+INSERT INTO history_wallets
+SELECT w.id, %(request)s, (place - 1) / %(size)s
+FROM unnest(%(addresses)s::text[]) WITH ORDINALITY asked (address, place)
+JOIN watched_addresses w USING (address)
+WHERE w.chain_id = %(chain)s AND w.source = 'watch' AND w.removed IS NULL
+ON CONFLICT DO NOTHING
+"""
+_STATE = """
+INSERT INTO history_requests AS old
+    (request, chain_id, top, state, detail, progress, failures, saved_at_us)
+VALUES (%s, %s, %s, %s, %s, %s, %s, %s)
+ON CONFLICT (request) DO UPDATE
+SET (chain_id, top, state, detail, progress, failures, saved_at_us) = (
+    coalesce(excluded.chain_id, old.chain_id), excluded.top, excluded.state, excluded.detail,
+    excluded.progress, excluded.failures, excluded.saved_at_us)
+WHERE excluded.saved_at_us > old.saved_at_us
+"""
+_SEGMENT = """
+INSERT INTO history_segments (request, batch, chain_id, first, last, listed_at, final, projections)
+VALUES (%s, %s, %s, %s, %s, %s, %s, %s) ON CONFLICT DO NOTHING RETURNING id
+"""
+_BLOCKS = "INSERT INTO history_blocks SELECT %s, unnest(%s::int8[]), %s"
 
+# A height that the complete range has no block at was withdrawn, and has no rows to wait for.
+_JUDGED = sql(
+    """
+SELECT segment, batch, range_agg(at) FILTER (WHERE held), range_agg(at) FILTER (WHERE NOT held)
+FROM unnest(%(heights)s::int8multirange) span, LATERAL (
+    SELECT * FROM history_blocks
+    WHERE chain_id = %(chain)s AND height >= lower(span) AND height < upper(span) OFFSET 0) b
+JOIN history_segments s ON s.id = b.segment, int8range(b.height, b.height + 1) at, LATERAL (
+    SELECT coalesce((
+        SELECT whole AND scope <> '' AND rules_version >= s.request
+            AND c.projections @> s.projections
+        FROM block_checks c WHERE (c.chain_id, c.height) = (b.chain_id, b.height)
+    ), b.height <@ {complete}) OFFSET 0) judged (held)
+GROUP BY 1, 2
+""",
+    complete=read(THIS_CHAIN, CHAIN),
+).as_string()
 
-def claims_of(wallets: Composable) -> Composed:
-    """Their stretches. `first` is above `last` in one that has nothing left."""
-    return sql(_CLAIMS, wallets=wallets, held_from=_HELD_FROM, of_wallet=_OF_WALLET, raw=RAW_BATCH)
+HIGHEST_MISSING = sql(
+    """SELECT max(upper((
+    SELECT range_agg(int8range(height, height + 1)) FROM history_blocks WHERE segment = s.id
+) - {held})) - 1 FROM history_segments s WHERE request = %s""",
+    held=SEGMENT_HEIGHTS,
+)
+"""Of the blocks that a request needs, and that the tables do not hold whole."""
 
-
-CLAIMS_SQL = claims_of(sql("%(wallet)s::text")).as_string()
+PROVEN_FROM = sql(
+    """SELECT max(held) FROM (SELECT first, {held} AS held FROM history_segments s
+    WHERE request = %s) segments WHERE held > first""",
+    held=SEGMENT_FROM,
+)
+"""Where a request's claim is cut short, if it is."""
 
 # A request's segments lie end to end from its top, so the highest that is cut short ends them.
 _LATEST = """(
@@ -73,7 +111,7 @@ _LATEST = """(
         FROM (SELECT s.first, {held_from} AS held FROM history_segments s WHERE {of_wallet}
             OFFSET 0) segments) held,
     LATERAL (SELECT r.state = 'done' AND held.reached > r.first AS lapsed) judged)"""
-HISTORY_OF_ENTRY = sql(_LATEST, held_from=_HELD_FROM, of_wallet=_OF_WALLET)
+HISTORY_OF_ENTRY = sql(_LATEST, held_from=SEGMENT_FROM, of_wallet=SEGMENT_OF_ENTRY)
 """The latest request of the entry `w` of watched_addresses."""
 
 
@@ -85,3 +123,49 @@ class WalletHistory(BaseModel):
     progress: float = Field(description="An estimate from 0 to 1, for all the request's wallets")
     complete_from: int | None = Field(description="How far down the tables hold it")
     detail: str | None = Field(description="The step that is running, or what went wrong")
+
+
+def write_request(connection: Connection, version: int, parts: Sequence[WatchChange]) -> None:
+    """Takes all parts of a change, once the list has its wallets."""
+    if not parts or parts[0].remove or not parts[0].HasField("history_from"):
+        return
+    change, addresses = parts[0], [address for part in parts for address in part.addresses]
+    family = family_of_address(addresses[0]) if addresses else SOLANA_FAMILY
+    chain_id = (change.chain_id or None) if family.many_chains else family.only_chain
+    connection.execute(_REQUEST, [version, family is EVM_FAMILY, chain_id, change.history_from])
+    size = _BATCH[family]
+    asked = {"request": version, "size": size, "addresses": addresses, "chain": change.chain_id}
+    connection.execute(_WALLETS, asked)
+
+
+def write_state(connection: Connection, state: HistoryState) -> None:
+    known = [getattr(state, name) if state.HasField(name) else None for name in ("chain_id", "top")]
+    rest = [state.state, state.detail or None, state.progress, state.failures, state.saved_at_us]
+    connection.execute(_STATE, [state.request, *known, *rest])
+
+
+def write_segment(connection: Connection, segment: HistorySegment) -> None:
+    """Its blocks count as absent until the watermark has looked at them."""
+    chain_id, heights = segment.chain_id, list(segment.heights)
+    place = [segment.request, segment.batch, chain_id, segment.first, segment.last]
+    basis = [segment.listed_at, segment.final, list(segment.projections)]
+    with connection.transaction():
+        if segment_id := scalar(connection, _SEGMENT, place + basis):
+            connection.execute(_BLOCKS, [chain_id, heights, segment_id])
+            subject = _subject(segment_id, segment.batch)
+            grant(connection, chain_id, {subject: [Span(segment.first, segment.last)]})
+            revoke(connection, chain_id, singly(heights), subject.name)
+            ask_for_check(connection, chain_id, heights)
+
+
+def prove_history(connection: Connection, chain_id: int, spans: Collection[Span]) -> None:
+    """In the transaction that checked these heights, or took their blocks away."""
+    asked = {"chain": chain_id, "heights": multirange(spans)}
+    for segment, batch, held, missing in planned(connection, _JUDGED, asked) if spans else ():
+        subject = _subject(segment, batch)
+        grant(connection, chain_id, {subject: spans_of(held)})
+        revoke(connection, chain_id, spans_of(missing), subject.name)
+
+
+def _subject(segment: int, batch: int) -> Subject:
+    return Subject(f"{HISTORY} {segment}", RAW_BLOCKS if batch == RAW_BATCH else BY_ADDRESS)

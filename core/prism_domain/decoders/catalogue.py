@@ -31,7 +31,7 @@ WITH edition AS (
         %(chain_id)s, %(plan)s, %(source)s)
     ON CONFLICT (decoder, edition) DO UPDATE SET version = coalesce(old.version, excluded.version)
 ), history AS (
-    INSERT INTO decoded_ranges (decoder, edition, chain_id, asked_from)
+    INSERT INTO decoder_starts (decoder, edition, chain_id, asked_from)
     SELECT %(id)s, %(edition)s, %(chain)s, %(first)s::int8 WHERE %(first)s::int8 IS NOT NULL
     ON CONFLICT DO NOTHING
 )

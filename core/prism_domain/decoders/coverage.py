@@ -1,24 +1,61 @@
 """Where a decoder's tables are complete, and which heights they are still owed."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, LiteralString, NamedTuple
 
 from psycopg.rows import dict_row
+from psycopg.sql import Composed, Literal
 
 from prism_decode.decoders.plan import Table
-from prism_domain.coverage.spans import Span, inside, united, without
+from prism_domain.coverage.grants import DECODER, Subject, read, revoke
+from prism_domain.coverage.spans import Span, inside, spans_of, united, without
 from prism_domain.decoders.catalogue import Decoder
-from prism_runtime.postgres.connection import Connection
+from prism_runtime.postgres.compose import Part, sql
+from prism_runtime.postgres.connection import Connection, column
 
-RANGES = """
-SELECT decoder, edition, chain_id, asked_from, live_from, complete_from, complete_through, indexed,
-    ARRAY(SELECT ARRAY[lower(r), upper(r) - 1] FROM unnest(covered - lost) r) AS covered,
-    ARRAY(SELECT ARRAY[lower(r), upper(r) - 1] FROM unnest(final) r) AS final
-FROM decoded_ranges d LEFT JOIN chains USING (chain_id), LATERAL (
-    SELECT coalesce(range_agg(heights), '{}') AS lost FROM decoded_losses
-    WHERE decoder = d.decoder AND coalesce(chain_id, d.chain_id) = d.chain_id) deleted
-WHERE decoder = ANY(%(ids)s::int8[])
-"""
+DECODED, FINAL = "decoded", "final"
+"""The proofs. A height that the node gave as final has both."""
+
+
+def subject_of(decoder_id: int, edition: int, proof: str) -> Subject:
+    return Subject(f"{DECODER} {decoder_id} {edition}", proof)
+
+
+def proven_heights(
+    chain: Part, decoder: Part, edition: Part = 1, proof: LiteralString = "true"
+) -> Composed:
+    """SQL for those that are proven under this edition, or a later one."""
+    subject = sql("{kind} || {d} || ' ' || {e}", kind=Literal(f"{DECODER} "), d=decoder, e=edition)
+    return read(chain, subject, proof)
+
+
+def uncover(connection: Connection, decoder_id: int, chain_id: int | None, *spans: Span) -> None:
+    """On every chain, if none is named."""
+    every = "SELECT chain_id FROM chains"
+    for chain in column(connection, every) if chain_id is None else [chain_id]:
+        revoke(connection, chain, spans, f"{DECODER} {decoder_id}")
+
+
+_EDITION = sql("e.chain_id"), sql("e.decoder"), sql("e.edition")
+RANGES = sql(
+    """
+WITH every AS (
+    SELECT id AS decoder, generate_series(1, edition) AS edition, chain_id FROM decoders, chains
+    WHERE id = ANY(%(ids)s::int8[])
+), known AS (
+    SELECT * FROM every e WHERE NOT isempty({covered})
+    UNION SELECT decoder, edition, chain_id FROM decoder_starts WHERE decoder = ANY(%(ids)s::int8[])
+)
+SELECT e.*, asked_from, live_from, complete_from, complete_through, {final} AS final,
+    {covered} - (
+        SELECT coalesce(range_agg(heights), int8multirange()) FROM decoded_losses
+        WHERE decoder = e.decoder AND coalesce(chain_id, e.chain_id) = e.chain_id) AS decoded
+FROM known e LEFT JOIN decoder_starts USING (decoder, edition, chain_id)
+LEFT JOIN watermarks USING (chain_id)
+""",
+    covered=proven_heights(*_EDITION),
+    final=proven_heights(*_EDITION, "held.proof = 'final'"),
+).as_string()
 
 
 class Owed(NamedTuple):
@@ -38,9 +75,9 @@ class Coverage:
         self.top: int | None = self._chain.get("complete_through")
         """The chain's watermark."""
 
-    def since(self, edition: int, column: str = "covered") -> list[Span]:
+    def since(self, edition: int, proof: str = DECODED) -> list[Span]:
         """The heights that are proven under this edition, or a later one."""
-        return [Span(*ends) for ends in self._rows.get(edition, {}).get(column, ())]
+        return spans_of(self._rows.get(edition, {}).get(proof))
 
     def of(self, table: Table) -> list[Span]:
         """Nothing above the watermark, since a block below it may be on its way out."""

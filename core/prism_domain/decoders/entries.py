@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 from prism_core.pb.decoded_pb2 import DecodedBlock, DecodedRows, DecoderRun
 from prism_decode.decoders.block_rows import joined_parts
+from prism_domain.coverage.grants import THIS_CHAIN
+from prism_domain.decoders.coverage import proven_heights
 from prism_domain.decoders.listing import UNKNOWN, UNREAD
+from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, column
 
 _KEEP_PART = """
@@ -18,16 +21,19 @@ _ALL_PARTS = """
 SELECT message FROM decoded_parts WHERE copy_id = %(id)s
     AND (SELECT count(*) FROM decoded_parts WHERE copy_id = %(id)s) = %(parts)s ORDER BY part
 """
-_FOUND = """
+_FOUND = sql(
+    """
 SELECT a.decoder, a.height, coalesce(r.revision, 0), c.hash,
-    (SELECT max(edition) FROM decoded_ranges
-    WHERE (chain_id, decoder) = (%(chain)s, a.decoder) AND covered @> a.height),
+    (SELECT max(e) FROM decoders, generate_series(1, edition) e
+    WHERE id = a.decoder AND a.height <@ {proven}),
     d.hash, d.edition, d.whole, d.transactions, d.final, d.revision, d.counts
 FROM unnest(%(decoders)s::int8[], %(heights)s::int8[]) a (decoder, height)
 LEFT JOIN revisions r ON (r.chain_id, r.height) = (%(chain)s, a.height)
 LEFT JOIN block_checks c ON (c.chain_id, c.height) = (%(chain)s, a.height)
 LEFT JOIN decoded_blocks d ON (d.chain_id, d.height, d.decoder) = (%(chain)s, a.height, a.decoder)
-"""
+""",
+    proven=proven_heights(THIS_CHAIN, sql("a.decoder"), "e"),
+).as_string()
 
 
 @dataclass
@@ -62,7 +68,7 @@ class Earlier(NamedTuple):
 
 
 class Found(NamedTuple):
-    """What the books say of an entry's height."""
+    """What is on record of an entry's height."""
 
     revision: int
     stored_hash: str | None

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Mapping
 
+from prism_domain.coverage.spans import Span
 from prism_domain.decoders.catalogue import Decoder
-from prism_domain.decoders.schema import note_losses, table_of, uncover
+from prism_domain.decoders.coverage import uncover
+from prism_domain.decoders.schema import note_losses, table_of
 from prism_domain.retention.slack import delete_range
 from prism_domain.store.partitions import RANGE_OF, Range, add_partitions, create_partition
 from prism_domain.store.store import Store
@@ -41,7 +43,7 @@ WHERE chain_id = %(chain_id)s AND low <= %(low)s AND high > %(low)s
     emptied=_EMPTIED,
 )
 _ASK_NO_LOWER = """
-UPDATE decoded_ranges SET asked_from = %(high)s
+UPDATE decoder_starts SET asked_from = %(high)s
 WHERE chain_id = %(chain_id)s AND asked_from < %(high)s
 """
 _DUE = sql(
@@ -86,11 +88,10 @@ def mark_expired(connection: Connection, gone: Range) -> None:
     """Retention does no more, so that a query on a user's table never holds it up."""
     for statement in (_MARK, _ASK_NO_LOWER):
         connection.execute(statement, gone._asdict())
-    connection.execute("CALL uncover(NULL, %s, int8multirange(int8range(%s, %s)))", gone)
 
 
 def drop_expired(connection: Connection, decoder: Decoder) -> None:
-    """The books come last: retention needs them, and must not wait while a table is locked."""
+    """The bookkeeping comes last: retention needs it, and must not wait while a table is locked."""
     found = connection.execute(_DUE, [decoder.id])
     due = [(name, whole, Range(*ends)) for name, whole, *ends in found]
     for name, whole, heights in due:
@@ -105,4 +106,4 @@ def drop_expired(connection: Connection, decoder: Decoder) -> None:
             connection.execute(_DONE, [heights.low, heights.high, name])
     for heights in {heights for *_, heights in due}:
         connection.execute(_FORGET, [decoder.id, *heights])
-        uncover(connection, decoder.id, heights.chain_id, heights.low, heights.high - 1)
+        uncover(connection, decoder.id, heights.chain_id, Span(heights.low, heights.high - 1))

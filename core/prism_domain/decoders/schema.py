@@ -7,7 +7,9 @@ from psycopg.sql import SQL, Composed, Identifier, Literal
 
 from prism_core.errors import PrismError
 from prism_decode.decoders.plan import Column, Table
+from prism_domain.coverage.spans import EVERY_HEIGHT, Span
 from prism_domain.decoders.catalogue import Decoder
+from prism_domain.decoders.coverage import uncover
 from prism_domain.decoders.rows import kind_of
 from prism_runtime.postgres.compose import joined, sql
 from prism_runtime.postgres.connection import Connection, column, scalar
@@ -55,7 +57,7 @@ DELETE FROM decoded_partitions WHERE decoder = %(id)s AND NOT expired AND NOT EX
     SELECT FROM pg_inherits WHERE inhrelid = to_regclass(format('%%I.%%I', %(name)s::text, name)))
 RETURNING chain_id, low, high
 """
-_BOOKS = ("decoded_blocks", "decoded_ranges", "decoded_totals", "decoded_partitions")
+_BOOKKEEPING = ("decoded_blocks", "decoder_starts", "decoded_totals", "decoded_partitions")
 
 _Relations = dict[str, dict[str, str]]
 """By name, the type of each column."""
@@ -97,7 +99,7 @@ def make_tables(connection: Connection, decoder: Decoder) -> None:
             create = "CREATE SCHEMA {name}; COMMENT ON SCHEMA {name} IS {mark}"
             connection.execute(sql(create, name=decoder.name, mark=Literal(_mark(decoder))))
         for chain_id, low, high in connection.execute(_LOST_PARTITIONS, vars(decoder)).fetchall():
-            uncover(connection, decoder.id, chain_id, low, high - 1)
+            uncover(connection, decoder.id, chain_id, Span(low, high - 1))
         found = _relations(connection, [decoder])[decoder.name]
         for table in decoder.plan.tables:
             _make_table(connection, decoder, table, found)
@@ -152,13 +154,6 @@ def note_losses(connection: Connection, decoder: Decoder, name: str) -> None:
     connection.execute(sql(_NOTE_LOSSES, table=table_of(decoder, name), **given))
 
 
-def uncover(
-    connection: Connection, decoder_id: int, chain_id: int | None, first: int, last: int | None
-) -> None:
-    call = "CALL uncover(%s, %s, int8multirange(int8range(%s, %s, '[]')))"
-    connection.execute(call, [decoder_id, chain_id, first, last])
-
-
 def _make_table(connection: Connection, decoder: Decoder, table: Table, found: _Relations) -> None:
     plan, name = decoder.plan, table_of(decoder, table.name)
     for own in table.columns if table.name in found and not table.until else ():
@@ -179,7 +174,7 @@ def _make_table(connection: Connection, decoder: Decoder, table: Table, found: _
         added = joined(sql("ADD {column}", column=_declared(c)) for c in lacking)
         connection.execute(sql("ALTER TABLE {table} {added}", table=name, added=added))
         if decoder.made >= decoder.edition:  # someone dropped them
-            uncover(connection, decoder.id, None, 0, None)
+            uncover(connection, decoder.id, None, EVERY_HEIGHT)
     for own in (c for c in table.columns if c.indexed):
         tree = _index_name(table, own.name)
         if own.long and tree in found:  # from an edition whose values all fitted in a B-tree
@@ -217,5 +212,6 @@ def _drop_tables(connection: Connection, decoder: Decoder) -> None:
         used = "SELECT true FROM pg_depend WHERE refobjid = to_regnamespace(%s) AND deptype = 'n'"
         if not scalar(connection, used, [f'"{decoder.name}"']):
             connection.execute(sql("DROP SCHEMA {name}", name=decoder.name))
-    for book in _BOOKS:
-        connection.execute(sql("DELETE FROM {book} WHERE decoder = %s", book=book), [decoder.id])
+    uncover(connection, decoder.id, None, EVERY_HEIGHT)
+    for table in _BOOKKEEPING:
+        connection.execute(sql("DELETE FROM {t} WHERE decoder = %s", t=table), [decoder.id])

@@ -2,8 +2,12 @@
 
 from collections import defaultdict
 
+from prism_domain.coverage.folding import FOLDED_HEIGHTS
+from prism_domain.coverage.grants import CHAIN, THIS_CHAIN, grant, read
 from prism_domain.coverage.plans import planned
+from prism_domain.coverage.spans import spans_of
 from prism_domain.decoders.catalogue import Decoder, by_id
+from prism_domain.decoders.coverage import DECODED, FINAL, proven_heights, subject_of, uncover
 from prism_domain.decoders.guard import TIDYING, WITHDRAWING, on_tables_of
 from prism_domain.decoders.partitions import EXPIRED, drop_expired
 from prism_domain.decoders.schema import altered, make_tables
@@ -24,7 +28,7 @@ WHERE state = 'stored' AND d.chain_id = %(chain)s
 # A block also speaks for the heights between it and its parent, once it is known to be the chain's.
 _PROVE = """
 WITH due AS (
-    SELECT d.* FROM decoded_blocks d JOIN chains k USING (chain_id)
+    SELECT d.* FROM decoded_blocks d JOIN watermarks USING (chain_id)
     LEFT JOIN block_checks c USING (chain_id, height)
     LEFT JOIN final_blocks f USING (chain_id, height)
     WHERE state = 'stored' AND chain_id = %(chain)s AND d.whole
@@ -38,29 +42,26 @@ WITH due AS (
     UPDATE decoded_blocks SET state = 'proven' WHERE (chain_id, height, decoder) IN (
         SELECT chain_id, height, decoder FROM due WHERE counts <> '{}')
 )
-INSERT INTO decoded_ranges AS old (decoder, edition, chain_id, covered, final)
-SELECT decoder, earlier, chain_id, range_agg(span),
-    coalesce(range_agg(span) FILTER (WHERE final), '{}')
+SELECT decoder, earlier, range_agg(span), range_agg(span) FILTER (WHERE final)
 FROM due, generate_series(1, edition) earlier,
     int8range(least(parent + 1, height), height, '[]') span
-GROUP BY 1, 2, 3 ORDER BY 1, 2
-ON CONFLICT (chain_id, decoder, edition) DO UPDATE
-SET covered = old.covered + excluded.covered, final = old.final + excluded.final
-RETURNING true
+GROUP BY 1, 2
 """
 # The withdrawal of an orphan leaves a hole where the chain has no block.
-_CLOSE_HOLES = """
-UPDATE decoded_ranges r SET covered = covered + empty FROM (
-    SELECT decoder, edition, range_agg(hole) AS empty
-    FROM decoded_ranges JOIN chains USING (chain_id),
-        unnest(int8multirange(range_merge(covered)) - covered) hole
-    WHERE chain_id = %(chain)s AND lower(hole) >= complete_from AND upper(hole) <= complete_through
-        AND NOT EXISTS (
-            SELECT FROM block_checks
-            WHERE chain_id = %(chain)s AND height >= lower(hole) AND height < upper(hole))
-    GROUP BY 1, 2) found
-WHERE (r.chain_id, r.decoder, r.edition) = (%(chain)s, found.decoder, found.edition)
-"""
+_EMPTY_HOLES = sql(
+    """
+SELECT id, e, range_agg(hole), NULL
+FROM decoders, generate_series(1, edition) e, LATERAL (SELECT {proven} OFFSET 0) held (heights),
+    unnest(int8multirange(range_merge(heights)) - heights) hole
+WHERE NOT dropped AND hole <@ {complete} AND NOT hole && {folded} AND NOT EXISTS (
+    SELECT FROM block_checks
+    WHERE chain_id = %(chain)s AND height >= lower(hole) AND height < upper(hole))
+GROUP BY 1, 2
+""",
+    proven=proven_heights(THIS_CHAIN, "id", "e"),
+    complete=read(THIS_CHAIN, CHAIN),
+    folded=FOLDED_HEIGHTS,
+).as_string()
 _UNSETTLED = """
 SELECT state, chain_id, array_agg(DISTINCT decoder) FILTER (WHERE state = 'void'),
     bool_or(counts <> '{}' OR final)
@@ -88,24 +89,26 @@ SELECT count(*), count(*) FILTER (WHERE active), count(coalesce(problem, history
 FROM decoders WHERE NOT dropped
 """
 # Those that have no rows have no partition to go with.
-_SWEEP = """
+_SWEEP = sql(
+    """
 DELETE FROM decoded_parts WHERE stored_at < now() - interval '1 day';
 DELETE FROM decoded_blocks d USING chains k
 WHERE d.chain_id = k.chain_id AND height < retained_from AND state = 'proven' AND NOT EXISTS (
     SELECT FROM decoded_partitions p
     WHERE (p.decoder, p.chain_id) = (d.decoder, d.chain_id) AND height >= low AND height < high
-) AND NOT EXISTS (
-    SELECT FROM decoded_ranges r
-    WHERE (r.decoder, r.chain_id) = (d.decoder, d.chain_id) AND covered @> height)
-"""
+) AND NOT height <@ {proven}
+""",
+    proven=proven_heights(sql("d.chain_id"), sql("d.decoder")),
+)
 
 
 def settle(connection: Connection, quiet_too: bool = True) -> bool:
     """Returns whether any block waits. Live ones that gave nothing are cheaper many at once."""
     if scalar(connection, "SELECT true FROM decoded_losses LIMIT 1"):
         with connection.transaction():
-            for loss in connection.execute("DELETE FROM decoded_losses RETURNING *").fetchall():
-                connection.execute("CALL uncover(%s, %s, %s)", loss)
+            losses = connection.execute("DELETE FROM decoded_losses RETURNING *").fetchall()
+            for decoder_id, chain_id, heights in losses:
+                uncover(connection, decoder_id, chain_id, *spans_of(heights))
     unsettled = connection.execute(_UNSETTLED).fetchall()
     for state, chain_id, _, awaited in unsettled:
         if state == "stored" and (awaited or quiet_too):
@@ -121,8 +124,18 @@ def _prove(connection: Connection, chain_id: int) -> None:
         share = sql("SELECT pg_try_advisory_xact_lock_shared({key})", key=rows_key(chain_id))
         if scalar(connection, share):  # or a revision is under way
             planned(connection, _OUTDATED, {"chain": chain_id})
-            if planned(connection, _PROVE, {"chain": chain_id}):
-                planned(connection, _CLOSE_HOLES, {"chain": chain_id})
+            if _grant(connection, chain_id, _PROVE):
+                _grant(connection, chain_id, _EMPTY_HOLES)
+
+
+def _grant(connection: Connection, chain_id: int, query: str) -> bool:
+    granted = {
+        subject_of(decoder_id, edition, proof): spans_of(heights)
+        for decoder_id, edition, decoded, final in planned(connection, query, {"chain": chain_id})
+        for proof, heights in ((DECODED, decoded), (FINAL, final))
+    }
+    grant(connection, chain_id, granted)
+    return bool(granted)
 
 
 def _remove_void(connection: Connection, decoder: Decoder) -> None:

@@ -8,11 +8,14 @@ from msgspec.json import encode
 
 from prism_core.chain import MAX_HEIGHT
 from prism_core.pb.decoded_pb2 import DecodedBlock
+from prism_domain.coverage.folding import folded_hashes
+from prism_domain.coverage.spans import singly
 from prism_domain.decoders.catalogue import Decoder, by_id, latest_editions
+from prism_domain.decoders.coverage import uncover
 from prism_domain.decoders.entries import Entry, Found, entries_of, look_up, whole_blocks
 from prism_domain.decoders.guard import WRITING, on_tables_of
 from prism_domain.decoders.partitions import add_own_partitions, open_ranges
-from prism_domain.decoders.schema import make_tables, table_of, uncover
+from prism_domain.decoders.schema import make_tables, table_of
 from prism_domain.store.rows import Unstorable
 from prism_domain.store.store import Store
 from prism_runtime.postgres.compose import sql
@@ -45,6 +48,10 @@ def write_decoded(store: Store, parts: Sequence[DecodedBlock]) -> Counter[str]:
         revisions = dict(sorted((b.height, b.revision) for b in blocks if b.revision))
         stored = store.revisions(chain_id, revisions) if revisions else {}
         store.revise(chain_id, {h: r for h, r in revisions.items() if r > stored.get(h, 0)})
+        final = folded_hashes(connection, chain_id, {block.height for block in blocks})
+        blocks = [block for block in blocks if final.get(block.height, block.hash) == block.hash]
+        for block in blocks:
+            block.final |= block.height in final
         open_ranges(store, chain_id, {block.height for block in blocks if block.rows})
         for entries in entries_of(blocks):
             written += _write(connection, chain_id, entries)
@@ -107,13 +114,13 @@ def _replace(
         connection.execute(sql(_INSERT, table=table_of(decoder, table)), [own]).rowcount
         for table, own in parts.items()
     )
-    # The books last: a reorg needs them, and must not wait while a user's table is locked.
+    # The bookkeeping last: a reorg needs it, and must not wait while a user's table is locked.
     if again := [(entry, found.earlier) for entry, found in entries if found.earlier]:
         keys = map(list, zip(*(entry.key for entry, _ in again), strict=True))
         connection.execute(_FORGET, [chain_id, *keys])
     for entry, old in again:
         if old.hash != entry.block.hash:
-            uncover(connection, decoder.id, chain_id, entry.block.height, entry.block.height)
+            uncover(connection, decoder.id, chain_id, *singly([entry.block.height]))
         entry.block.final |= old.final and old.hash == entry.block.hash
     _note(connection, noted)
     return count

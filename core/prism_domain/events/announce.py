@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from prism_core.chain import SOLANA
 from prism_domain.events.decoded import RETURNS, queue_notices
 from prism_domain.events.event import Block, EventRow, Fact, event_of
 from prism_domain.events.facts import confirmed_facts, read_facts
@@ -47,10 +46,8 @@ SELECT e.sequence, e.kind, e.happened_at, e.chain_id, e.height, e.hash,
     {returns}
 FROM due e JOIN chains USING (chain_id) LEFT JOIN block_checks c USING (chain_id, height)
 CROSS JOIN LATERAL (
-    SELECT CASE e.chain_id
-        WHEN %(solana)s THEN (SELECT created_at FROM blocks WHERE slot = e.height)
-        ELSE (SELECT created_at FROM evm_blocks
-            WHERE chain_id = e.chain_id AND block_number = e.height) END OFFSET 0) block (received)
+    SELECT (SELECT created_at FROM manifests WHERE (chain_id, height) = (e.chain_id, e.height))
+    OFFSET 0) block (received)
 LEFT JOIN LATERAL (
     SELECT sequence, happened_at, rules_version FROM block_events
     WHERE (chain_id, height, hash) = (e.chain_id, e.height, e.hash) ORDER BY sequence LIMIT 1
@@ -81,7 +78,7 @@ class _Notice(NamedTuple):
 def announce(connection: Connection) -> bool:
     """Returns whether more may be waiting."""
     with turn(connection):
-        found = connection.execute(_NOTICES, {"most": BLOCKS_AT_ONCE, "solana": SOLANA})
+        found = connection.execute(_NOTICES, {"most": BLOCKS_AT_ONCE})
         notices = [
             _Notice(sequence, step, at, Block(chain_id, height, hash_), *rest)
             for sequence, step, at, chain_id, height, hash_, *rest in found
@@ -103,15 +100,15 @@ def announce(connection: Connection) -> bool:
 def _events(connection: Connection, notices: list[_Notice]) -> Iterator[EventRow]:
     stored, announced = _facts(connection, notices)
     for notice in notices:
-        block, told = notice.block, announced[notice.block]
+        block, emitted = notice.block, announced[notice.block]
         rows = stored[block] if notice.step != WITHDRAWN else {}
         for key, fact in rows.items():
-            if key not in told or (notice.returns and notice.step == CONFIRMED):
-                told[key] = fact
+            if key not in emitted or (notice.returns and notice.step == CONFIRMED):
+                emitted[key] = fact
                 yield event_of(fact, CONFIRMED, notice.at, notice.returns)
         if notice.step != CONFIRMED:
             # So each that was confirmed is settled, even one that a repair has removed since.
-            for key, fact in told.items():
+            for key, fact in emitted.items():
                 step = FINALIZED if key in rows else WITHDRAWN
                 yield event_of(rows.get(key, fact), step, notice.at, notice.returns)
 

@@ -15,6 +15,7 @@ from prism_core.chain import SOLANA, chain_name
 from prism_core.errors import PrismError
 from prism_decode.decoders.plan import Table
 from prism_domain.decoders.catalogue import Decoder, by_id
+from prism_domain.decoders.coverage import proven_heights
 from prism_domain.decoders.rows import queried, served
 from prism_domain.events.event import Block, EventRow, table_event
 from prism_domain.events.saving import save_events, turn
@@ -50,16 +51,17 @@ WHERE e.sequence = ANY(%s::int8[])
 ON CONFLICT DO NOTHING
 """
 # One is due once the decoder has proven its block, or the block has gone.
-_DUE = sql("""
+_DUE = sql(
+    """
 decoded_notices n JOIN block_events e USING (sequence), LATERAL (
     SELECT kind = 'finalized' OR kind = 'confirmed' AND NOT EXISTS (
         SELECT FROM block_events WHERE (chain_id, height, hash) = (e.chain_id, e.height, e.hash)
             AND sequence > e.sequence AND kind = 'withdrawn') AS stands) later
-WHERE n.decoder = d.id AND (NOT stands OR NOT d.active OR EXISTS (
-    SELECT FROM decoded_ranges WHERE (chain_id, decoder, edition) = (e.chain_id, n.decoder, 1)
-        AND covered @> e.height
-        AND NOT EXISTS (SELECT FROM decoded_losses WHERE decoder = n.decoder)))
-""")
+WHERE n.decoder = d.id AND (NOT stands OR NOT d.active
+    OR e.height <@ {proven} AND NOT EXISTS (SELECT FROM decoded_losses WHERE decoder = n.decoder))
+""",
+    proven=proven_heights(sql("e.chain_id"), sql("n.decoder")),
+)
 _NEXT = sql(
     "SELECT id, ARRAY(SELECT n.sequence FROM {due} ORDER BY 1 LIMIT %s) FROM decoders d"
     " WHERE id IN (SELECT decoder FROM decoded_notices)",
@@ -143,10 +145,10 @@ def _events(connection: Connection, decoder: Decoder, notice: _Notice) -> Iterat
     """A withdrawal is made from the confirmed event, since the row is gone by then."""
     block, key = notice.block, decoder.plan.key
     asked = set(column(connection, _ASKED, {"id": block.chain_id}))
-    told: dict[tuple[Any, ...], dict[str, Any]] = {}
+    emitted: dict[tuple[Any, ...], dict[str, Any]] = {}
     for kind, body in connection.execute(_CONFIRMED, [*block, decoder.name]).fetchall():
         data = json.loads(body)["data"]
-        told[kind.rpartition(".")[0], *map(data.get, key)] = data
+        emitted[kind.rpartition(".")[0], *map(data.get, key)] = data
     counts = Counter[str]()
     for name, count in notice.counts.items():
         counts[name.rpartition(" ")[0]] += count
@@ -160,14 +162,14 @@ def _events(connection: Connection, decoder: Decoder, notice: _Notice) -> Iterat
         if len(rows) < counts[table.name] and not table.until:  # history will bring them back
             raise PrismError(f"rows of {table.name} are missing")
         for data in rows:
-            known = told.pop((family, *map(data.get, key)), None)
+            known = emitted.pop((family, *map(data.get, key)), None)
             if confirms and (known is None or notice.step == CONFIRMED):
                 yield table_event(block, family, key, data, CONFIRMED, notice.at, notice.returns)
             if finalizes:
                 yield table_event(block, family, key, data, FINALIZED, notice.at)
     # So each that was confirmed is settled, even one that a later edition no longer gives.
     step = notice.step if decoder.dropped else WITHDRAWN
-    for (family, *_), data in told.items() if notice.step != CONFIRMED else ():
+    for (family, *_), data in emitted.items() if notice.step != CONFIRMED else ():
         if f"{family}.{step}" in asked:
             yield table_event(block, family, key, data, step, notice.at, notice.returns)
 

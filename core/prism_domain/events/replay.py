@@ -48,17 +48,16 @@ SELECT max(sequence) FROM (
     ORDER BY sequence LIMIT %(most)s) part
 """
 _NOW = "SELECT coalesce(max(version), 0), now() FROM rule_versions"
-_FIRST_SLOT = "SELECT slot FROM blocks WHERE block_time >= %(since)s ORDER BY block_time, slot"
-_FIRST_NUMBER = """
-SELECT block_number FROM evm_blocks WHERE chain_id = %(chain)s AND timestamp >= %(since)s
-ORDER BY timestamp, block_number
+_FIRST = """
+SELECT height FROM manifests WHERE chain_id = %(chain)s AND block_time >= %(since)s
+ORDER BY block_time, height LIMIT 1
 """
 _FINAL_BLOCKS = """
 SELECT height, hash, EXISTS (
     SELECT FROM block_events WHERE (chain_id, height) = (c.chain_id, c.height) AND (
         sequence > (SELECT read_through FROM notifier) OR sequence IN (TABLE deferred_blocks)))
 FROM block_checks c JOIN final_blocks USING (chain_id, height, hash)
-WHERE chain_id = %(chain)s AND height >= %(height)s AND whole AND stored AND told IS NOT FALSE
+WHERE chain_id = %(chain)s AND height >= %(height)s AND whole AND stored AND emitted IS NOT FALSE
 ORDER BY height LIMIT %(most)s
 """
 
@@ -92,8 +91,7 @@ def _queue_events(connection: Connection, given: dict[str, Any]) -> dict[str, An
 def _queue_blocks(connection: Connection, given: dict[str, Any]) -> dict[str, Any]:
     chain_id, height = given["chain"], given.get("height")
     if height is None:
-        first = _FIRST_SLOT if chain_id == SOLANA else _FIRST_NUMBER
-        height = scalar(connection, first + " LIMIT 1", given)
+        height = scalar(connection, _FIRST, given)
     asked = {"chain": chain_id, "height": height, "most": BLOCKS_AT_ONCE}
     found = connection.execute(_FINAL_BLOCKS, asked).fetchall()
     if not found:

@@ -6,7 +6,8 @@ from sqlalchemy import ColumnElement, FromClause, false, func, select
 
 from prism_core.family import EVM_FAMILY, FAMILIES, SOLANA_FAMILY
 from prism_domain import tables
-from prism_domain.tables import final_blocks
+from prism_domain.coverage.grants import FOLDED
+from prism_domain.tables import coverage, final_blocks
 
 
 def finalized(table: FromClause) -> ColumnElement[bool]:
@@ -16,7 +17,12 @@ def finalized(table: FromClause) -> ColumnElement[bool]:
     at = [final.chain_id == chain_id, final.height == row[family.height]]
     same = final.hash == row[family.hash] if family.hash in row else _WITHOUT_HASH[family](table)
     found = select(same).where(*at, final.stored, final.hash != "").correlate_except(final_blocks)
-    return func.coalesce(found.scalar_subquery(), false()).label("finalized")
+    held = coverage.c
+    folded = select(held.heights.op("@>", is_comparison=True)(row[family.height]))
+    folded = folded.where(held.chain_id == chain_id, held.subject == FOLDED)
+    # A folded block has no row but its manifest.
+    known = [found, folded.correlate_except(coverage)] if "counts" in row else [found]
+    return func.coalesce(*(each.scalar_subquery() for each in known), false()).label("finalized")
 
 
 def _same_mark(table: FromClause) -> ColumnElement[bool]:

@@ -15,13 +15,11 @@ from prism_domain.status.problems import NO_CHAIN, Facts, Heard, Judge
 
 CONDITION_COLUMNS = SQL("""
 c.saved_at_us > 0 AS ingested, pg_is_in_recovery() AS on_replica,
-extract(epoch FROM now() - CASE WHEN c.chain_id = 0
-    THEN (SELECT created_at FROM blocks WHERE slot = (
-        SELECT max(height) FROM block_checks WHERE chain_id = 0 AND height <= c.complete_through))
-    ELSE (SELECT created_at FROM evm_blocks WHERE chain_id = c.chain_id AND block_number = (
+extract(epoch FROM now() - (
+    SELECT created_at FROM manifests WHERE chain_id = c.chain_id AND height = (
         SELECT max(height) FROM block_checks
-        WHERE chain_id = c.chain_id AND height <= c.complete_through))
-END)::float8 AS age,
+        WHERE chain_id = c.chain_id AND height <= complete_through)
+))::float8 AS age,
 c.finality, c.retention_hold, extract(epoch FROM now())::float8 AS now,
 {awaited} AS evm_finality_awaited,
 EXISTS (SELECT FROM webhooks) OR (EXISTS (SELECT FROM events) AND (
@@ -33,7 +31,9 @@ extract(epoch FROM now() - pg_postmaster_start_time())::float8 AS uptime,
 (SELECT coalesce(json_agg(
     json_build_array(stage, chain_id, extract(epoch FROM now() - heard_at), report)), '[]')
 FROM reports) AS reports""").format(awaited=EVM_FINALITY_AWAITED)
-"""Of the row `c` of chains. `conditions` also needs that row's figures, named as in the status."""
+"""Of the row `c` of chains, joined to watermarks.
+
+ `conditions` also needs that row's figures, named as in the status."""
 
 
 class Source(BaseModel):

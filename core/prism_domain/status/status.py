@@ -1,30 +1,31 @@
 """How complete the tables are, as `/api/status` and `prism status` report it."""
 
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from psycopg.sql import SQL
 from psycopg.sql import Literal as Quoted
 from pydantic import BaseModel, Field
 
-from prism_core.chain import COUNTS, PARENT_LINKS, SOLANA
+from prism_core.chain import PARENT_LINKS, SOLANA
+from prism_core.family import FAMILIES, family_of
 from prism_decode.projections import PROJECTIONS
-from prism_domain.coverage.ranges import covered_range, weakest_scope
+from prism_domain.coverage.claims import Scope, claim_query, scope_of
+from prism_domain.coverage.grants import CHAIN, CHECKED, read
 from prism_domain.status.condition import CONDITION_COLUMNS, Condition, conditions
+from prism_domain.store.chain_tables import is_of_family
 from prism_runtime.postgres.compose import joined, sql
-
-Scope = Literal["all", "watched", "unknown"]
 
 _STATUS = """
 SELECT chain_id, tip AS tip_slot, indexed AS indexed_slot, complete_from, complete_through,
-    finalized AS finalized_slot, gaps, dead_letters, uncounted, {condition},
+    finalized AS finalized_slot, gaps, dead_letters, {condition},
+    CASE WHEN complete_from IS NULL THEN NOT uncounted ELSE {counted} @> {complete} END AS counted,
     (SELECT max(height) FROM final_blocks
         WHERE chain_id = c.chain_id AND stored AND hash <> '') AS final_through,
     (SELECT rules_version FROM block_checks WHERE chain_id = c.chain_id
-        AND height <= c.complete_through ORDER BY height DESC LIMIT 1) AS rules_version,
+        AND height <= complete_through ORDER BY height DESC LIMIT 1) AS rules_version,
     (SELECT json_object_agg(t.name, (SELECT to_json(r) FROM ({covered}) r))
-        FROM (VALUES {tables}) t (of_solana, name, needs)
-        WHERE t.of_solana = (c.chain_id = {solana})) AS ranges,
+        FROM (VALUES {tables}) t (name, projection, of_this_chain) WHERE of_this_chain) AS ranges,
     (SELECT coalesce(jsonb_agg(a), '[]') FROM (
         SELECT first AS "from", last AS "to", reason, accepted_at FROM accepted_gaps
         WHERE chain_id = c.chain_id ORDER BY first DESC LIMIT 100) a) AS accepted_gaps,
@@ -37,28 +38,24 @@ SELECT chain_id, tip AS tip_slot, indexed AS indexed_slot, complete_from, comple
         WHERE chain_id = c.chain_id ORDER BY height DESC LIMIT 20) w) AS withdrawn,
     (SELECT coalesce(jsonb_agg(l), '[]') FROM (
         SELECT * FROM lost_offsets ORDER BY noticed_at DESC LIMIT 20) l) AS lost_offsets
-FROM chains c ORDER BY chain_id
+FROM chains c JOIN watermarks USING (chain_id) ORDER BY chain_id
 """
+_CHAIN_ID = SQL("c.chain_id")
 STATUS_SQL = sql(
     _STATUS,
-    solana=SOLANA,
     condition=CONDITION_COLUMNS,
-    # A manifest does not list itself among its projections.
+    complete=read(_CHAIN_ID, CHAIN),
+    counted=read(_CHAIN_ID, CHECKED, "held.proof = 'counts'"),
     tables=joined(
         sql(
-            "({of_solana}, {name}, {needs}::text[])",
-            of_solana=p.chain == "solana",
+            "({name}, {projection}, {of_this_chain})",
             name=Quoted(p.table),
-            needs=Quoted([] if p.name == "blocks" else [p.name]),
+            projection=Quoted(p.name),
+            of_this_chain=is_of_family(_CHAIN_ID, FAMILIES[p.chain]),
         )
         for p in PROJECTIONS
     ),
-    covered=covered_range(
-        chain=SQL("c.chain_id"),
-        projections=SQL("t.needs"),
-        wallet=SQL("NULL::text"),
-        upto=SQL("NULL::bigint"),
-    ),
+    covered=claim_query(_CHAIN_ID, SQL("ARRAY[t.projection]"), SQL("NULL")),
 ).as_string()
 
 
@@ -138,16 +135,16 @@ class Status(ChainStatus):
 
 
 def _claims(chain: dict[str, Any]) -> dict[str, Any]:
-    ranges = {name: found or {} for name, found in chain["ranges"].items()}
-    whole = ranges["blocks" if chain["chain_id"] == SOLANA else "evm_blocks"]
-    unstated = PARENT_LINKS if chain["uncounted"] else COUNTS
-    counted = all((proof or unstated) == COUNTS for proof in whole.get("proofs", [""]))
+    ranges = chain["ranges"]
     return {
-        "proof": "counts and parent links" if counted else PARENT_LINKS,
-        "scope": weakest_scope(whole.get("scopes")),
+        "proof": "counts and parent links" if chain["counted"] else PARENT_LINKS,
+        "scope": scope_of(ranges[family_of(chain["chain_id"]).manifests]),
         "tables": {
-            name: {end: found.get(end) for end in ("complete_from", "complete_through")}
-            | {"scope": weakest_scope(found.get("scopes"))}
+            name: {
+                "complete_from": found and found["first"],
+                "complete_through": found and found["last"],
+                "scope": scope_of(found),
+            }
             for name, found in ranges.items()
         },
     }

@@ -3,7 +3,9 @@
 from collections.abc import Collection, Iterable
 
 from prism_core.pb.pipeline_pb2 import ShortBlock
+from prism_domain.coverage.folding import FOLDED_HEIGHTS
 from prism_domain.store.chain_tables import tables_of
+from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection
 
 _WITHDRAWN = """
@@ -14,12 +16,16 @@ DO UPDATE SET withdrawn_at = least(old.withdrawn_at, excluded.withdrawn_at)
 _WITHDRAWAL = """
 UPDATE revisions SET withdrawal = greatest(withdrawal, %s) WHERE chain_id = %s AND height = %s
 """
-_FINAL = """
+_FINAL = sql(
+    """
 INSERT INTO final_blocks AS old (chain_id, height, hash)
-SELECT %s, * FROM unnest(%s::int8[], %s::text[]) ORDER BY 2
+SELECT %(chain)s, * FROM unnest(%(heights)s::int8[], %(hashes)s::text[]) claim (height, hash)
+WHERE NOT height <@ {folded} ORDER BY 2
 ON CONFLICT (chain_id, height) DO UPDATE SET hash = excluded.hash, stored = false
-WHERE %s AND old.hash <> excluded.hash
-"""
+WHERE %(overrule)s AND old.hash <> excluded.hash
+""",
+    folded=FOLDED_HEIGHTS,
+).as_string()
 _SHORT = "INSERT INTO short_blocks VALUES (%s, %s, %s, %s) ON CONFLICT DO NOTHING"
 
 
@@ -35,7 +41,8 @@ def note_final(
 ) -> None:
     """The first claim on a height stands, until a repair that asked the node overrules it."""
     if hashes:
-        connection.execute(_FINAL, [chain_id, list(hashes), list(hashes.values()), overrule])
+        claims = {"chain": chain_id, "heights": list(hashes), "hashes": list(hashes.values())}
+        connection.execute(_FINAL, claims | {"overrule": overrule})
 
 
 def note_short(connection: Connection, chain_id: int, blocks: Iterable[ShortBlock]) -> None:

@@ -5,10 +5,10 @@ from typing import Any, LiteralString
 
 from psycopg.sql import SQL, Composed
 
-from prism_core.family import EVM_FAMILY, SOLANA_FAMILY, ChainFamily, family_of
+from prism_core.family import EVM_FAMILY, FAMILIES, SOLANA_FAMILY, ChainFamily, family_of
 from prism_core.topic import Topic
 from prism_decode.projections import of_chain
-from prism_runtime.postgres.compose import Part, sql
+from prism_runtime.postgres.compose import Part, joined, sql
 
 _FRAGMENTS: dict[ChainFamily, dict[str, LiteralString]] = {
     SOLANA_FAMILY: {
@@ -96,3 +96,11 @@ class ChainTables:
 @cache
 def tables_of(chain_id: int) -> ChainTables:
     return ChainTables(chain_id)
+
+
+def is_of_family(chain: Part, family: ChainFamily) -> Composed:
+    """`family_of`, as a condition in SQL."""
+    if family.only_chain is not None:
+        return sql("{chain} = {only}", chain=chain, only=family.only_chain)
+    reserved = (f.only_chain for f in FAMILIES.values() if f.only_chain is not None)
+    return sql("{chain} NOT IN ({reserved})", chain=chain, reserved=joined(reserved))

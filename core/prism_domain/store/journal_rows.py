@@ -6,21 +6,21 @@ from collections.abc import Sequence
 from psycopg.types.json import Jsonb
 
 from prism_core.pb.pipeline_pb2 import JournalEntry, Position
-from prism_domain.coverage.history_rows import write_segment, write_state
+from prism_domain.coverage.history import write_segment, write_state
 from prism_domain.store.block_facts import note_final, note_short
 from prism_domain.store.store import Store
 
 _POSITION = """
 INSERT INTO chains AS old
-    (chain_id, genesis, start, head, tip, finalized, unproven, uncounted, source_gaps, saved_at_us)
-VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
+    (chain_id, genesis, start, head, tip, finalized, uncounted, source_gaps, saved_at_us)
+VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s)
 ON CONFLICT (chain_id) DO UPDATE SET
-    (genesis, start, head, tip, finalized, unproven, uncounted, source_gaps, saved_at_us) = (
+    (genesis, start, head, tip, finalized, uncounted, source_gaps, saved_at_us) = (
         coalesce(excluded.genesis, old.genesis),
         -- An ingest that lost its position with Kafka must not hide what lies before its new start.
         least(excluded.start, CASE WHEN old.saved_at_us > 0 THEN old.start END),
         excluded.head, excluded.tip,
-        excluded.finalized, excluded.unproven, excluded.uncounted, excluded.source_gaps,
+        excluded.finalized, excluded.uncounted, excluded.source_gaps,
         excluded.saved_at_us)
 WHERE excluded.saved_at_us >= old.saved_at_us
 """
@@ -90,8 +90,6 @@ def _write_position(store: Store, position: Position, saved_at_us: int) -> None:
     def optional(name: str) -> int | None:
         return getattr(position, name) if position.HasField(name) else None
 
-    # The API of the release before judges finality by these.
-    unproven = [k.height for k in position.links if not k.final and k.height <= position.finalized]
     gaps = [[gap.first, gap.last, gap.reason] for gap in position.gaps]
     numbers = map(optional, ("start", "head", "tip", "finalized"))
     store.connection.execute(
@@ -100,7 +98,6 @@ def _write_position(store: Store, position: Position, saved_at_us: int) -> None:
             chain_id,
             position.genesis or None,
             *numbers,
-            unproven,
             position.uncounted,
             Jsonb(gaps),
             saved_at_us,

@@ -23,6 +23,11 @@ def own_rows(chain_id: int) -> Composed:
     return sql("SELECT pg_advisory_xact_lock({key})", key=rows_key(chain_id))
 
 
+def own_watermark(chain_id: int) -> Composed:
+    """With the rows shared. Whoever owns them needs no more."""
+    return sql("SELECT pg_advisory_xact_lock(hashtext('prism.watermark.' || {c}))", c=chain_id)
+
+
 def partition_key(chain_id: int, low: Part) -> Composed:
     """Retention holds this while it counts a range's rows, and asks to own the rows next.
 

@@ -10,6 +10,7 @@ from psycopg.sql import Literal
 
 from prism_core.chain import SOLANA
 from prism_core.topics import Topic
+from prism_domain.coverage.folding import unfold
 from prism_domain.store.accounts import drop_accounts
 from prism_domain.store.block_facts import ask_for_check, note_final, note_withdrawn
 from prism_domain.store.chain_tables import ChainTables, tables_of
@@ -134,6 +135,7 @@ class Store:
             height, hash_ = block(manifest)
             note_withdrawn(connection, chain_id, height, hash_, manifest.revision)
         if self.span:
+            unfold(connection, tables, [block(manifest)[0] for manifest in current])
             ask_for_check(connection, chain_id, [block(manifest)[0] for manifest in withdrawn])
         for repair in (False, True):
             final = (m for m in current if m.final and bool(m.revision) == repair)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_core.topics import EVM_INTERNAL_TRANSFER
-from prism_domain.coverage.tally import FINAL_HASH
+from prism_domain.coverage.folding import folded_hashes
+from prism_domain.coverage.verdict import FINAL_HASH, PROJECTIONS_OF
 from prism_domain.store.chain_tables import tables_of
 from prism_runtime.postgres.compose import joined
 from prism_runtime.postgres.connection import Connection
@@ -16,7 +17,8 @@ SELECT tx_index FROM {table} t WHERE {on_t} AND t.{height} = h AND {scope} IS DI
 """
 _STORED = """
 SELECT h, coalesce(r.revision, 0), m.{hash}, {final_hash}, coalesce(m.rules_version, 0), {scope},
-    m.projections, ARRAY(SELECT unnest(m.kept) UNION {older} ORDER BY 1), m.counts, ARRAY({traced}),
+    CASE WHEN m.{hash} IS NOT NULL THEN {projections} END,
+    ARRAY(SELECT unnest(m.kept) UNION {older} ORDER BY 1), m.counts, ARRAY({traced}),
     ARRAY(SELECT DISTINCT rules_version FROM balance_changes WHERE {chain} = 0 AND slot = h)
 FROM unnest(%(heights)s::int8[]) h
 LEFT JOIN revisions r ON (r.chain_id, r.height) = ({chain}, h)
@@ -24,7 +26,7 @@ LEFT JOIN {manifests} m ON {on_m} AND m.{height} = h AND m.{height} = ANY(%(heig
 """
 _ELSEWHERE = """
 SELECT CASE hash WHEN %(hash)s THEN height ELSE parent END FROM (
-    SELECT * FROM block_checks WHERE chain_id = %(chain)s AND height > %(parent)s
+    SELECT * FROM manifests WHERE chain_id = %(chain)s AND height > %(parent)s
     ORDER BY height LIMIT 4
 ) next WHERE %(hash)s IN (hash, parent_hash) ORDER BY hash = %(hash)s LIMIT 1
 """
@@ -58,8 +60,12 @@ def read_stored(
 ) -> dict[int, Stored]:
     tables = tables_of(chain_id)
     older = joined((tables.sql(_OLDER, table=t) for t in tables.kind.payer_tables), " UNION ")
-    query = tables.sql(_STORED, older=older, final_hash=tables.sql(FINAL_HASH, at="h"))
-    return {h: Stored(*row) for h, *row in connection.execute(query, {"heights": list(heights)})}
+    final_hash, projections = tables.sql(FINAL_HASH, at="h"), tables.sql(PROJECTIONS_OF)
+    query = tables.sql(_STORED, older=older, final_hash=final_hash, projections=projections)
+    found = {h: Stored(*row) for h, *row in connection.execute(query, {"heights": list(heights)})}
+    for height, hash_ in folded_hashes(connection, chain_id, heights).items():
+        found[height] = found[height]._replace(final_hash=hash_)
+    return found
 
 
 def known_slot(connection: Connection, chain_id: int, hash_: str, parent: int) -> int | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from prism_core.errors import FatalError
 from prism_core.pb.pipeline_pb2 import ControlRecord, WatchChange
 from prism_decode.rules import Rules
-from prism_domain.coverage.history_rows import write_request
+from prism_domain.coverage.history import write_request
 from prism_domain.decoders.catalogue import save_change
 from prism_domain.watchlist.control_topic import ControlTopic, append
 from prism_domain.watchlist.entries import ENVIRONMENT, WATCH, Entries, addresses_of

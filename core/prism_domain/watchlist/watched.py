@@ -6,28 +6,25 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, Field
 
 from prism_core.key_material import servable
+from prism_domain.coverage.claims import watched_from
 from prism_domain.coverage.history import HISTORY_OF_ENTRY, WalletHistory
 from prism_runtime.postgres.compose import sql
 
-# A wallet that is on every EVM chain's list has no one first block. An old block that is fetched
-# again gets today's rules, so the first must also lie past the last run of earlier ones.
+# A wallet that is on every EVM chain's list has no one first block.
+_ITS_CHAIN = sql("""coalesce(
+    CASE WHEN address NOT LIKE '0x%%' THEN 0 ELSE nullif(w.chain_id, 0) END,
+    (SELECT CASE count(*) WHEN 1 THEN min(chain_id) END FROM chains WHERE chain_id > 0))""")
 _WATCHED = """
 SELECT address, CASE WHEN address NOT LIKE '0x%%' THEN 0 ELSE nullif(chain_id, 0) END AS chain_id,
     label, source, added AS rules_version,
     (SELECT created_at FROM rule_versions WHERE version = added) AS added_at,
-    (SELECT height FROM block_checks b
-    WHERE b.chain_id = coalesce(
-            CASE WHEN address NOT LIKE '0x%%' THEN 0 ELSE nullif(w.chain_id, 0) END,
-            (SELECT CASE count(*) WHEN 1 THEN min(chain_id) END FROM chains WHERE chain_id > 0))
-        AND edge AND b.rules_version >= added AND NOT b.lookback AND origin = 'ingest'
-        AND height > coalesce((SELECT height FROM block_checks e WHERE e.chain_id = b.chain_id
-            AND e.edge AND e.rules_version < added AND e.origin = 'ingest'
-            ORDER BY e.rules_version DESC, e.height DESC LIMIT 1), -1)
-    ORDER BY b.rules_version, height LIMIT 1) AS watched_from,
+    {watched_from} AS watched_from,
     {history} AS history
 FROM watched_addresses w WHERE removed IS NULL
 """
-WATCHED_SQL = sql(_WATCHED, history=HISTORY_OF_ENTRY).as_string()
+WATCHED_SQL = sql(
+    _WATCHED, history=HISTORY_OF_ENTRY, watched_from=watched_from(_ITS_CHAIN, sql("w.added"))
+).as_string()
 """Takes more conditions, and an order."""
 
 LISTED_SQL = "SELECT coalesce((SELECT listed FROM rule_versions ORDER BY version DESC LIMIT 1), 0)"

@@ -62,6 +62,7 @@ class Settings(Sources, KafkaSecurity, ApiAccess):
     retention_days: Limit = 0
     retention_slots: Height = 0
     retention_gb: Limit = 0
+    fold_after_hours: Limit = 24
     min_free_gb: Limit = 2
 
     webhook_private_hosts: Annotated[str, AfterValidator(check_hosts)] | None = None

@@ -20,8 +20,8 @@ SELECT c.chain_id, stage, silent_seconds, silent_seconds <= %(silent)s AS fresh,
     CASE WHEN silent_seconds > %(silent)s THEN NULL
         WHEN stage = 'refractor' THEN messages
         WHEN stage = 'ingest' THEN int8larger(c.tip - c.head, 0)
-        WHEN stage = 'writer' THEN int8larger(c.head - c.complete_through, 0) END AS lag
-FROM chains c, LATERAL (
+        WHEN stage = 'writer' THEN int8larger(c.head - complete_through, 0) END AS lag
+FROM chains c JOIN watermarks USING (chain_id), LATERAL (
     SELECT stage, min(silence)::float8 AS silent_seconds,
         coalesce(sum((report->>'lag')::int8) FILTER (WHERE silence <= %(silent)s), 0) AS messages
     FROM reports, greatest(extract(epoch FROM now() - heard_at), 0) silence

@@ -13,22 +13,26 @@ from prism_decode.records import Undecodable
 from prism_decode.refract import Refractor
 from prism_decode.rules import Rules
 from prism_decode.watch import WatchList, wallet_key
-from prism_domain.coverage.history import RAW_BATCH
+from prism_domain.coverage.claims import RAW_BATCH
+from prism_domain.coverage.folding import FOLDED_HEIGHTS
 from prism_history.job import Batch, Job
 from prism_history.raw_index import Copy, RawIndex
 from prism_nodes.block import SourceBlock
+from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import scalar
 
 _NOWHERE = Origin("", 0, 0)
 
 _TOP = """
-SELECT height, hash FROM block_checks WHERE chain_id = %s AND height <= %s
+SELECT height, hash FROM manifests WHERE chain_id = %s AND height <= %s
 ORDER BY height DESC LIMIT 1
 """
-_BELOW = "SELECT parent, parent_hash FROM block_checks WHERE chain_id = %s AND height = %s"
-_IS_FINAL = """
-SELECT true FROM final_blocks WHERE (chain_id, height, hash) = (%s, %s, %s) AND stored
-"""
+_BELOW = "SELECT parent, parent_hash FROM manifests WHERE chain_id = %s AND height = %s"
+_IS_FINAL = sql(
+    """SELECT %(height)s::int8 <@ {folded} OR EXISTS (SELECT FROM final_blocks
+    WHERE (chain_id, height, hash) = (%(chain)s, %(height)s, %(hash)s) AND stored)""",
+    folded=FOLDED_HEIGHTS,
+)
 
 
 class _Seen(NamedTuple):
@@ -55,7 +59,7 @@ async def search_raw(job: Job, floor: int, show: Callable[[int], None]) -> int:
             link = copy.parent, copy.parent_hash
         if not walked:
             continue
-        top = [job.chain_id, walked[0].height, walked[0].hash]
+        top = {"chain": job.chain_id, "height": walked[0].height, "hash": walked[0].hash}
         final = final or bool(scalar(job.connection, _IS_FINAL, top))
         seen = await _look_at(job, index, walked, rules, final)
         await job.publisher.drain(job.chain_id)

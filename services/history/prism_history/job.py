@@ -7,8 +7,7 @@ from typing import NamedTuple, TypeVar
 from prism_core.chain import chain_name
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import HistorySegment, HistoryState, JournalEntry
-from prism_domain.coverage.history import State
-from prism_domain.coverage.history_rows import write_segment, write_state
+from prism_domain.coverage.history import State, write_segment, write_state
 from prism_domain.journal import write_entry
 from prism_history.publisher import HistoryPublisher
 from prism_runtime.clock import now_us

@@ -7,6 +7,7 @@ from prism_core.chain import WATCHED, chain_name
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import ORIGIN_FETCH, RawBlock
 from prism_decode.rules import Rules
+from prism_domain.coverage.folding import FOLDED_HEIGHTS
 from prism_domain.store.blocks import publish_block
 from prism_domain.store.republish import Republisher
 from prism_domain.store.stored import Stored
@@ -15,6 +16,7 @@ from prism_history.patience import PIPELINE, Patience
 from prism_nodes.block import SourceBlock
 from prism_runtime import metrics
 from prism_runtime.clock import now_us
+from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, column, scalar
 from prism_runtime.settings import Settings
 
@@ -26,14 +28,18 @@ WHERE chain_id = %(chain)s AND height = ANY(%(heights)s) AND whole AND scope <> 
     AND rules_version >= %(request)s AND projections @> %(projections)s::text[]
 """
 # A block that the chain has left out meanwhile never comes.
-_ARRIVED = """
+_ARRIVED = sql(
+    """
 SELECT h, c.dead_letters FROM unnest(%(heights)s::int8[]) h
-JOIN chains k ON k.chain_id = %(chain)s
+JOIN watermarks k ON k.chain_id = %(chain)s
 LEFT JOIN block_checks c ON (c.chain_id, c.height) = (k.chain_id, h)
-WHERE CASE WHEN c.height IS NULL THEN h BETWEEN complete_from AND complete_through
+WHERE CASE WHEN c.height IS NULL
+    THEN h BETWEEN complete_from AND complete_through AND NOT h <@ {folded}
     ELSE problem IS NULL AND rules_version >= %(request)s END
-"""
-_COMPLETE_FROM = "SELECT complete_from FROM chains WHERE chain_id = %s"
+""",
+    folded=FOLDED_HEIGHTS,
+)
+_COMPLETE_FROM = "SELECT complete_from FROM watermarks WHERE chain_id = %s"
 
 
 class HistoryPublisher(Republisher):

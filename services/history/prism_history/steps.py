@@ -8,7 +8,7 @@ from typing import Any
 from prism_core.chain import chain_name
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import JournalEntry
-from prism_domain.coverage.history import LAST_UNMET
+from prism_domain.coverage.history import HIGHEST_MISSING, PROVEN_FROM
 from prism_domain.journal import position_key, read_journal
 from prism_history.evm import EvmSearch
 from prism_history.from_raw import search_raw
@@ -22,22 +22,21 @@ from prism_nodes.evm import EvmNode
 from prism_nodes.node import Node
 from prism_nodes.pool import Pool
 from prism_nodes.solana import SolanaNode
-from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import scalar
 
 Journal = Mapping[str, JournalEntry]
 
 _STAMPED_WITHIN = 1.0  # seconds in which ingest journals a block that it has stamped
 _AGE = "SELECT date_part('epoch', now() - created_at) FROM rule_versions WHERE version = %s"
-_RANGE = "SELECT complete_through, gaps->0 FROM chains WHERE chain_id = %s"
+_RANGE = """
+SELECT complete_through, gaps->0 FROM chains JOIN watermarks USING (chain_id) WHERE chain_id = %s
+"""
 _STRAGGLER = """
 SELECT max(height) FROM block_checks
 WHERE chain_id = %s AND height > %s AND height <= %s AND rules_version < %s
 """
 _BATCHES = "SELECT max(batch) + 1 FROM history_wallets WHERE request = %s"
 _BY_ADDRESS = "SELECT max(last) + 1 FROM history_segments WHERE request = %s AND batch >= 0"
-_UNMET = sql("SELECT max({unmet}) FROM history_segments s WHERE request = %s", unmet=LAST_UNMET)
-_DROPPED = "SELECT max(kept_from) FROM history_segments WHERE request = %s AND kept_from > first"
 
 
 def fetch_history(job: Job, first: int, journal: Journal) -> None:
@@ -59,7 +58,7 @@ def fetch_history(job: Job, first: int, journal: Journal) -> None:
         span = range(floor, cursor)
         shortfall = _with_node(job, span, journal) or shortfall
     asyncio.run(job.attend(_wait_for_claims(job)))
-    if dropped := scalar(job.connection, _DROPPED, [job.request]):
+    if dropped := scalar(job.connection, PROVEN_FROM, [job.request]):
         shortfall = f"retention has dropped the blocks before {dropped}"
     if shortfall:
         raise Impossible(shortfall)
@@ -137,5 +136,5 @@ async def _search_by_address(job: Job, node: Node, span: range) -> str | None:
 async def _wait_for_claims(job: Job) -> None:
     job.tell("waiting for the writer")
     patience = Patience()
-    while (unmet := scalar(job.connection, _UNMET, [job.request])) is not None:
-        await patience.wait(unmet, f"the tables do not hold block {unmet} whole; {PIPELINE}")
+    while (missing := scalar(job.connection, HIGHEST_MISSING, [job.request])) is not None:
+        await patience.wait(missing, f"the tables do not hold block {missing} whole; {PIPELINE}")

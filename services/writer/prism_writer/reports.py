@@ -48,7 +48,7 @@ DELETE FROM reports old WHERE EXISTS (
 """
 _CONDITION = sql(
     """SELECT chain_id, indexed AS indexed_slot, complete_through, gaps, dead_letters, {condition}
-    FROM chains c""",
+    FROM chains c JOIN watermarks USING (chain_id)""",
     condition=CONDITION_COLUMNS,
 )
 

@@ -15,13 +15,13 @@ from prism_core import native, topics
 from prism_core.chain import chain_name
 from prism_core.errors import FatalError
 from prism_core.topics import Topic
-from prism_domain.coverage.advance import advance
-from prism_domain.coverage.doubts import Doubts, find_doubts
+from prism_domain.coverage.folding import Folder
+from prism_domain.coverage.orphans import IngestRequests, find_requests
 from prism_domain.coverage.plans import RENEWAL_SECONDS, renew_plans
+from prism_domain.coverage.watermark import advance
 from prism_domain.decoders.settling import TURNS, settle, tidy
 from prism_domain.retention.limits import keep_retention
 from prism_domain.store.session import StoreSession
-from prism_domain.store.store import Store
 from prism_domain.watchlist.control_topic import ControlTopic
 from prism_domain.watchlist.rule_rows import copy_from
 from prism_domain.watchlist.watched import LISTED_SQL
@@ -31,7 +31,8 @@ from prism_runtime.kafka.clients import admin_client
 from prism_runtime.kafka.lag import Kept, lags
 from prism_runtime.kafka.renewed import Renewed
 from prism_runtime.logs import describe
-from prism_runtime.postgres.connection import scalar
+from prism_runtime.postgres.connection import Connection, scalar
+from prism_runtime.postgres.session import Session
 from prism_runtime.service import Service, run_together, start_service
 from prism_runtime.settings import Settings
 from prism_writer.console import Console
@@ -98,42 +99,40 @@ def _choose(settings: Settings, names: Sequence[str]) -> list[Topic[Any]]:
 
 def _keep_watermark(service: Service, woken: threading.Event) -> None:
     """Every writer takes turns at this, so it goes on whichever topics are being written."""
-    session = StoreSession(service.settings, service.health, "watermark")
-    doubts, full_at, plans_at = Doubts(service.settings), 0.0, 0.0
+    session = Session(service.settings, service.health, "watermark")
+    requests, full_at, plans_at = IngestRequests(service.settings), 0.0, 0.0
+    folder = Folder(service.settings.fold_after_hours)
     while not service.stopping.is_set():
         woken.wait(_CHECK_SECONDS)
         woken.clear()
         if time.monotonic() >= plans_at:
-            session.run(lambda store: renew_plans(store.connection))
+            session.run(renew_plans)
             plans_at = time.monotonic() + RENEWAL_SECONDS
         # Gaps also change with the journal and with time, which no trigger reports.
         full = time.monotonic() >= full_at
         session.run(partial(advance, every_chain=full))
+        session.run(folder.step)
         if full:
             session.run(_export_status)
-            doubts.send(session.run(lambda store: find_doubts(store.connection)))
+            requests.send(session.run(find_requests))
             full_at = time.monotonic() + 1
         service.health.beat("watermark")
         service.health.started = True
 
 
 def _keep_decoded(service: Service) -> None:
-    session, turns = StoreSession(service.settings, service.health, "decoded"), cycle(range(TURNS))
+    session, turns = Session(service.settings, service.health, "decoded"), cycle(range(TURNS))
     tidy_at = quiet_at = busy_at = 0.0
     while not service.stopping.wait(_CHECK_SECONDS if time.monotonic() < busy_at + 60 else 1):
         if time.monotonic() >= tidy_at:
-            session.run(lambda store: renew_plans(store.connection))
-            session.run(lambda store: tidy(store.connection, next(turns)))
+            session.run(renew_plans)
+            session.run(lambda connection: tidy(connection, next(turns)))
             tidy_at = time.monotonic() + _TIDY_SECONDS
         if quiet_too := time.monotonic() >= quiet_at:
             quiet_at = time.monotonic() + _QUIET_SECONDS
-        if session.run(partial(_settle_decoded, quiet_too=quiet_too)):
+        if session.run(partial(settle, quiet_too=quiet_too)):
             busy_at = time.monotonic()
         service.health.beat("decoded")
-
-
-def _settle_decoded(store: Store, quiet_too: bool) -> bool:
-    return settle(store.connection, quiet_too)
 
 
 def _follow_rules(service: Service) -> None:
@@ -156,16 +155,16 @@ def _follow_rules(service: Service) -> None:
 
 def _settle(service: Service) -> None:
     """Leaves the watermark where the drained batches put it."""
-    session = StoreSession(service.settings, service.health, "watermark")
+    session = Session(service.settings, service.health, "watermark")
     session.run(partial(advance, every_chain=True))
-    session.run(partial(_settle_decoded, quiet_too=True))
+    session.run(partial(settle, quiet_too=True))
 
 
-def _export_status(store: Store) -> None:
-    metrics.WATCHED_ADDRESSES.set(scalar(store.connection, LISTED_SQL))
+def _export_status(connection: Connection) -> None:
+    metrics.WATCHED_ADDRESSES.set(scalar(connection, LISTED_SQL))
     sql = """SELECT chain_id, complete_through, retained_from, jsonb_array_length(gaps),
-        dead_letters FROM chains"""
-    for chain_id, through, retained_from, gaps, dead_letters in store.connection.execute(sql):
+        dead_letters FROM chains JOIN watermarks USING (chain_id)"""
+    for chain_id, through, retained_from, gaps, dead_letters in connection.execute(sql):
         chain = chain_name(chain_id)
         metrics.COMPLETE_THROUGH.labels(chain).set(through or 0)
         metrics.RETAINED_FROM.labels(chain).set(retained_from)

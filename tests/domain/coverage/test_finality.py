@@ -9,8 +9,8 @@ from prism_core.pb.pipeline_pb2 import PROOF_COUNTS, PROOF_PARENT_LINKS, ShortBl
 from prism_decode.rules import Rules
 from prism_dev.simulator.build import address, make_block, memo, transaction
 from prism_domain.coverage import finality
-from prism_domain.coverage.advance import advance
-from prism_domain.coverage.doubts import find_doubts
+from prism_domain.coverage.orphans import find_requests
+from prism_domain.coverage.watermark import advance
 from prism_domain.retention.drop import drop_range
 from prism_domain.store.block_facts import note_short
 from prism_domain.store.blocks import store_records
@@ -35,7 +35,7 @@ def events(stack, height):
 
 def doubts(stack, store):
     stack.query("UPDATE block_checks SET seen_at = seen_at - interval '1 min'")
-    return [(d.height, d.orphan_hash, d.skipped) for d in find_doubts(store.connection)]
+    return [(d.height, d.orphan_hash, d.skipped) for d in find_requests(store.connection)]
 
 
 def rival(slot):
@@ -53,7 +53,7 @@ def test_a_final_block_makes_its_ancestors_final_and_nothing_else(
             finalize(store, 14, blocks[14].blockhash)
         else:
             store_records(store, stored(stack, *blocks.values()))
-        while advance(store, every_chain=False):
+        while advance(store.connection, every_chain=False):
             pass
     assert final(stack) == [10, 11, 12, 13, 14]
     assert events(stack, 10) == [
@@ -62,7 +62,7 @@ def test_a_final_block_makes_its_ancestors_final_and_nothing_else(
     assert events(stack, 15) == [("confirmed", blocks[15].blockhash)]
 
     through(stack, store, stored(stack, busy_block(9)))
-    while advance(store, every_chain=False):
+    while advance(store.connection, every_chain=False):
         pass
     assert final(stack) == list(range(8, 15))
 
@@ -149,12 +149,12 @@ def test_a_short_block_that_ingests_own_copy_cannot_replace_is_asked_for(stack, 
     through(stack, store, short + stored(stack, block, proof=PROOF_COUNTS, final=True))
     finalize(store, 10, block.blockhash)
     assert (through(stack, store), doubts(stack, store)) == (None, [(10, "", False)])
-    assert find_doubts(store.connection)[0].rules_version == 2
+    assert find_requests(store.connection)[0].rules_version == 2
 
 
 def test_a_repair_does_not_announce_a_block_that_was_final_before_the_log_began(stack, store):
     through(stack, store, stored(stack, block := busy_block(10), final=True))
-    stack.query("TRUNCATE block_events CASCADE; UPDATE block_checks SET told = NULL")
+    stack.query("TRUNCATE block_events CASCADE; UPDATE block_checks SET emitted = NULL")
     for revision in (1, 2):
         assert through(stack, store, stored(stack, block, revision=revision)) == 10
     assert events(stack, 10) == []

@@ -4,8 +4,8 @@ import pytest
 
 from prism_core.pb.pipeline_pb2 import HistorySegment
 from prism_dev.simulator.build import PAYER, address, make_block, sol_transfer
-from prism_domain.coverage.history import RAW_BATCH
-from prism_domain.coverage.history_rows import write_segment
+from prism_domain.coverage.claims import RAW_BATCH
+from prism_domain.coverage.history import write_segment
 from prism_domain.retention.drop import drop_range
 from prism_domain.store.partitions import Range
 from prism_domain.store.store import Store

@@ -53,7 +53,7 @@ def paid(stack, table="asset_transfers", to="destination"):
 
 
 def unmarked(records):
-    """As a writer of the release before stores them."""
+    """As the first release stored them."""
     for topic, record in records:
         if topic not in (topics.BLOCKS, topics.ACCOUNT):
             record.rules_version = record.block_mark = 0
@@ -110,23 +110,6 @@ def test_a_made_up_row_is_not_taken_for_one_of_earlier_rules(stack, store):
     assert through(stack, store) == 10
 
 
-def test_rows_that_the_release_before_wrote_count_for_a_manifest_with_a_version(stack, store):
-    records = under(stack, None, 11)
-    through(stack, store, records[-1:])
-    stack.query("UPDATE block_checks SET (rules_version, scope) = (0, '')")  # as it would check it
-    assert (through(stack, store, unmarked(records[:-1])), basis(stack)) == (11, "(1,all)")
-
-
-def test_rows_with_no_version_prove_nothing_for_a_list_though_their_count_is_right(stack, store):
-    announce(store)
-    later = under(stack, replace(SECOND, large_transfer_lamports=SOL), 11)
-    closing = [record for record in later if record[0] in (topics.BLOCKS, topics.ACCOUNT)]
-    through(stack, store, unmarked(under(stack, FIRST, 11)[:-1]) + closing)
-    assert (paid(stack), basis(stack)) == ({ANN, BOB}, '(2,"")')
-    assert [through(stack, store, [record]) for record in later] == [11] * len(later)
-    assert (paid(stack), basis(stack)) == ({ANN, BOB, EVE}, "(2,watched)")
-
-
 def test_a_replaced_blocks_unmarked_rows_do_not_pass_for_those_of_an_earlier_list(stack, store):
     announce(store)
     begin(store, 11, 11)
@@ -161,15 +144,17 @@ def test_a_list_that_the_tables_lack_is_claimed_for_nobody(stack, store):
     assert (through(stack, store, under(stack, FIRST, 11)), basis(stack)) == (11, '(1,"")')
 
 
-@pytest.mark.parametrize("named", [["account", "success", "of-a-later-release"], []])
+@pytest.mark.parametrize("named", [["account", "success"], []])
 def test_a_block_is_checked_and_claimed_for_the_projections_that_ran(stack, store, named):
     records = records_of(stack, busy_block(11))
     records[-1][1].projections[:] = named
     kept = [r for r in records if not named or r[0].kind in (*named, "blocks")]
     assert through(stack, store, kept) == 11
-    claimed = stack.value("SELECT projections FROM block_checks")
-    assert claimed == (
-        named[:2] or ["account", "asset-transfer", "failed", "memo", "success", "transfer"]
+    claimed = {row["subject"].split()[-1] for row in stack.query("TABLE coverage")}
+    assert ("success" in claimed, "memo" in claimed, "reference" in claimed) == (
+        True,
+        not named,
+        False,
     )
 
 
@@ -191,5 +176,8 @@ def test_a_block_that_came_short_is_a_gap_until_a_counted_copy_and_each_keeps_it
     assert through(stack, store) == 10
     store_records(store, records_of(stack, whole, proof=PROOF_COUNTS, votes=9))
     assert (through(stack, store), status(stack)["gaps"]) == (11, [])
-    proofs = stack.query("SELECT proof, edge FROM block_checks ORDER BY height")
-    assert [tuple(row.values()) for row in proofs] == [("parent links", True), ("counts", True)]
+    proofs = stack.query("SELECT proof, heights::text FROM coverage WHERE subject = 'checked'")
+    assert dict(row.values() for row in proofs) == {
+        "parent links": "{[10,12)}",
+        "counts": "{[11,12)}",
+    }

@@ -105,7 +105,7 @@ def test_by_size_the_lowest_go_first_and_a_limit_out_of_reach_is_reported(stack,
     stack.query("CREATE TABLE not_prisms AS SELECT generate_series(1, 100000)")
     size = stack.value(
         """SELECT sum(pg_total_relation_size(relid))::float FROM pg_stat_user_tables
-        WHERE relname ~ '_1[0-3]0$|accounts$|^block_checks$'"""
+        WHERE relname ~ '_1[0-3]0$|accounts$|^(block_checks|block_events|final_blocks)$'"""
     )
     assert apply(stack, store, retention_gb=1.05 * size / 1e9) is None
     assert lows(stack) == [100, 110, 120, 130]

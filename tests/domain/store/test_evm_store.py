@@ -7,7 +7,7 @@ import msgspec
 from prism_core import topics
 from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_dev.simulator.evm.chain import EvmChain
-from prism_domain.coverage.advance import advance
+from prism_domain.coverage.watermark import advance
 from prism_domain.store.blocks import store_records
 from prism_domain.store.store import Store
 from prism_nodes.block import SourceBlock
@@ -55,7 +55,7 @@ def test_a_to_b_and_back_leaves_only_a_whatever_order_the_writers_run_in(stack):
                 shuffled = sorted(history, key=lambda record: order.index(record[0]))
             for start in range(0, len(shuffled), 200):
                 store_records(store, shuffled[start : start + 200])
-                advance(store, every_chain=True)
+                advance(store.connection, every_chain=True)
             assert snapshot(stack) == only_a, seed
             assert status(stack, 7)["complete_through"] == 6
 

@@ -14,7 +14,7 @@ from prism_dev.simulator.build import SOL, make_block, memo, transaction
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.solana.addresses import address
 from prism_domain.coverage import accounts
-from prism_domain.coverage.advance import advance
+from prism_domain.coverage.watermark import advance
 from prism_domain.store.blocks import store_records
 from prism_domain.store.chain_tables import tables_of
 from prism_domain.store.journal_rows import write_journal
@@ -143,7 +143,7 @@ def test_blocks_whose_account_records_were_lost_settle_a_few_each_round(stack, s
     write_journal(store, [JournalEntry(loss=loss)])
     assert through(stack, store, new) == 12
     assert stack.count("accounts") == 3 + 3 + 1
-    while advance(store, every_chain=False):
+    while advance(store.connection, every_chain=False):
         pass
     assert (status(stack)["complete_through"], stack.count("accounts")) == (20, 11)
 

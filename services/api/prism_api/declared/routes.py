@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Query, Request
 from pydantic import Field, create_model
 from sqlalchemy import select
 
-from prism_api.completeness import Complete, with_range
+from prism_api.completeness import Complete, claim_on, with_range
 from prism_api.conditions import matching
 from prism_api.database import Db, Row
 from prism_api.declared.columns import filters
@@ -21,9 +21,9 @@ from prism_api.periods import Period
 from prism_api.solana.periods import SolanaPeriod
 from prism_decode.declaration import Projection
 from prism_decode.projections import PROJECTIONS
+from prism_domain.coverage.claims import Scope
 from prism_domain.ledger.declared import row_model
 from prism_domain.ledger.finality import finalized
-from prism_domain.status.status import Scope
 from prism_domain.tables import PROJECTED
 
 _PREFIXES = {"solana": "/api/tables/", "evm": "/api/evm/{chain_id}/tables/"}
@@ -77,7 +77,7 @@ def _endpoint(projection: Projection[Any]) -> Callable[..., Any]:
         # Under a watch list, only a watched address has all its rows.
         wallet = next((value for value in equal.values() if isinstance(value, str)), None)
         read = partial(read_page, db, listing, paging)
-        return await with_range(db, read, period, [projection], wallet)
+        return await with_range(db, read, period, claim_on(db, period, [projection], wallet))
 
     list_rows.__annotations__["period"] = _PERIODS[projection.chain]
     return list_rows

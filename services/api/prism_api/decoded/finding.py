@@ -1,26 +1,24 @@
 """A user's table, the chain that is meant, and the range that can be claimed for it."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 import sqlalchemy
 from sqlalchemy import func, select
 
-from prism_api.completeness import final_part, until
+from prism_api.completeness import Read, with_range
 from prism_api.conditions import Conditions
 from prism_api.database import Database, Row
 from prism_api.periods import Period
 from prism_core.chain import SOLANA
 from prism_core.errors import PrismError
 from prism_decode.decoders.plan import Table
-from prism_domain.coverage.spans import Span, chosen, without
+from prism_domain.coverage.claims import Claim
+from prism_domain.coverage.spans import Span, chosen
 from prism_domain.decoders.catalogue import NAMED_DECODER, Decoder, NoDecoder
-from prism_domain.decoders.coverage import RANGES, Coverage, by_chain
+from prism_domain.decoders.coverage import FINAL, RANGES, Coverage, by_chain
 from prism_domain.decoders.rows import is_final, queried
 from prism_domain.decoders.schema import COLUMN_TYPES, difference
 from prism_domain.tables import chains, decoded_blocks
-
-_NO_RANGE: Row = dict.fromkeys(("complete_from", "complete_through", "complete_until", "unread"))
 
 
 class NoTable(PrismError):
@@ -59,23 +57,20 @@ class UsersTable:
         if not period.final:
             return found
         timed = await replace(period, final=None).narrowed(self.db)
-        vouched = (await self._coverage()).since(self.table.since, "final")
+        final = (await self._coverage()).since(self.table.since, FINAL)
         assert found.last is not None
-        last = max([found.last, *(span.last for span in vouched)])
+        last = max([found.last, *(span.last for span in final)])
         return replace(found, last=last if timed.last is None else min(last, timed.last))
 
-    async def with_range(self, read: Callable[[], Awaitable[Row]], period: Period) -> Row:
-        """The page that `read` gives, with the range that held both before and after it."""
-        before = (await self._coverage()).of(self.table)
-        page = await read()
-        after = await self._coverage()
-        span = chosen(without(before, without(before, after.of(self.table))), period.last)
-        if span and period.final:
-            span = final_part(span, period, after.since(self.table.since, "final"))
-        if not span or span.first > span.last:
-            return page | _NO_RANGE
-        ends = {"complete_from": span.first, "complete_through": span.last}
-        return page | ends | await until(self.db, period, span) | await self._unread(span, period)
+    async def with_range(self, read: Read, period: Period) -> Row:
+        async def find() -> Claim | None:
+            coverage = await self._coverage()
+            span = chosen(coverage.of(self.table), period.last)
+            return span and Claim(span, final=coverage.since(self.table.since, FINAL))
+
+        page = await with_range(self.db, read, period, find)
+        span = Span(page["complete_from"], page["complete_through"])
+        return page | ({"unread": None} if span.first is None else await self._unread(span, period))
 
     async def _coverage(self) -> Coverage:
         rows = await self.db.rows(RANGES, ids=[self.decoder.id])

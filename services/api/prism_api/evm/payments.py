@@ -1,13 +1,13 @@
 """All that an address received, and the range in which none of it is missing."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from prism_api.completeness import Complete, cut_to, with_range
+from prism_api.completeness import Complete, claim_on, with_range
 from prism_api.conditions import matching
 from prism_api.database import Database, Row
 from prism_api.evm.filters import NOT_INDEXED, Chain, EvmPeriod
@@ -15,6 +15,7 @@ from prism_api.http.inputs import EvmAddress, EvmAsset
 from prism_api.http.paging import Listing, Page, Paging, read_page
 from prism_api.periods import Period
 from prism_core.chain import NATIVE
+from prism_domain.coverage.claims import Claim
 from prism_domain.ledger.evm import EvmPayment
 from prism_domain.ledger.evm_payments import (
     INTERNAL,
@@ -64,39 +65,23 @@ async def list_evm_payments(
     )
     listing = Listing(f"evm {chain.id} payments", KEY, period.split(*branches))
     read = partial(read_page, chain.db, listing, paging)
-    return await _with_covers(chain.db, read, period, kinds, to)
+    return await with_range(chain.db, read, period, partial(_claim, chain.db, period, kinds, to))
 
 
-async def _with_covers(
-    db: Database,
-    read: Callable[[], Awaitable[Row]],
-    period: Period,
-    kinds: Sequence[Kind],
-    wallet: str,
-) -> Row:
+async def _claim(db: Database, period: Period, kinds: Sequence[Kind], wallet: str) -> Claim | None:
     """An optional kind is covered if it costs the range none of the blocks that were asked for."""
-    always = [kind for kind in kinds if kind not in _OPTIONAL]
-    optional = [kind for kind in kinds if kind in _OPTIONAL]
-    ranges: dict[KindName, Row] = {}
+    covered = [kind for kind in kinds if kind not in _OPTIONAL]
 
-    async def also(kind: Kind, inner: Callable[[], Awaitable[Row]]) -> Row:
-        needed = [each.projection for each in (*always, kind)]
-        ranges[kind.name] = await with_range(db, inner, period, needed, wallet)
-        return ranges[kind.name]
+    async def find(*more: Kind) -> Claim | None:
+        return await claim_on(db, period, [k.projection for k in (*covered, *more)], wallet)()
 
-    for kind in optional:
-        read = partial(also, kind, read)
-    page = await with_range(db, read, period, [kind.projection for kind in always], wallet)
-    first, last = page["complete_from"], page["complete_through"]
-    if first is None:
-        return page | {"covers": []}
+    if not (claim := await find()):
+        return None
+    first, last = claim.span
     low = min(max(first, period.first or 0), last)
     high = max(last if period.last is None else min(last, period.last), low)
-    covers = {kind.name for kind in always}
-    for name, found in ranges.items():
-        start, end = found["complete_from"], found["complete_through"]
-        if start is not None and start <= low and end >= high:
-            first, last = max(first, start), min(last, end)
-            covers.add(name)
-    named = [kind.name for kind in kinds if kind.name in covers]
-    return await cut_to(db, page, period, first, last) | {"covers": named}
+    for kind in (kind for kind in kinds if kind in _OPTIONAL):
+        wider = claim.shared_with(await find(kind))
+        if wider and wider.span.first <= low and wider.span.last >= high:
+            claim, covered = wider, [*covered, kind]
+    return claim._replace(covers=[kind.name for kind in kinds if kind in covered])

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query
 from pydantic import BaseModel, Field
 
-from prism_api.completeness import Complete, with_range
+from prism_api.completeness import Complete, claim_on, with_range
 from prism_api.database import Db, Row
 from prism_api.http.cursors import decode_cursor, encode_cursor
 from prism_api.http.errors import BadInput
@@ -82,7 +82,7 @@ async def list_balances(
             return {"found": found, "sol": await read_holdings(db, address, slots, SOL)}
         return {"found": found, "sol": [each for each in found if each.asset == SOL]}
 
-    page = await with_range(db, read, period, [PROJECTION], address)
+    page = await with_range(db, read, period, claim_on(db, period, [PROJECTION], address))
     proof = Proof.of(page, chain["retained_from"])
     held = {asset: list(of) for asset, of in groupby(page["found"], attrgetter("asset"))}
     cursor = None

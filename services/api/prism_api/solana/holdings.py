@@ -64,7 +64,7 @@ _CHAIN = """
 SELECT retained_from, complete_through, (
     SELECT height FROM block_checks WHERE chain_id = c.chain_id AND whole
     ORDER BY height DESC LIMIT 1) AS highest
-FROM chains c WHERE chain_id = %(chain)s
+FROM chains c JOIN watermarks USING (chain_id) WHERE chain_id = %(chain)s
 """
 
 

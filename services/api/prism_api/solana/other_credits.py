@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 from sqlalchemy import func, select
 
-from prism_api.completeness import with_range
+from prism_api.completeness import claim_on, with_range
 from prism_api.database import Database, Row
 from prism_api.http.paging import Listing
 from prism_api.periods import Period
@@ -82,7 +82,7 @@ async def read_other_credits(
     async def read() -> Row:
         return {"rows": await db.rows(newest.limit(MAX_CREDITS + 1))}
 
-    found = await with_range(db, read, period, [PROJECTION], to)
+    found = await with_range(db, read, period, claim_on(db, period, [PROJECTION], to))
     rows, first, last = found["rows"], found["complete_from"], found["complete_through"]
     asked = range(period.first or 0, 1 + (MAX_HEIGHT if period.last is None else period.last))
     if first is None or asked.stop <= first or last < min(asked.start, paid_through):

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request
 from sqlalchemy import Select, false, func, select, true
 
-from prism_api.completeness import Complete, with_range
+from prism_api.completeness import Complete, claim_on, with_range
 from prism_api.conditions import within
 from prism_api.database import Database, Db, Row
 from prism_api.http.inputs import Address
@@ -55,7 +55,9 @@ async def list_payments(
         branches = await _branches(db, to, period, exact, mint)
     listing = Listing("payments", KEY, branches)
     needed = [*_READ, REFERENCES] if reference else _READ
-    page = await with_range(db, lambda: read_page(db, listing, paging), period, needed, to)
+    page = await with_range(
+        db, lambda: read_page(db, listing, paging), period, claim_on(db, period, needed, to)
+    )
     if private_refusal(request):  # only a watched wallet has other credits
         return page | NOT_KEPT
     # Afterwards, so that their range ends no earlier than the page's.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from starlette.exceptions import HTTPException
 
-from prism_api.completeness import with_range
+from prism_api.completeness import claim_on, with_range
 from prism_api.database import Database, Row
 from prism_api.http.errors import BadInput
 from prism_api.periods import Period
@@ -87,7 +87,7 @@ async def open_book(
         return {"holdings": await read_holdings(db, address, slots, asset, after_id=after_id)}
 
     claimed = await Period(last=span.stop - 1, final=period.final).narrowed(db)
-    found = await with_range(db, read, claimed, [PROJECTION], address)
+    found = await with_range(db, read, claimed, claim_on(db, claimed, [PROJECTION], address))
     holdings: list[Holding] = found.pop("holdings")
     if len(holdings) > MAX_ACCOUNTS:
         problem = (

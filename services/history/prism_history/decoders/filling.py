@@ -17,9 +17,10 @@ from prism_decode.chunks import read_payloads
 from prism_decode.decoders.alone import decode_alone
 from prism_decode.decoders.running import ChainDecoders
 from prism_decode.records import Undecodable
-from prism_domain.coverage.spans import Span, inside, united, without
+from prism_domain.coverage.grants import THIS_CHAIN
+from prism_domain.coverage.spans import Span, common, inside, united, without
 from prism_domain.decoders.catalogue import Decoder, edition_of
-from prism_domain.decoders.coverage import read_coverage
+from prism_domain.decoders.coverage import proven_heights, read_coverage
 from prism_domain.journal import read_journal
 from prism_history.patience import Patience
 from prism_history.raw_index import RawIndex
@@ -29,6 +30,7 @@ from prism_nodes.connected import with_node
 from prism_nodes.node import Node, fetch_blocks
 from prism_runtime import metrics
 from prism_runtime.kafka.clients import Publisher
+from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, scalar
 from prism_runtime.settings import Settings
 
@@ -37,22 +39,22 @@ _TURN_SECONDS = 600
 _TICK_SECONDS = 1
 
 _STORED = """
-SELECT height, hash FROM block_checks WHERE chain_id = %s AND height BETWEEN %s AND %s
+SELECT height, hash FROM manifests WHERE chain_id = %s AND height BETWEEN %s AND %s
 ORDER BY height DESC LIMIT %s
 """
 _REVISION = "SELECT revision FROM revisions WHERE (chain_id, height) = (%s, %s)"
-_UNWRITTEN = """
+_UNWRITTEN = sql(
+    """
 SELECT count(*)
 FROM unnest(%(decoders)s::int8[], %(editions)s::int4[], %(heights)s::int8[]) w (id, e, h)
-WHERE NOT EXISTS (
-    SELECT FROM decoded_ranges
-    WHERE (chain_id, decoder, edition) = (%(chain)s, id, e) AND covered @> h
-) AND NOT EXISTS (
+WHERE NOT h <@ {proven} AND NOT EXISTS (
     SELECT FROM decoded_blocks
     WHERE (chain_id, height, decoder) = (%(chain)s, h, id) AND edition >= e
 ) AND NOT EXISTS (
     SELECT FROM decoders d WHERE d.id = w.id AND (problem IS NOT NULL OR edition > e))
-"""
+""",
+    proven=proven_heights(THIS_CHAIN, "id", "e"),
+)
 
 
 class Filling:
@@ -100,7 +102,7 @@ class Filling:
         """Of what it began with."""
         found = read_coverage(self._connection, list(self._owed), self._chain_id)
         owed = {c.decoder: united([*c.owed().asked, *c.owed().missed]) for c in found}
-        return {d: without(spans, without(spans, owed[d])) for d, spans in self._owed.items()}
+        return {d: common(spans, owed[d]) for d, spans in self._owed.items()}
 
     def cause(self, span: Span) -> str:
         """Why it stays owed."""

@@ -2,7 +2,7 @@
 
 import time
 
-from prism_domain.coverage.spans import Span, inside, united, without
+from prism_domain.coverage.spans import Span, common, inside, united, without
 from prism_domain.decoders.catalogue import Decoder
 from prism_domain.decoders.coverage import Coverage
 
@@ -10,10 +10,6 @@ _MISSED_SECONDS = 10  # a block that has been owed this long is not on its way
 _TRIAL_HEIGHTS = 32
 
 Owed = dict[Decoder, list[Span]]
-
-
-def _both(these: list[Span], those: list[Span]) -> list[Span]:
-    return without(these, without(these, those))
 
 
 class Owing:
@@ -26,10 +22,10 @@ class Owing:
 
     def now(self, coverage: Coverage) -> list[Span]:
         asked, missed = coverage.owed()
-        lasting, now = _both(missed, self._suspects), time.monotonic()
+        lasting, now = common(missed, self._suspects), time.monotonic()
         if not lasting or now >= self._since + _MISSED_SECONDS:
             self._since, self._suspects, self._overdue = now, missed, lasting
-        spans = united([*without(asked, missed), *_both(missed, self._overdue)])
+        spans = united([*without(asked, missed), *common(missed, self._overdue)])
         if spans and coverage.decoder.problem:
             # Only a write shows that it is over, and no live block may bring a row for days.
             return inside(spans, Span(spans[-1].last - _TRIAL_HEIGHTS + 1, spans[-1].last))

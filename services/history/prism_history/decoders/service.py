@@ -36,19 +36,19 @@ _UNLOCK = "SELECT pg_advisory_unlock(hashtext('prism.decoding.' || %s || '.' || 
 _SERVE = "SELECT pg_advisory_lock_shared(hashtext('prism.decoding.' || %s))"
 _UNSERVED = "SELECT pg_try_advisory_xact_lock(hashtext('prism.decoding.' || %s))"
 _UNSERVE = "SELECT pg_advisory_unlock_shared(hashtext('prism.decoding.' || %s))"
-_CHAINS = "SELECT chain_id FROM chains WHERE complete_through IS NOT NULL"
+_CHAINS = "SELECT chain_id FROM watermarks WHERE complete_through IS NOT NULL"
 # An edition is owed every block after the last that ingest brought without it.
 _NOTE_STARTS = """
-INSERT INTO decoded_ranges AS old (decoder, edition, chain_id, live_from)
+INSERT INTO decoder_starts AS old (decoder, edition, chain_id, live_from)
 SELECT decoder, edition, %(chain)s, coalesce((
-    SELECT height + 1 FROM block_checks
+    SELECT height + 1 FROM manifests
     WHERE chain_id = %(chain)s AND rules_version < e.version ORDER BY height DESC LIMIT 1), 0)
 FROM decoder_editions e
 WHERE decoder = ANY(%(ids)s) AND version <= (
-    SELECT rules_version FROM block_checks JOIN chains USING (chain_id)
+    SELECT rules_version FROM block_checks JOIN watermarks USING (chain_id)
     WHERE chain_id = %(chain)s AND height = complete_through
 ) AND NOT EXISTS (
-    SELECT FROM decoded_ranges
+    SELECT FROM decoder_starts
     WHERE (chain_id, decoder, edition) = (%(chain)s, e.decoder, e.edition)
         AND live_from IS NOT NULL)
 ON CONFLICT (chain_id, decoder, edition) DO UPDATE SET live_from = excluded.live_from

@@ -18,8 +18,8 @@ from prism_core.chain import chain_name
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import Gap, JournalEntry, RefetchRequest
 from prism_core.topics import Topic
-from prism_domain.coverage.complete_range import open_holes
-from prism_domain.coverage.spans import Span, inside, without
+from prism_domain.coverage.gaps import open_holes
+from prism_domain.coverage.spans import Span, common, inside, without
 from prism_domain.journal import write_entry
 from prism_domain.store.chain_tables import tables_of
 from prism_runtime import metrics
@@ -62,8 +62,7 @@ def lacking(connection: Connection, chain_id: int) -> list[Span]:
 
 
 def still_lacking(connection: Connection, chain_id: int, before: Sequence[Span]) -> list[Span]:
-    now = lacking(connection, chain_id)
-    return without(now, without(now, before))
+    return common(lacking(connection, chain_id), before)
 
 
 class Lacks:

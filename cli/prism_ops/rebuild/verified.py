@@ -1,11 +1,11 @@
-"""What a replayed copy can vouch for, and so where a rebuild may take rows away."""
+"""Which blocks a replayed copy holds whole, and so where a rebuild may take rows away."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from prism_core.family import FAMILIES
 from prism_core.topics import Topic
-from prism_domain.coverage.judging import judged
+from prism_domain.coverage.verdict import judge_blocks
 from prism_domain.store.accounts import derive_accounts
 from prism_domain.store.chain_tables import ChainTables
 from prism_ops.temp_tables import TempTables, copy_of, same_key
@@ -56,7 +56,7 @@ def needed_for(chosen: Sequence[Topic[Any]], among: Sequence[Topic[Any]]) -> lis
     return sorted(needed, key=lambda topic: topic.kind != "blocks")
 
 
-class Vouched:
+class VerifiedCopy:
     """Of one chain, the `heights` that the copy has any row of, and those that it holds `whole`."""
 
     def __init__(
@@ -75,10 +75,8 @@ class Vouched:
             self.heights: list[int] = sorted(column(connection, joined(held, " UNION ")))
             replayed = needed_for(chosen, tables.topics)
             for window in windows(self.heights, _JUDGED_AT_ONCE):
-                verdicts = judged(connection, tables, window, among=replayed, afresh=True)
-                self.whole.update(
-                    block.height for block, verdict in verdicts if not verdict.problem
-                )
+                verdicts = judge_blocks(connection, tables, window, among=replayed, afresh=True)
+                self.whole.update(v.block.height for v in verdicts if not v.problem)
         # A copy that decoded less than the stored one has nothing to correct.
         worse = "SELECT s.{height} FROM {both} AND s.dead_letters > t.dead_letters"
         self.whole.difference_update(column(connection, tables.sql(worse, both=self._both)))

@@ -1,16 +1,20 @@
-"""Appends to the log of block events. Only the watermark's transaction does, so it is in order."""
+"""Appends to the log of block events, as the last step of a chain's round."""
 
 from collections.abc import Collection
 
 from prism_domain.coverage.plans import planned
 from prism_runtime.postgres.connection import Connection
 
-# From the clock, so that a reader's last number lies below all new ones in a restored database.
-_NUMBER_FROM_NOW = """
+# The chains take turns here alone, so that the log commits in order. Its numbers come from the
+# clock, so that a reader's last one lies below all new ones in a restored database.
+_TAKE_TURN = """
 SELECT setval('block_events_sequence_seq', greatest(
     nextval('block_events_sequence_seq'), (extract(epoch FROM now()) * 1e6)::int8))
-WHERE cardinality(%(heights)s::int8[]) > 0
-    OR EXISTS (SELECT FROM block_checks WHERE chain_id = %(chain)s AND whole AND NOT told)
+FROM (
+    SELECT pg_advisory_xact_lock(hashtext('prism.block_events'))
+    WHERE cardinality(%(heights)s::int8[]) > 0
+        OR EXISTS (SELECT FROM block_checks WHERE chain_id = %(chain)s AND whole AND NOT emitted)
+    OFFSET 0) turn
 """
 
 # A repair also empties a block for a moment, so its absence alone is no withdrawal.
@@ -30,10 +34,10 @@ WHERE kind = 'confirmed' AND coalesce(
 ORDER BY height DESC
 """
 
-# A block that an older release decoded or wrote has no version, and takes today's watch list.
+# A block that the first release decoded has no version, and takes today's watch list.
 _WHOLE = """
 WITH due AS (
-    UPDATE block_checks SET told = true WHERE chain_id = %(chain)s AND whole AND NOT told
+    UPDATE block_checks SET emitted = true WHERE chain_id = %(chain)s AND whole AND NOT emitted
     RETURNING height, hash, origin, rules_version
 )
 INSERT INTO block_events (chain_id, height, kind, hash, origin, rules_version)
@@ -46,7 +50,7 @@ FROM due d,
     ), (
         SELECT 'finalized' FROM revisions
         WHERE (chain_id, height, before_events) = (%(chain)s, d.height, d.hash)
-    )) OFFSET 0) told (last),
+    )) OFFSET 0) earlier (last),
     unnest('{confirmed,finalized}'::text[]) kind
 WHERE CASE kind
     WHEN 'confirmed' THEN coalesce(last, 'withdrawn') = 'withdrawn'
@@ -58,9 +62,9 @@ ORDER BY height, kind
 """
 
 
-def tell_events(connection: Connection, chain_id: int, checked: Collection[int]) -> None:
+def emit_block_events(connection: Connection, chain_id: int, checked: Collection[int]) -> None:
     params = {"chain": chain_id, "heights": list(checked)}
-    planned(connection, _NUMBER_FROM_NOW, params)
-    if checked:
-        planned(connection, _WITHDRAWN, params)
-    planned(connection, _WHOLE, params)
+    if planned(connection, _TAKE_TURN, params):
+        if checked:
+            planned(connection, _WITHDRAWN, params)
+        planned(connection, _WHOLE, params)

@@ -1,12 +1,14 @@
 """Finds where a chain's tables are incomplete, and words each reason."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from prism_domain.coverage.plans import planned
 from prism_domain.coverage.verdict import FOREIGN, ORPHAN, SHORT
 from prism_runtime.postgres.connection import Connection, scalar
+
+_HOLES_AT_MOST = 400
 
 _UNSETTLED = """
 SELECT height, parent, linked, whole, problem, dead_letters, seen_at < now() - interval '10 s',
@@ -29,7 +31,7 @@ LOST = (
     "Kafka's retention removed records before they were read; "
     "ingest fetches them again, or else run `prism backfill`"
 )
-_MENDED = {
+_REPLACED = {
     ORPHAN: "the stored block is not the finalized chain's",
     FOREIGN: "it holds rows of another block",
     SHORT: "a transaction came after the stream had closed this slot",
@@ -37,7 +39,7 @@ _MENDED = {
 
 
 @dataclass(frozen=True)
-class Unproven:
+class Hole:
     first: int
     last: int
     reason: str | None
@@ -52,9 +54,29 @@ class Unproven:
         return self.absent or self.short
 
 
-def find_unproven(
+def open_holes(
+    connection: Connection, chain_id: int, start: int, head: int | None
+) -> tuple[int, list[Hole]]:
+    """The range starts again after an accepted gap, so that what it claims stays true."""
+    query = "SELECT first, last FROM accepted_gaps WHERE chain_id = %s ORDER BY first"
+    accepted = connection.execute(query, [chain_id]).fetchall()
+    holes: list[Hole] = []
+    for hole in _find_holes(connection, chain_id, start, head, accepted):
+        uncovered = hole.first
+        for first, last in accepted:
+            uncovered = last + 1 if first <= uncovered <= last else uncovered
+        if uncovered <= hole.last:
+            holes.append(replace(hole, first=uncovered))
+        elif not holes:
+            start = hole.last + 1
+        if len(holes) >= _HOLES_AT_MOST:
+            break
+    return start, holes
+
+
+def _find_holes(
     connection: Connection, chain_id: int, start: int, head: int | None, accepted: Sequence[Any]
-) -> Iterator[Unproven]:
+) -> Iterator[Hole]:
     """From `start` up. `head` is the highest height that ingest has published.
 
     Of the holes in an `accepted` range, which can be a day's blocks, only the last is sure to come.
@@ -66,33 +88,31 @@ def find_unproven(
             if not linked and parent >= start:
                 if below == parent:
                     reason = "the next block names another hash; run `prism verify --repair`"
-                    yield Unproven(parent, parent, reason if overdue else None)
+                    yield Hole(parent, parent, reason if overdue else None)
                 else:
                     reason = "published, but not yet through the refractor and the writer"
                     first = start if below is None else max(below + 1, start)
-                    yield Unproven(
-                        first, parent, LOST if lost else reason if overdue else None, True
-                    )
+                    yield Hole(first, parent, LOST if lost else reason if overdue else None, True)
             if dead_letters:
                 reason = f"{dead_letters} of its transactions could not be decoded; see `prism dlq`"
-                yield Unproven(height, height, reason)
-            elif problem in _MENDED:
-                reason = f"{_MENDED[problem]}; ingest mends it, or else `prism verify --repair`"
-                yield Unproven(height, height, reason if overdue else None)
+                yield Hole(height, height, reason)
+            elif problem in _REPLACED:
+                reason = f"{_REPLACED[problem]}; ingest mends it, or else `prism verify --repair`"
+                yield Hole(height, height, reason if overdue else None)
             elif not whole:
                 reason = f"{problem} does not yet have the rows that the manifest states"
-                told = LOST if lost else reason if overdue else None
-                yield Unproven(height, height, told, short=True)
+                said = LOST if lost else reason if overdue else None
+                yield Hole(height, height, said, short=True)
         if ends := [last for first, last in accepted if first <= height < last]:
             height = max(height, scalar(connection, _LAST_UNSETTLED, [chain_id, max(ends)]) - 1)
     if head is not None:
         ((top, lost),) = planned(connection, _TOP, {"chain": chain_id, "head": head})
         first = start if top is None else max(top + 1, start)
         if first <= head:
-            yield Unproven(first, head, LOST if lost else None, True)
+            yield Hole(first, head, LOST if lost else None, True)
 
 
-def listed_gaps(holes: list[Unproven], source_gaps: list[list[Any]], head: int | None) -> list[Any]:
+def listed_gaps(holes: list[Hole], source_gaps: list[list[Any]], head: int | None) -> list[Any]:
     """What status shows. Ingest's own reason wins, and past its head nothing is owed."""
     found: dict[int, tuple[int, str]] = {}
     for hole in holes:

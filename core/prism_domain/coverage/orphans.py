@@ -2,6 +2,8 @@
 
 import time
 
+from psycopg.rows import class_row
+
 from prism_core import topics
 from prism_core.chain import chain_name
 from prism_core.pb.pipeline_pb2 import FinalityRequest, JournalEntry, OrphanReport
@@ -13,11 +15,12 @@ from prism_runtime.settings import Settings
 _AGAIN_SECONDS = 30
 
 # The delay leaves ingest's own withdrawal or refetch time to come. The revision depends on nothing
-# that changes while the doubt lasts, so several writers, and a repeat, ask for the same.
-_DOUBTS = """
-SELECT c.chain_id, c.height, CASE c.problem WHEN %(orphan)s THEN c.hash ELSE '' END, f.hash = '',
-    greatest((extract(epoch FROM seen_at) * 1e6)::int8, r.revision + 1),
-    CASE c.problem WHEN %(orphan)s THEN 0 ELSE c.rules_version END, f.hash
+# that changes while the problem lasts, so several writers, and a repeat, ask for the same.
+_ORPHANS = """
+SELECT c.chain_id, c.height, CASE c.problem WHEN %(orphan)s THEN c.hash ELSE '' END AS orphan_hash,
+    f.hash = '' AS skipped, f.hash AS final_hash,
+    greatest((extract(epoch FROM seen_at) * 1e6)::int8, r.revision + 1) AS revision,
+    CASE c.problem WHEN %(orphan)s THEN 0 ELSE c.rules_version END AS rules_version
 FROM block_checks c JOIN final_blocks f USING (chain_id, height)
 LEFT JOIN revisions r USING (chain_id, height)
 WHERE NOT (whole AND linked) AND problem IN (%(orphan)s, %(foreign)s, %(short)s)
@@ -40,39 +43,30 @@ ORDER BY md5(concat(below.height, floor(extract(epoch FROM now()) / %s))) LIMIT 
 """
 
 
-def find_doubts(connection: Connection) -> list[OrphanReport | FinalityRequest]:
-    names = (
-        "chain_id",
-        "height",
-        "orphan_hash",
-        "skipped",
-        "revision",
-        "rules_version",
-        "final_hash",
-    )
-    rows = connection.execute(_DOUBTS, {"orphan": ORPHAN, "foreign": FOREIGN, "short": SHORT})
-    doubts = [OrphanReport(**dict(zip(names, row, strict=True))) for row in rows]
-    unreached = connection.execute(_BELOW_GAPS, [_AGAIN_SECONDS])
-    return [*doubts, *(FinalityRequest(chain_id=chain, height=at) for chain, at in unreached)]
+def find_requests(connection: Connection) -> list[OrphanReport | FinalityRequest]:
+    problems = {"orphan": ORPHAN, "foreign": FOREIGN, "short": SHORT}
+    orphans = connection.cursor(row_factory=class_row(OrphanReport)).execute(_ORPHANS, problems)
+    unreached = connection.cursor(row_factory=class_row(FinalityRequest))
+    return [*orphans, *unreached.execute(_BELOW_GAPS, [_AGAIN_SECONDS])]
 
 
-class Doubts:
+class IngestRequests:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._publisher: Publisher | None = None  # the last round's, which may still be sending
         self._sent: dict[bytes, float] = {}
 
-    def send(self, doubts: list[OrphanReport | FinalityRequest]) -> None:
+    def send(self, requests: list[OrphanReport | FinalityRequest]) -> None:
         """Does not wait for Kafka: one that is lost is sent again."""
         now = time.monotonic()
         self._sent = {entry: at for entry, at in self._sent.items() if at > now - _AGAIN_SECONDS}
         publisher = None
-        for doubt in doubts:
-            if isinstance(doubt, OrphanReport):
-                key, asked = "doubt", JournalEntry(doubt=doubt)
+        for request in requests:
+            if isinstance(request, OrphanReport):
+                key, asked = "doubt", JournalEntry(doubt=request)
             else:
-                key, asked = "finality", JournalEntry(finality_request=doubt)
+                key, asked = "finality", JournalEntry(finality_request=request)
             if (entry := asked.SerializeToString()) not in self._sent:
                 self._publisher = publisher = publisher or Publisher(self._settings)
-                publisher.send(topics.JOURNAL, f"{chain_name(doubt.chain_id)}/{key}", entry)
+                publisher.send(topics.JOURNAL, f"{chain_name(request.chain_id)}/{key}", entry)
                 self._sent[entry] = now

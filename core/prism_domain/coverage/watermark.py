@@ -1,0 +1,195 @@
+"""The watermark: one round checks what changed, follows finality, and moves the complete range."""
+
+from collections.abc import Collection, Set
+from itertools import starmap
+from typing import LiteralString
+
+from psycopg.types.json import Jsonb
+
+from prism_core.chain import MAX_HEIGHT, PARENT_LINKS
+from prism_domain.coverage.block_events import emit_block_events
+from prism_domain.coverage.checks import check_blocks, take_changes, uncheck
+from prism_domain.coverage.claims import grant_blocks
+from prism_domain.coverage.finality import (
+    DUE_CLAIMS,
+    claim_rooted_slot,
+    follow_claims,
+    forget_lone_parents,
+    note_finality_pace,
+)
+from prism_domain.coverage.gaps import listed_gaps, open_holes
+from prism_domain.coverage.grants import CHAIN, DECODER, Subject, grant, revoke
+from prism_domain.coverage.history import prove_history
+from prism_domain.coverage.plans import planned
+from prism_domain.coverage.spans import Span, inside, singly, without
+from prism_domain.coverage.verdict import ORPHAN
+from prism_domain.store.chain_tables import tables_of
+from prism_domain.store.locks import own_watermark, rows_key
+from prism_runtime.postgres.compose import sql
+from prism_runtime.postgres.connection import Connection, column, scalar
+
+_BUSY = sql(
+    """SELECT chain_id FROM changes
+    UNION SELECT chain_id FROM chains WHERE EXISTS (SELECT FROM {due})""",
+    due=DUE_CLAIMS,
+).as_string()
+
+# No trigger tells when a loss is noticed.
+_STUCK = """
+SELECT height FROM block_checks
+WHERE chain_id = %(chain)s AND NOT (whole AND linked) AND problem IS NOT NULL
+    AND height > (SELECT coalesce(complete_through, -1) FROM watermarks WHERE chain_id = %(chain)s)
+    AND seen_at < now() - interval '10 s'
+ORDER BY height LIMIT 5
+"""
+_POSITION = """
+SELECT start, head, retained_from, source_gaps, complete_from, complete_through
+FROM chains JOIN watermarks USING (chain_id) WHERE chain_id = %s
+"""
+_SPOKEN_FOR = """
+SELECT least(parent + 1, h), h FROM unnest(%(heights)s::int8[]) h
+LEFT JOIN block_checks ON (chain_id, height) = (%(chain)s, h)
+"""
+_RANGE = """
+SELECT complete_from, complete_through FROM watermarks
+WHERE chain_id = %s AND complete_from IS NOT NULL
+"""
+
+OPEN_DEAD_LETTERS = """
+dead_letters d WHERE NOT EXISTS (
+    SELECT FROM block_checks c
+    WHERE (c.chain_id, c.height) = (d.chain_id, d.height) AND c.dead_letters = 0
+) AND NOT EXISTS (
+    SELECT FROM accepted_gaps a
+    WHERE a.chain_id = d.chain_id AND d.height BETWEEN a.first AND a.last
+) AND NOT EXISTS (
+    SELECT FROM withdrawn_blocks w
+    WHERE (w.chain_id, w.height) = (d.chain_id, d.height) AND w.withdrawn_at > d.created_at
+) AND NOT EXISTS (
+    SELECT FROM chains k WHERE k.chain_id = d.chain_id AND d.height < k.retained_from
+    AND NOT EXISTS (SELECT FROM block_checks WHERE (chain_id, height) = (d.chain_id, d.height))
+)"""
+
+# A block that passes over stored ones is a fork's, or was imported under a wrong slot. And only
+# its child shows an imported block's slot, so until then it proves no slot of ingest's skipped.
+_MAY_END_THE_RANGE = """
+height >= %(start)s AND height < %(limit)s
+AND NOT (%(ingested)s AND origin = 'import' AND parent + 1 < height AND NOT EXISTS (
+    SELECT FROM final_blocks f WHERE (f.chain_id, f.height) = (c.chain_id, c.height) AND stored))
+AND NOT EXISTS (
+    SELECT FROM block_checks p
+    WHERE p.chain_id = c.chain_id AND p.height > c.parent AND p.height < c.height)
+"""
+_FETCHED_FOR_SOME = """
+SELECT height + 1 FROM block_checks
+WHERE chain_id = %(chain)s AND origin = 'fetch' AND scope = 'watched' AND height < %(start)s
+    AND (SELECT scope <> 'watched' FROM block_checks
+        WHERE chain_id = %(chain)s AND height >= %(start)s ORDER BY height LIMIT 1)
+ORDER BY height DESC LIMIT 1
+"""
+_SAVE = sql(
+    """
+UPDATE chains SET (indexed, gaps, dead_letters) = (
+    %(indexed)s, %(gaps)s, (
+        SELECT count(DISTINCT (coalesce(height, -1 - "offset"), tx_index))
+        FROM {open_letters} AND coalesce(d.chain_id, 0) = %(chain)s))
+WHERE chain_id = %(chain)s
+""",
+    open_letters=sql(OPEN_DEAD_LETTERS),
+).as_string()
+
+
+def advance(connection: Connection, every_chain: bool) -> bool:
+    """Returns whether any chain had something to check."""
+    busy = {chain_id for (chain_id,) in planned(connection, _BUSY, {"orphan": ORPHAN})}
+    known = column(connection, "SELECT chain_id FROM chains") if every_chain else []
+    for chain_id in sorted(busy.union(known)):
+        with connection.transaction():
+            # A chain whose rows are being revised has its turn next time, and holds up no other.
+            share = sql("SELECT pg_try_advisory_xact_lock_shared({key})", key=rows_key(chain_id))
+            if scalar(connection, share):
+                connection.execute(own_watermark(chain_id))
+                _advance_chain(connection, chain_id, every_chain)
+    return bool(busy)
+
+
+def _advance_chain(connection: Connection, chain_id: int, thorough: bool) -> None:
+    tables = tables_of(chain_id)
+    connection.execute("INSERT INTO chains VALUES (%s) ON CONFLICT DO NOTHING", [chain_id])
+    heights, shrunk = take_changes(connection, tables)
+    if thorough:
+        heights.update(column(connection, _STUCK, {"chain": chain_id}))
+    if heights:
+        check_blocks(connection, tables, heights, shrunk)
+    if thorough:
+        claim_rooted_slot(connection, chain_id)
+    if orphans := follow_claims(connection, chain_id):
+        check_blocks(connection, tables, orphans)
+    if heights:
+        forget_lone_parents(connection, chain_id, heights)
+    if heights or orphans or thorough:  # finality alone seldom moves it
+        _move_range(connection, chain_id, heights | orphans)
+    if thorough:
+        note_finality_pace(connection, chain_id)
+    emit_block_events(connection, chain_id, heights | orphans)
+
+
+def check_now(connection: Connection, chain_id: int, heights: Set[int]) -> None:
+    """In a transaction that owns the chain's rows, so that no reader sees a stale claim."""
+    check_blocks(connection, tables_of(chain_id), heights)
+    _move_range(connection, chain_id, heights)
+
+
+def retreat(connection: Connection, chain_id: int, heights: Collection[int]) -> None:
+    """The watermark falls back, and cannot pass again, in the transaction that takes the rows."""
+    asked = {"chain": chain_id, "heights": list(heights)}
+    revoke(connection, chain_id, starmap(Span, connection.execute(_SPOKEN_FOR, asked)), DECODER)
+    uncheck(connection, chain_id, heights)
+    complete = starmap(Span, connection.execute(_RANGE, [chain_id]))
+    if inside(complete, Span(min(heights), max(heights))):
+        revoke(connection, chain_id, [Span(min(heights), MAX_HEIGHT)], CHAIN)
+    prove_history(connection, chain_id, singly(heights))
+
+
+def grant_checked(connection: Connection, chain_id: int, checked: Collection[int] = ()) -> None:
+    """Brings every claim up to the complete range, and to these heights' new checks."""
+    prove_history(connection, chain_id, [*grant_blocks(connection, chain_id), *singly(checked)])
+
+
+def _move_range(connection: Connection, chain_id: int, checked: Collection[int]) -> None:
+    ((start, head, retained_from, source_gaps, *ends),) = planned(connection, _POSITION, [chain_id])
+    before, now = [] if ends[0] is None else [Span(*ends)], []
+
+    def height(where: LiteralString = "true", highest: bool = True, **params: int) -> int | None:
+        query = sql(
+            """SELECT height FROM block_checks c WHERE chain_id = {chain} AND {where}
+            ORDER BY height {order} LIMIT 1""",
+            chain=chain_id,
+            where=sql(where),
+            order=sql("DESC" if highest else "ASC"),
+        )
+        return next((found for (found,) in planned(connection, query, params)), None)
+
+    ingested = start is not None
+    if not ingested:  # only imports so far: speak of the newest linked run
+        start = height("NOT (whole AND linked) AND NOT linked") or 0
+    start, holes = open_holes(connection, chain_id, max(start, retained_from), head)
+    limit = min((hole.first for hole in holes), default=2**62)
+    through = height(_MAY_END_THE_RANGE, start=start, limit=limit, ingested=ingested)
+    if through is not None:
+        # A backfill that reaches up to the start extends the range downwards.
+        broken = height("NOT (whole AND linked) AND height <= %(top)s", top=through)
+        low = max(broken or 0, _above_history(connection, chain_id, start))
+        lowest = height("height >= %(low)s AND whole", highest=False, low=low)
+        now = [Span(min(start, lowest or 0), through)]
+    revoke(connection, chain_id, without(before, now), CHAIN)
+    grant(connection, chain_id, {Subject(CHAIN, PARENT_LINKS): without(now, before)})
+    grant_checked(connection, chain_id, checked)
+    gaps = Jsonb(listed_gaps(holes, source_gaps, head))
+    planned(connection, _SAVE, {"chain": chain_id, "indexed": height(), "gaps": gaps})
+
+
+def _above_history(connection: Connection, chain_id: int, start: int) -> int:
+    """A block that was fetched for some wallets does not join a range that has everyone's rows."""
+    found = planned(connection, _FETCHED_FOR_SOME, {"chain": chain_id, "start": start})
+    return int((found and found[0][0]) or 0)
