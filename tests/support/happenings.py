@@ -59,14 +59,14 @@ class Searched:
 
 
 class Happenings:
-    def __init__(self, stack, store, pick, folding):
+    def __init__(self, stack, store, pick):
         self.stack, self.store, self.pick = stack, store, pick
         self.book, self.blocks, self.searched, self.log = Rulebook(), {}, [], []
         self.listed, self.ever = {0: set()}, {0: set()}
         self.tip, self.final, self.retained, self.revision = START - 1, START, START, 0
         self.weights = {self.grow: 8, self.change_list: 3, self.configure: 2, self.reorg: 1}
         self.weights |= {self.repair: 2, self.decode_again: 2, self.lose_a_row: 1, self.search: 2}
-        self.weights |= {self.expire: 1, self.fold: 3 * folding}
+        self.weights |= {self.expire: 1, self.fold: 3}
         begin(store, START, 999)
         self.configure()
         self.grow()

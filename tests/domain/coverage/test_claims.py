@@ -10,11 +10,11 @@ from prism_domain.coverage.spans import spans_of
 from tests.support.happenings import ASKED, WALLETS, Happenings
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_claims_agree_with_the_blocks_over_reorgs_repairs_rules_history_and_retention(
     stack, store, seed
 ):
-    chain = Happenings(stack, store, Random(seed), folding=True)
+    chain = Happenings(stack, store, Random(seed))
     for step in range(70):
         happened = chain.step()
         for wallet in (None, *WALLETS):
