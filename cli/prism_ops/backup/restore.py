@@ -11,6 +11,8 @@ from sqlalchemy import NullPool, create_engine
 from prism_core.chain import chain_name
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import ControlRecord
+from prism_domain.retention.merging import merge
+from prism_domain.retention.small import merged_manifests
 from prism_domain.watchlist.rule_rows import write_rule
 from prism_ops.backup.additions import lost_additions, read_additions
 from prism_ops.backup.catalog import Catalog, Grant, clusters, read_catalog, rows_of
@@ -90,6 +92,8 @@ def restore(
             reader.end()
             give_grants(connection, _grants(present if held else Catalog(), header.catalog))
             migrate("head")
+            for due in merged_manifests(connection):  # or they could now exceed RETENTION_GB
+                merge(connection, due)
             for version, record in rules.items():
                 write_rule(connection, version, record)
             carry_over_claims(connection)

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from psycopg.sql import Identifier
 
+from prism_core.family import family_of
 from prism_domain.decoders.catalogue import Decoder, by_id
 from prism_domain.decoders.schema import table_of
 from prism_domain.retention.slack import FORGET_SLACK, USED_BYTES
 from prism_domain.store.chain_tables import tables_of
 from prism_domain.store.partitions import Partition, Range, partitions_of
 from prism_runtime.postgres.compose import sql
-from prism_runtime.postgres.connection import Connection
+from prism_runtime.postgres.connection import Connection, column
 from prism_runtime.settings import Settings
 
 _MOST_BYTES = 2e9  # a merge needs this much free disk, and takes about a minute
@@ -113,6 +114,16 @@ def due_merges(connection: Connection, most: float) -> list[Merge]:
                 if alike is not None:
                     due += (table._replace(sources=run) for run in _runs(list(group), most))
     return due
+
+
+def merged_manifests(connection: Connection) -> Iterator[Merge]:
+    """Each by itself. A restore stores their rows in full, until they are copied once more."""
+    for chain_id in column(connection, "SELECT chain_id FROM chains"):
+        table = Identifier(family_of(chain_id).manifests)
+        ranges = set(connection.execute(_RANGES, [chain_id]))
+        for source in sources_of(connection, table, chain_id):
+            if not source.customized and source.partition.bounds not in ranges:
+                yield Merge(table, None, chain_id, [source])
 
 
 def _kind(left_alone: set[tuple[int, int]], source: Source) -> list[str] | None:

@@ -7,6 +7,7 @@ import pytest
 
 from prism_domain.retention import merging
 from prism_domain.retention.limits import merge_small
+from prism_domain.retention.small import merged_manifests
 from prism_domain.store.blocks import store_records
 from prism_domain.store.partitions import Budget, add_partitions
 from prism_domain.store.store import Store
@@ -152,6 +153,17 @@ def test_a_merge_gives_way_to_a_backfill_and_to_a_long_query(stack, store, monke
     merge_all(stack, store)
     assert (names(stack, "memos"), through(stack, store)) == (["100", "130"], 139)
     assert_totals_exact(stack)
+
+
+def test_manifests_store_their_common_values_once_and_again_after_a_restore(stack, store, filled):
+    size = "SELECT count(*) FROM blocks_100 WHERE ctid < '(1,0)'"  # the rows that fit in a page
+    merge_all(stack, store)
+    slim = stack.value(size)
+    store.connection.execute("VACUUM FULL blocks")
+    assert stack.value(size) < slim
+    (due,) = merged_manifests(store.connection)
+    merging.merge(store.connection, due)
+    assert stack.value(size) == slim
 
 
 def test_ranges_that_are_full_by_themselves_are_not_copied(stack, store, filled):
