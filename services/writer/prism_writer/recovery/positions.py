@@ -10,7 +10,7 @@ from prism_runtime.settings import Settings
 _STORED = """
 SELECT chain_id, genesis, start,
     greatest(least(coalesce(complete_through, -1), finalized), start - 1)
-FROM chains WHERE saved_at_us > 0
+FROM chains JOIN watermarks USING (chain_id) WHERE saved_at_us > 0
 """
 
 
