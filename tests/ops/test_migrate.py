@@ -1,3 +1,4 @@
+from tests.support.api_rows import set_complete
 import pytest
 
 from prism_core import topics
@@ -58,9 +59,10 @@ def test_event_tables_are_partitioned(stack):
 
 def test_with_a_new_kafka_ingest_goes_on_where_the_tables_end_and_on_the_same_cluster(stack):
     stack.query(
-        """UPDATE chains SET (genesis, start, head, complete_through, finalized, saved_at_us)
-        = ('the first cluster', 100, 180, 170, 150, 1)"""
+        """UPDATE chains SET (genesis, start, head, finalized, saved_at_us)
+        = ('the first cluster', 100, 180, 150, 1)"""
     )
+    set_complete(stack, 100, 170)
     stack.run("migrate")
     stack.query("UPDATE chains SET finalized = 160")
     stack.run("migrate")
