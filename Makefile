@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 
 .DEFAULT_GOAL := help
 .PHONY: web-check long-check survival-check geth-check validator-check brokers-check
-.PHONY: help install compile demo run test chaos bench lint format protos schemas migration lock setup-hooks clean
+.PHONY: help install compile demo run test chaos bench lint format protos schemas schema migration lock setup-hooks clean
 .PHONY: contract chaos-check release-check integration-test deploy-check build
 
 help: ## List the targets
@@ -84,6 +84,9 @@ protos: install ## Generate Python code from protos/
 schemas: install ## Generate the topic catalogue and openapi.json, for schemas/ and the chart
 	$(BIN)/python -m prism_dev.schemas schemas
 	cp schemas/topics.json deploy/k8s/files/
+
+schema: install ## Write migrations/schema.sql, which shows the tables as they are now
+	$(BIN)/python -m tests.support.schema_file
 
 migration: install ## Write the migration for a new projection's table; takes TABLE=
 	$(BIN)/python -m prism_dev.new_migration $(TABLE) migrations/versions

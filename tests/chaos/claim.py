@@ -14,7 +14,10 @@ class Claim(Stored):
 
     def __init__(self, connection, truth, versions):
         super().__init__(connection, truth, versions)
-        sql = "SELECT height, hash, rules_version FROM block_checks WHERE chain_id = %s"
+        # A folded block has its manifest alone.
+        sql = """SELECT height, coalesce(c.hash, m.hash), coalesce(c.rules_version, m.rules_version)
+            FROM manifests m FULL JOIN block_checks c USING (chain_id, height)
+            WHERE chain_id = %s"""
         rows = connection.execute(sql, [truth.layout.chain_id]).fetchall()
         found = {height: version for height, _, version in rows}
         self._hashes = {height: block_hash for height, block_hash, _ in rows}

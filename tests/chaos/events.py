@@ -2,6 +2,19 @@
 
 from collections import defaultdict
 
+_EVER_FOLDED = """
+SELECT height FROM manifests m WHERE chain_id = %(chain)s AND height <@ (
+    SELECT heights FROM coverage WHERE (chain_id, subject) = (%(chain)s, 'folded')
+) AND NOT EXISTS (SELECT FROM block_checks WHERE (chain_id, height) = (m.chain_id, m.height))
+UNION SELECT height FROM block_checks WHERE chain_id = %(chain)s AND emitted IS NULL
+UNION SELECT height FROM revisions WHERE chain_id = %(chain)s AND before_events IS NOT NULL
+"""
+
+
+def ever_folded(connection, chain_id):
+    """The heights whose events have gone with the rest of their bookkeeping."""
+    return {height for (height,) in connection.execute(_EVER_FOLDED, {"chain": chain_id})}
+
 
 def check_events(connection, truth, at_rest=False):
     chain_id, stories = truth.layout.chain_id, defaultdict(list)
@@ -9,8 +22,9 @@ def check_events(connection, truth, at_rest=False):
     for height, block_hash, kind in connection.execute(sql, [chain_id]):
         stories[height, block_hash].append(kind)
     if at_rest:
+        folded = ever_folded(connection, chain_id)
         for height, block in truth.blocks.items():
-            if block.hash:
+            if block.hash and not (height in folded and truth.is_final(height, block.hash)):
                 stories.setdefault((height, block.hash), [])
     return [
         f"block {height} {block_hash} of chain {chain_id} {flaw}: {kinds}"

@@ -8,6 +8,7 @@ from prism_dev.simulator.evm.node import SimulatedEvmNode
 from prism_dev.simulator.node import SimulatedNode
 from tests.chaos.checker import snapshot
 from tests.chaos.decoders import add_decoders, unclaimed
+from tests.chaos.events import ever_folded
 from tests.chaos.evm import ForkingChain
 from tests.chaos.faults import FAULTS
 from tests.chaos.servers import killable_stack
@@ -38,6 +39,7 @@ def run(seed, faults, transactions, folder, say=print, kinds=tuple(FAULTS)):
         "EVM_TRACES": "true",
         "KAFKA_SESSION_SECONDS": "3",
         "STALL_SECONDS": "10",
+        "FOLD_AFTER_HOURS": "0.003",
         "PARTITION_SLOTS": "100",
         "WEBHOOK_PRIVATE_HOSTS": LOOPBACK,
         "ADMIN_KEYS": "so-that-the-api-reads-kafka",
@@ -104,12 +106,16 @@ def _finish(world):
         provider.finalize(node.tip)
 
     def settled(truth):
-        sql = """SELECT complete_through, finalized, (
-                SELECT count(DISTINCT height) FROM block_events e
-                WHERE e.chain_id = c.chain_id AND kind = 'finalized'
-            ) FROM chains c JOIN watermarks USING (chain_id) WHERE chain_id = %s"""
-        found = [tuple(row.values()) for row in stack.query(sql, truth.layout.chain_id)]
-        return found == [(max(truth.blocks), truth.finalized(), len(truth.final_blocks()))]
+        chain_id = truth.layout.chain_id
+        ends = """SELECT complete_through, finalized FROM chains JOIN watermarks USING (chain_id)
+            WHERE chain_id = %s"""
+        events = "SELECT height FROM block_events WHERE chain_id = %s AND kind = 'finalized'"
+        with snapshot(world.url) as connection:
+            found = connection.execute(ends, [chain_id]).fetchall()
+            final = {height for (height,) in connection.execute(events, [chain_id])}
+            final |= ever_folded(connection, chain_id)
+        wanted = [(max(truth.blocks), truth.finalized())]
+        return (found, len(final)) == (wanted, len(truth.final_blocks()))
 
     def at_rest():
         return all(map(settled, world.truths)) and world.is_idle()
@@ -121,7 +127,7 @@ def _finish(world):
             return not unclaimed(connection, world.truths, world.decoders)
 
     world.wait(decoded, "the decoders' ranges to be whole", flowing=False)
-    delivered = """SELECT read_through = (SELECT max(sequence) FROM block_events)
+    delivered = """SELECT read_through >= (SELECT max(sequence) FROM block_events)
         AND published_through = (SELECT max(sequence) FROM events)
         AND NOT EXISTS (SELECT FROM deliveries WHERE state IN ('pending', 'parked'))
         FROM notifier"""

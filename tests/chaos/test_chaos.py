@@ -21,5 +21,5 @@ def test_every_kind_of_fault_once_leaves_each_row_once_and_the_watermark_true(tm
     assert report.rule_changes >= 2 and report.decoded_again
     assert report.seen[True] and report.seen[False] and report.seen["payments"]
     assert len(report.events) == 3 and report.requests > report.events.total()
-    assert report.healthy > len(FAULTS) and report.decoded_rows
+    assert report.healthy > len(FAULTS) and report.decoded_rows and report.folded
     assert report.sabotages

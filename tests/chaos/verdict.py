@@ -9,7 +9,7 @@ from prism_domain.decoders.listing import read_entries
 from tests.chaos.at_rest import AtRest
 from tests.chaos.checker import snapshot
 from tests.chaos.decoders import check_decoders
-from tests.chaos.events import check_events
+from tests.chaos.events import check_events, ever_folded
 from tests.chaos.rules import ALWAYS_KEPT
 from tests.chaos.sabotage import sabotage
 from tests.chaos.webhooks import check_webhooks, is_forgotten, told
@@ -44,6 +44,7 @@ class Report:
     """By chain id."""
     rule_changes: int = 0
     decoded_again: int = 0
+    folded: int = 0
     checks: int = 0
     samples: int = 0
     healthy: int = 0
@@ -72,6 +73,7 @@ def judge(world, report):
         for truth, chain in stored.items():
             report.differences += chain.check_everything()
             problems += check_events(connection, truth, at_rest=True)[:20]
+            report.folded += len(ever_folded(connection, truth.layout.chain_id))
             tables = (*truth.layout.columns, truth.layout.accounts)
             report.rows |= {table: stack.count(table) for table in tables}
         problems += islice(check_decoders(connection, world.truths, at_rest=True), 20)

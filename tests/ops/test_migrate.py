@@ -1,4 +1,3 @@
-from tests.support.api_rows import set_complete
 import pytest
 
 from prism_core import topics
@@ -13,6 +12,8 @@ from prism_ops.migrate import migrate, upgrade_tables
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.kafka.topic_setup import create_topics
 from prism_runtime.postgres.connection import column
+from tests.support import schema_file
+from tests.support.api_rows import set_complete
 
 
 def test_two_migrations_at_once_and_a_third_all_succeed(stack):
@@ -49,6 +50,12 @@ def test_each_declaration_gives_the_very_table_that_was_migrated(store):
             for schema in ("declared", "public")
         )
         assert declared == migrated, projection.table
+
+
+def test_the_schema_file_shows_what_the_migrations_make(stack):
+    if stack.value("SELECT current_setting('server_version_num')::int") < 160000:
+        pytest.skip("PostgreSQL 15 spells views differently")
+    assert schema_file.present_schema(stack.settings.database) == schema_file.FILE.read_text()
 
 
 def test_event_tables_are_partitioned(stack):
