@@ -9,7 +9,7 @@ from operator import attrgetter, itemgetter
 from prism_core.pb.pipeline_pb2 import ControlRecord, RulesSnapshot
 from prism_decode.decoders.running import NO_DECODERS
 from prism_decode.rules import Rules
-from prism_decode.watch import PartialChanges, WatchList
+from prism_decode.watch import WatchList
 
 _VERSION = attrgetter("version")
 
@@ -23,7 +23,6 @@ class Rulebook:
         self._lookbacks: dict[int, Rules] = {}
         self._listed = WatchList()
         self._ever_configured: frozenset[str] = frozenset()
-        self._partial = PartialChanges()
         self._records: dict[int, ControlRecord] = {}
         """Those that are no change of the list."""
         self._last_part = 0
@@ -64,8 +63,7 @@ class Rulebook:
                 rules, version=version, listed=self._listed, former=self._ever_configured
             )
         elif kind == "watch":
-            for part in self._partial.complete(record.watch):
-                self._listed.apply(version, part)
+            self._listed.apply(version, record.watch)
             if record.watch.parts > 1:
                 self._last_part = version
         elif kind == "decoder":

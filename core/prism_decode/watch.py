@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import takewhile
+from typing import Generic, TypeVar
 
 from prism_core.chain import SOLANA
 from prism_core.family import EVM_FAMILY
@@ -10,6 +11,8 @@ from prism_core.native import kernel
 from prism_core.pb.pipeline_pb2 import WatchChange
 from prism_decode.records import Undecodable
 from prism_decode.solana.transaction import key_of, uncached_key_of
+
+T = TypeVar("T")
 
 EVERY_CHAIN = 0
 """An EVM address's chain id, when it is watched on all of them."""
@@ -25,17 +28,17 @@ def wallet_key(address: str, chain_id: int = EVERY_CHAIN) -> bytes:
     return (chain_id.to_bytes(8) if chain_id else b"") + bytes.fromhex(address[2:])
 
 
-class PartialChanges:
+class PartialChanges(Generic[T]):
     """A change in several parts takes effect with the last, or never."""
 
     def __init__(self) -> None:
-        self._begun: dict[int, dict[int, WatchChange]] = {}
+        self._begun: dict[int, dict[int, T]] = {}
 
-    def complete(self, part: WatchChange) -> list[WatchChange]:
-        """All parts of its change if this is the last to come, and else none."""
+    def complete(self, part: WatchChange, kept: T) -> list[T]:
+        """What was kept of each part if this is the last to come, and else nothing."""
         if part.parts <= 1:
-            return [part]
-        (parts := self._begun.setdefault(part.id, {}))[part.part] = part
+            return [kept]
+        (parts := self._begun.setdefault(part.id, {}))[part.part] = kept
         return list(self._begun.pop(part.id).values()) if len(parts) >= part.parts else []
 
 
@@ -48,6 +51,7 @@ class WatchList:
         self.turns: dict[bytes, list[int]] = {}
         """For the few that were removed: the versions that removed it, added it again, etc."""
         self.chains = {EVERY_CHAIN}
+        self._partial = PartialChanges[list[bytes]]()
         self.sieve = bytearray()
         """A bit for the last three bytes of each, by which the kernel rules most keys out."""
 
@@ -55,8 +59,9 @@ class WatchList:
         """A removal that names no chain takes an address off every one."""
         self.chains.add(change.chain_id)
         everywhere = change.remove and change.chain_id == EVERY_CHAIN
-        for chain in self.chains if everywhere else [change.chain_id]:
-            keys = [wallet_key(address, chain) for address in change.addresses]
+        chains = self.chains if everywhere else [change.chain_id]
+        own = [wallet_key(address, chain) for chain in chains for address in change.addresses]
+        for keys in self._partial.complete(change, own):
             self.change(keys, not change.remove, version)
 
     def change(self, keys: Iterable[bytes], listed: bool, version: int) -> None:

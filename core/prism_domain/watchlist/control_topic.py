@@ -19,7 +19,7 @@ from prism_runtime.settings import Settings
 
 RESTORE = "`prism migrate` on new topics restores it from the tables; see docs/operations.md"
 
-_BATCH_BYTES = 4 * 2**20
+_BATCH_BYTES = 2**20
 _NO_ANSWER = KafkaError(KafkaError._TIMED_OUT, "no answer")
 
 Patience = Callable[[], float]

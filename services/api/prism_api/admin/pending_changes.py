@@ -104,11 +104,11 @@ class PendingChanges:
             began = (await db.rows(_BEGAN, ids=long))[0]["version"]
             if began and began <= copied:
                 records = await self.after(after := began - 1, deadline)
-        partial = PartialChanges()
+        partial = PartialChanges[WatchChange]()
         return [
             Change(version, record.created_at_us, parts)
             for version, record in enumerate(records, after + 1)
-            if record.HasField("watch") and (parts := partial.complete(record.watch))
+            if record.HasField("watch") and (parts := partial.complete(record.watch, record.watch))
         ]
 
     async def after(self, version: int, deadline: float) -> list[ControlRecord]:
