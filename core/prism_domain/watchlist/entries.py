@@ -4,7 +4,7 @@ The writer stores the result, the API lays changes that the writer has yet to co
 and both the API and `prism watch` check a new change against it.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from psycopg.rows import dict_row
@@ -18,15 +18,14 @@ from prism_runtime.postgres.connection import Connection
 WATCH, ENVIRONMENT = "watch", "environment"
 
 # One statement, so that the version, the count and the entries are of one moment. The addresses
-# come as one text, since the driver spends Python's time on each element of an array. OFFSET keeps
-# it to one probe for each: with the statistics of a shorter list, the planner reads all of it.
+# come as one text, since the driver spends Python's time on each element of an array.
 ENTRIES_SQL = """
 SELECT coalesce(version, 0) AS version, coalesce(listed, 0) AS listed, found.*
 FROM (SELECT) one
 LEFT JOIN (SELECT version, listed FROM rule_versions ORDER BY version DESC LIMIT 1) latest ON true
-LEFT JOIN (string_to_table(%(addresses)s, ',') asked CROSS JOIN LATERAL (
+LEFT JOIN (
     SELECT id, address, chain_id, source, added, label, removed FROM watched_addresses
-    WHERE address = asked AND removed IS NULL OFFSET 0) found) ON true
+    WHERE address = ANY(string_to_array(%(addresses)s, ',')) AND removed IS NULL) found ON true
 """
 
 
@@ -55,7 +54,7 @@ class Entries:
     """The entries of some addresses, and the length of the whole list."""
 
     def __init__(self, addresses: Iterable[str], rows: Sequence[Mapping[str, Any]]) -> None:
-        """`rows` are those that ENTRIES_SQL gives for the addresses, each named once."""
+        """`rows` are those that ENTRIES_SQL gives for the addresses."""
         self.stored_version: int = rows[0]["version"]
         self.listed: int = rows[0]["listed"]
         """An added address that was not read counts as new, so this is no less than the truth."""
@@ -68,10 +67,10 @@ class Entries:
         self.stored = {entry for entries in self.of.values() for entry in entries}
 
     @classmethod
-    def read(cls, connection: Connection, addresses: Iterable[str]) -> "Entries":
-        distinct, cursor = dict.fromkeys(addresses), connection.cursor(row_factory=dict_row)
-        rows = cursor.execute(ENTRIES_SQL, {"addresses": ",".join(distinct)}).fetchall()
-        return cls(distinct, rows)
+    def read(cls, connection: Connection, addresses: Collection[str]) -> "Entries":
+        cursor = connection.cursor(row_factory=dict_row)
+        rows = cursor.execute(ENTRIES_SQL, {"addresses": ",".join(addresses)}).fetchall()
+        return cls(addresses, rows)
 
     def apply(self, version: int, change: WatchChange, source: str = WATCH) -> int:
         """Returns by how many the list grew."""

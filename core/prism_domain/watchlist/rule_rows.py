@@ -21,7 +21,8 @@ from prism_runtime.settings import Settings
 
 T = TypeVar("T")
 
-_AT_ONCE = 10_000  # addresses
+_RUN_ADDRESSES = 10_000
+_READ_ADDRESSES = 100_000  # with the statistics of a shorter list, each read scans the whole
 
 _LOCK = "SELECT pg_advisory_xact_lock(hashtext('prism.rules'))"
 _LATEST = "SELECT version, record FROM rule_versions ORDER BY version DESC LIMIT 1"
@@ -69,7 +70,7 @@ def copy_from(connection: Connection, topic: ControlTopic) -> int:
     if version and next(records, None) != ControlRecord.FromString(stored):
         restore_rules(connection, topic.settings)
         records = topic.records(after=version)
-    for run in _runs(records, _weight):
+    for run in _runs(records, _weight, _RUN_ADDRESSES):
         write_rule(connection, version + 1, *run)
         version += len(run)
     return int(version)
@@ -96,11 +97,11 @@ def restore_rules(connection: Connection, settings: Settings) -> None:
             publisher.flush()
 
 
-def _runs(items: Iterable[T], weight: Callable[[T], int]) -> Iterator[list[T]]:
+def _runs(items: Iterable[T], weight: Callable[[T], int], most: int) -> Iterator[list[T]]:
     run, total = list[T](), 0
     for item in items:
         run.append(item)
-        if (total := total + weight(item)) >= _AT_ONCE:
+        if (total := total + weight(item)) >= most:
             yield run
             run, total = [], 0
     if run:
@@ -111,7 +112,7 @@ def _weight(record: ControlRecord) -> int:
     """Any but a plain change of the list reads what those before it wrote, and so ends a run."""
     change = record.watch
     plain = change.parts == 1 and not change.HasField("history_from")
-    return len(change.addresses) if plain else _AT_ONCE
+    return len(change.addresses) if plain else _RUN_ADDRESSES
 
 
 def write_rule(connection: Connection, first: int, *run: ControlRecord) -> None:
@@ -124,7 +125,7 @@ def write_rule(connection: Connection, first: int, *run: ControlRecord) -> None:
             return
         edits = [edit for each in records.items() for edit in _edits(connection, *each)]
         growth = Counter[int]()
-        for some in _runs(edits, lambda edit: len(edit.change.addresses)):
+        for some in _runs(edits, lambda edit: len(edit.change.addresses), _READ_ADDRESSES):
             entries = Entries.read(connection, addresses_of(edit.change for edit in some))
             for edit in some:
                 growth[edit.version] += entries.apply(*edit)

@@ -10,7 +10,7 @@ from Crypto.Hash import keccak
 from solders.pubkey import Pubkey
 
 from prism_core.errors import PrismError
-from prism_core.family import EVM_FAMILY, family_of_address
+from prism_core.family import family_of_address
 from prism_core.key_material import looks_secret, quoted
 from prism_core.pb.pipeline_pb2 import ControlRecord, WatchChange
 from prism_decode.watch import EVERY_CHAIN
@@ -111,10 +111,6 @@ def read_label(text: str) -> str:
     if re.search("[\0\ud800-\udfff]", text):
         raise ValueError("a label cannot hold a NUL, or bytes that are no text")
     return text
-
-
-def is_evm(address: str) -> bool:
-    return address.startswith(EVM_FAMILY.address_prefix)
 
 
 def placed(wallet: str, chain_id: int | None) -> tuple[int | None, str]:
