@@ -15,15 +15,18 @@ from statistics import median
 import psutil
 
 from benchmarks import (
+    ageing,
     api_scale,
     backlog,
     decoders,
     extras,
+    idle,
     live,
     outgrown,
     peer,
     rates,
     release,
+    single_adds,
     wallets,
     watched,
     webhooks,
@@ -48,6 +51,9 @@ PARTS = PAIRED | {
     "api": api_scale,
     "extras": extras,
     "webhooks": webhooks,
+    "adds": single_adds,
+    "ageing": ageing,
+    "idle": idle,
 }
 GROUPS = {"costs": [name for name in PAIRED if name != "wallets"]}
 

@@ -1,6 +1,7 @@
 """The API's latency on a store of watched Solana after a year, over that after a day.
 
-The writer's own code stores every block, opens the ranges and merges them. To take minutes:
+The writer's own code stores every block, folds the idle ones, and merges the partitions.
+To take minutes:
 
 - One idle slot in THINNING has a block, and the limit on a merged partition of `blocks` is that
   many times lower. So `blocks` has as many partitions as it would have. Payments are not thinned.
@@ -22,6 +23,7 @@ from prism_core.pb.pipeline_pb2 import ControlRecord
 from prism_decode.rules import Rules
 from prism_dev.simulator.build import EPOCH, PAYER, SOL, make_block, memo, sol_transfer, transaction
 from prism_dev.simulator.solana.addresses import address
+from prism_domain.coverage.folding import Folder
 from prism_domain.retention.merging import merge
 from prism_domain.retention.small import due_merges, merged_bytes
 from prism_domain.store.blocks import store_records
@@ -41,7 +43,8 @@ _REQUESTS = 25
 
 
 class Aged:
-    def __init__(self, stack, connection):
+    def __init__(self, stack, connection, thinning=THINNING, paid=True):
+        self._thinning, self._paid = thinning, paid
         self.stack, self.connection = stack, connection
         self._settings = stack.settings.model_copy(update=_LIMITS)
         self._rules = Rules(watch_addresses=frozenset(_WALLETS), index_scope="watched", version=1)
@@ -62,8 +65,9 @@ class Aged:
 
     def follow(self, slots, size):
         store, records = Store(self.connection, size), []
-        for slot in range(self.next_slot, self.next_slot + slots, THINNING):
-            records += self._idle_block(slot) if slot % _PAYMENT_EVERY else self._payment(slot)
+        for slot in range(self.next_slot, self.next_slot + slots, self._thinning):
+            paid = self._paid and not slot % _PAYMENT_EVERY
+            records += self._payment(slot) if paid else self._idle_block(slot)
         self.next_slot += slots
         store_records(store, records)
         while self.connection.execute("SELECT FROM changes LIMIT 1").rowcount:
@@ -72,6 +76,9 @@ class Aged:
         assert through(self.stack, store) == slot
 
     def merge(self):
+        folder = Folder(hours=1e-9)
+        while folder.step(self.connection):
+            pass
         self.connection.execute("UPDATE partitions SET created_at = now() - interval '1 hour'")
         while due := self._due():
             for each in due:
@@ -80,12 +87,12 @@ class Aged:
     def _due(self):
         most, blocks = merged_bytes(self._settings), Identifier("blocks")
         thinned = [
-            due for due in due_merges(self.connection, most / THINNING) if due.table == blocks
+            due for due in due_merges(self.connection, most / self._thinning) if due.table == blocks
         ]
         return thinned + [due for due in due_merges(self.connection, most) if due.table != blocks]
 
     def _idle_block(self, slot):
-        parent, manifest = slot - THINNING, type(self._idle)()
+        parent, manifest = slot - self._thinning, type(self._idle)()
         manifest.CopyFrom(self._idle)
         manifest.slot, manifest.parent_slot = slot, parent
         manifest.blockhash = address(f"block {slot}")
@@ -99,7 +106,9 @@ class Aged:
         paid = transaction(sol_transfer(PAYER, to, 1000), memo(f"order {slot}"), holding=holding)
         for change in paid.balance_changes():
             self._held[change["account"]] = change["post"]
-        return records_of(self.stack, make_block(slot, [paid], slot - THINNING), rules=self._rules)
+        return records_of(
+            self.stack, make_block(slot, [paid], slot - self._thinning), rules=self._rules
+        )
 
     def routes(self):
         """Each page is full in both stores."""

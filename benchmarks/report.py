@@ -27,6 +27,10 @@ GOALS = {
     "million_extra_mb": ("≤", 200),
     "three_idls_vs_none": ("≤", 1.25),
     "fifty_idle_vs_none": ("≤", 1.05),
+    "single_adds_per_s": ("≥", 200),
+    "start_after_adds": ("≤", 1.5),
+    "year_vs_day": ("≤", 1.5),
+    "bytes_per_idle_block": ("≤", 250),
 }
 _TIMES_THE_RELEASE = 2  # on a slow host, this stands in for mainnet_multiple's goal
 
