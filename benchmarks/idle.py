@@ -4,6 +4,8 @@ Every slot has a block, and the writer's own code stores, checks, folds and merg
 before folding is left out. The first stretch is not counted: later ones reuse its room.
 """
 
+from itertools import pairwise
+
 from benchmarks.ageing import Aged
 from benchmarks.rig import REPEATS
 from prism_runtime.postgres.connection import connect
@@ -25,5 +27,5 @@ def measure(rig, note):
                 connection.execute("VACUUM")  # as autovacuum would have, in that time
             sizes.append(stack.value(_BYTES))
         assert stack.count("blocks") == (1 + REPEATS) * _RANGES * _RANGE
-        for before, after in zip(sizes, sizes[1:], strict=False):
+        for before, after in pairwise(sizes):
             note("bytes_per_idle_block", (after - before) / (_RANGES * _RANGE))

@@ -7,11 +7,12 @@ from psycopg.sql import Literal
 
 from prism_core.chain import UNKNOWN_HASH
 from prism_domain.coverage.accounts import accounts_behind, awaiting_accounts
+from prism_domain.coverage.claims import rules_subjects
 from prism_domain.coverage.folding import FOLDED_HEIGHTS, unfold
 from prism_domain.coverage.grants import CHECKED, ROWS, RULES, THIS_CHAIN, read, revoke
 from prism_domain.coverage.plans import planned
-from prism_domain.coverage.spans import Span, spans_of
-from prism_domain.coverage.verdict import ORPHAN, Verdict, judge_blocks
+from prism_domain.coverage.spans import Span
+from prism_domain.coverage.verdict import ORPHAN, StoredBlock, Verdict, judge_blocks
 from prism_domain.store.accounts import derive_accounts
 from prism_domain.store.block_facts import note_final
 from prism_domain.store.chain_tables import ChainTables
@@ -53,12 +54,16 @@ ON CONFLICT (chain_id, height) DO UPDATE SET (
     excluded.sequence, excluded.whole, excluded.rules_version, excluded.projections,
     excluded.scope, excluded.proof, excluded.origin, old.emitted AND old.hash = excluded.hash)
 """
+# Under a lookback, a block may still be granted to the versions that it had before.
 _GRANTED = sql(
     """
-SELECT range_agg(int8range(least(h, greatest(coalesce(c.parent, h), (
-    SELECT max(height) FROM block_checks WHERE chain_id = %(chain)s AND height < h)) + 1), h, '[]'))
+SELECT least(h, 1 + greatest(coalesce(c.parent, h),
+        (SELECT max(height) FROM block_checks WHERE chain_id = %(chain)s AND height < h))), h,
+    CASE WHEN v.lookback IS NOT TRUE THEN c.rules_version END
 FROM unnest(%(heights)s::int8[]) h
-LEFT JOIN block_checks c ON (c.chain_id, c.height) = (%(chain)s, h) WHERE h <@ {checked}
+LEFT JOIN block_checks c ON (c.chain_id, c.height) = (%(chain)s, h)
+LEFT JOIN rule_versions v ON v.version = c.rules_version
+WHERE c.whole OR h <@ {checked}
 """,
     checked=read(THIS_CHAIN, CHECKED),
 ).as_string()
@@ -132,7 +137,7 @@ def check_blocks(
     ]
     _revoke_changed(connection, chain_id, verdicts, {r["height"] for r in rows if r["whole"]})
     connection.cursor().executemany(_SAVE, rows)
-    note_final(connection, chain_id, {b.height: "" for b in blocks if b.final_hash == ""})
+    note_final(connection, chain_id, _final_hashes(blocks))
     if gone := heights - {block.height for block in blocks}:
         uncheck(connection, chain_id, gone)
         connection.execute(_NONE_STORED, [chain_id, list(gone)])
@@ -142,7 +147,7 @@ def check_blocks(
 def uncheck(connection: Connection, chain_id: int, heights: Collection[int]) -> None:
     """For heights whose blocks are gone."""
     params = {"chain": chain_id, "heights": list(heights)}
-    revoke(connection, chain_id, _granted(connection, chain_id, heights), CHECKED, ROWS, RULES)
+    _revoke_blocks(connection, chain_id, heights)
     for statement in (_UNCHECK, _RELINK):
         connection.execute(statement, params)
 
@@ -165,6 +170,17 @@ def _check(
     }
 
 
+def _final_hashes(blocks: list[StoredBlock]) -> dict[int, str]:
+    """The walk of finality has passed a folded block that was lost, and does not come again."""
+    known = {
+        block.parent: block.parent_hash
+        for block in blocks
+        if block.final_hash == block.hash and not block.earlier
+        if block.parent < block.height and block.parent_hash != UNKNOWN_HASH
+    }
+    return known | {b.height: b.final_hash for b in blocks if b.final_hash is not None}
+
+
 def _revoke_changed(
     connection: Connection, chain_id: int, verdicts: list[Verdict], whole: Set[int]
 ) -> None:
@@ -180,13 +196,17 @@ def _revoke_changed(
             redone[block.height] = block.basis.rules_version
     lookbacks = column(connection, _LOOKBACKS, [list(redone.values())]) if redone else []
     widened = {height for height, version in redone.items() if version in lookbacks}
-    changed |= redone.keys() - widened
-    for heights, subjects in (changed, [RULES]), (widened, []):
-        spans = _granted(connection, chain_id, heights) if heights else []
-        revoke(connection, chain_id, spans, CHECKED, ROWS, *subjects)
+    _revoke_blocks(connection, chain_id, changed | (redone.keys() - widened))
+    _revoke_blocks(connection, chain_id, widened, rules_too=False)
 
 
-def _granted(connection: Connection, chain_id: int, heights: Collection[int]) -> list[Span]:
-    """What the blocks at these heights have spoken for."""
-    ((found,),) = planned(connection, _GRANTED, {"chain": chain_id, "heights": list(heights)})
-    return spans_of(found)
+def _revoke_blocks(
+    connection: Connection, chain_id: int, heights: Collection[int], rules_too: bool = True
+) -> None:
+    """All that their checks have spoken for. Naming the versions spares a look at every one."""
+    asked = {"chain": chain_id, "heights": list(heights)}
+    found = planned(connection, _GRANTED, asked) if heights else []
+    versions = {version for *_, version in found} if rules_too else set()
+    rules = [RULES] if None in versions else {n for v in versions for n in rules_subjects(v)}
+    spans = (Span(first, last) for first, last, _ in found)
+    revoke(connection, chain_id, spans, CHECKED, ROWS, *rules)

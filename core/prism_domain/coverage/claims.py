@@ -119,12 +119,14 @@ def grant_blocks(connection: Connection, chain_id: int) -> list[Span]:
     return united(granted[Subject(CHECKED, PARENT_LINKS)])
 
 
+def rules_subjects(version: int) -> list[str]:
+    return [f"{RULES} {size} {version // size * size:010}" for size in _SIZES]
+
+
 def _subjects(blocks: Blocks) -> Iterator[Subject]:
     yield from (Subject(CHECKED, proof) for proof in {PARENT_LINKS, blocks.proof})
-    for size in _SIZES:
-        first = blocks.rules_version // size * size
-        how = blocks.origin if blocks.lookback is None else _LOOKBACK
-        yield Subject(f"{RULES} {size} {first:010}", how)
+    how = blocks.origin if blocks.lookback is None else _LOOKBACK
+    yield from (Subject(name, how) for name in rules_subjects(blocks.rules_version))
     for projection in ("blocks", *blocks.projections):  # a manifest does not list itself
         scope, proof = blocks.scope or UNKNOWN, "manifest"
         if projection == _LARGE:

@@ -17,7 +17,7 @@ from prism_core.chain import chain_name
 from prism_domain.coverage.grants import CHECKED, FOLDED, THIS_CHAIN, Subject, grant, read, revoke
 from prism_domain.coverage.plans import planned
 from prism_domain.coverage.spans import Span, spans_of
-from prism_domain.coverage.verdict import BASIS
+from prism_domain.coverage.verdict import BASIS, PROJECTIONS_OF
 from prism_domain.store.chain_tables import ChainTables, tables_of
 from prism_domain.store.locks import own_rows
 from prism_runtime import metrics
@@ -41,10 +41,12 @@ _SOUND = """({c}.whole AND {c}.linked AND {c}.height <@ checked AND EXISTS (
 
 # The ends of a run keep their checks, and so does the block that the complete range starts at.
 _BATCH = """
-SELECT c.height, least(c.parent + 1, c.height) AS first, c.seen_at < cutoff AS old,
-    CASE WHEN c.height + 1 <@ folded THEN c.height
-        WHEN child.parent = c.height AND {child_is_sound} THEN child.height - 1 END AS last,
+SELECT c.height, first, last, c.seen_at < cutoff AS old,
     {is_sound} AND c.emitted IS NOT FALSE
+        -- No orphan lies beside it, and it is not being decoded again.
+        AND (SELECT bool_and((m.{height}, m.{hash}, m.rules_version, {projections} <@ c.projections)
+                = (c.height, c.hash, c.rules_version, true))
+            FROM {manifests} m WHERE {on_m} AND m.{height} BETWEEN first AND last)
         AND NOT EXISTS (SELECT FROM changes WHERE {here})
         AND NOT EXISTS (
             SELECT FROM block_events e WHERE {here} AND (happened_at >= cutoff
@@ -62,6 +64,10 @@ FROM (
 LEFT JOIN LATERAL (
     SELECT * FROM block_checks WHERE chain_id = {chain} AND height > c.height
     ORDER BY height LIMIT 1) child ON true
+CROSS JOIN LATERAL (
+    SELECT least(c.parent + 1, c.height), CASE WHEN c.height + 1 <@ folded THEN c.height
+        WHEN child.parent = c.height AND {child_is_sound} THEN child.height - 1 END
+    OFFSET 0) own (first, last)
 ORDER BY c.height
 """
 _NO_ROW = """(SELECT true FROM {table} t WHERE {on_t} AND t.{height} = c.height
@@ -77,7 +83,7 @@ class _Block(NamedTuple):
     last: int | None
     """Of the heights that it accounts for; None unless its child is final too."""
     old: bool
-    settled: bool
+    settled: bool | None
     idle: bool
 
 
@@ -131,6 +137,7 @@ def _batch(tables: ChainTables) -> str:
     return tables.sql(
         _BATCH,
         here=here,
+        projections=sql(PROJECTIONS_OF),
         is_sound=sql(_SOUND, c="c"),
         child_is_sound=sql(_SOUND, c="child"),
         has_no_rows=joined(absent, " AND "),
@@ -150,7 +157,6 @@ SELECT coalesce((SELECT max(height) FROM manifests WHERE chain_id = {chain} AND 
     coalesce((SELECT min(height) FROM manifests WHERE chain_id = {chain} AND height > h), h)
 FROM unnest(%s::int8[]) h
 """
-# If a manifest was deleted, its child still knows which block was final there.
 _RESTORE = """
 WITH checks AS (
     INSERT INTO block_checks (chain_id, height, parent, hash, parent_hash, sequence, dead_letters,
@@ -161,11 +167,7 @@ WITH checks AS (
     ON CONFLICT DO NOTHING RETURNING *
 )
 INSERT INTO final_blocks (chain_id, height, hash, stored)
-SELECT DISTINCT ON (height) {chain}, * FROM (
-    SELECT height, hash, true AS stored FROM checks
-    UNION ALL SELECT parent, parent_hash, false FROM checks WHERE parent = ANY(%(touched)s)
-) claims ORDER BY height, stored DESC
-ON CONFLICT DO NOTHING
+SELECT {chain}, height, hash, true FROM checks ON CONFLICT DO NOTHING
 """
 
 
@@ -178,14 +180,16 @@ def unfold(connection: Connection, tables: ChainTables, heights: Collection[int]
         around = [Span(*row) for row in connection.execute(tables.sql(_AROUND), [touched])]
         restore = tables.sql(_RESTORE, basis=tables.sql(BASIS), folded=read(chain_id, FOLDED))
         ends = {end for span in around for end in span}
-        connection.execute(restore, {"heights": [*touched, *ends], "touched": touched})
+        connection.execute(restore, {"heights": [*touched, *ends]})
         revoke(connection, chain_id, around, FOLDED)
 
 
 _FOLDED_HASHES = sql(
-    """SELECT h, coalesce(
-        (SELECT hash FROM manifests WHERE (chain_id, height) = (%(chain)s, h)), '')
-    FROM unnest(%(heights)s::int8[]) h WHERE h <@ {folded}""",
+    """SELECT h, CASE height WHEN h THEN hash ELSE '' END
+    FROM unnest(%(heights)s::int8[]) h, LATERAL (
+        SELECT * FROM manifests WHERE chain_id = %(chain)s AND height >= h
+        ORDER BY height LIMIT 1) m
+    WHERE h <@ {folded} AND parent < h""",
     folded=FOLDED_HEIGHTS,
 )
 

@@ -35,8 +35,9 @@ BASIS = (
 
 FINAL_HASH = """coalesce(
     (SELECT hash FROM final_blocks WHERE chain_id = {chain} AND height = {at}),
-    (SELECT CASE WHEN parent < {at} THEN '' END FROM block_checks
-    WHERE chain_id = {chain} AND height = (
+    (SELECT CASE WHEN parent < {at} THEN ''
+        WHEN parent = {at} THEN nullif(parent_hash, repeat('1', 32)) END -- UNKNOWN_HASH
+    FROM block_checks WHERE chain_id = {chain} AND height = (
         SELECT min(height) FROM final_blocks
         WHERE chain_id = {chain} AND height > {at} AND stored)))
 """

@@ -1,6 +1,6 @@
 """The watermark: one round checks what changed, follows finality, and moves the complete range."""
 
-from collections.abc import Collection, Set
+from collections.abc import Collection, Iterable, Set
 from itertools import starmap
 from typing import LiteralString
 
@@ -151,9 +151,9 @@ def retreat(connection: Connection, chain_id: int, heights: Collection[int]) -> 
     prove_history(connection, chain_id, singly(heights))
 
 
-def grant_checked(connection: Connection, chain_id: int, checked: Collection[int] = ()) -> None:
-    """Brings every claim up to the complete range, and to these heights' new checks."""
-    prove_history(connection, chain_id, [*grant_blocks(connection, chain_id), *singly(checked)])
+def grant_checked(connection: Connection, chain_id: int, changed: Iterable[Span] = ()) -> None:
+    """Brings every claim up to the complete range, and to what has `changed` outside it."""
+    prove_history(connection, chain_id, [*grant_blocks(connection, chain_id), *changed])
 
 
 def _move_range(connection: Connection, chain_id: int, checked: Collection[int]) -> None:
@@ -183,8 +183,9 @@ def _move_range(connection: Connection, chain_id: int, checked: Collection[int])
         lowest = height("height >= %(low)s AND whole", highest=False, low=low)
         now = [Span(min(start, lowest or 0), through)]
     revoke(connection, chain_id, without(before, now), CHAIN)
-    grant(connection, chain_id, {Subject(CHAIN, PARENT_LINKS): without(now, before)})
-    grant_checked(connection, chain_id, checked)
+    reached = without(now, before)
+    grant(connection, chain_id, {Subject(CHAIN, PARENT_LINKS): reached})
+    grant_checked(connection, chain_id, [*reached, *singly(checked)])
     gaps = Jsonb(listed_gaps(holes, source_gaps, head))
     planned(connection, _SAVE, {"chain": chain_id, "indexed": height(), "gaps": gaps})
 

@@ -1,12 +1,16 @@
 """Idle final blocks lose their own bookkeeping, and nothing that Prism says of them changes."""
 
+from dataclasses import replace
+
 import pytest
 
 from prism_core.chain import block_mark
 from prism_dev.simulator.build import address, make_block, memo, transaction
 from prism_domain.coverage.folding import Folder
 from prism_domain.coverage.gaps import open_holes
+from prism_domain.store.blocks import store_records
 from prism_domain.store.stored import read_stored
+from prism_domain.watchlist.control import rules_from
 from tests.support.serving import get, serve
 from tests.support.storing import begin, busy_block, finalize, records_of, through
 from tests.support.tables import status
@@ -72,6 +76,37 @@ def test_a_lost_row_is_a_gap_of_its_own_block_until_it_is_back(
     assert through(stack, store, records_of(stack, block(slot))) == 129
     fold(store)
     assert (heights(stack), status(stack)["complete_from"]) == (KEPT, 100)
+
+
+@pytest.mark.parametrize("lost", [[BUSY - 1], range(103, 110)])
+def test_lost_manifests_are_final_again_once_they_are_back(stack, store, stored, lost):
+    fold(store)
+    for slot in lost:
+        stack.query("DELETE FROM blocks WHERE slot = %s", slot)
+        through(stack, store)
+    for slot in lost:
+        through(stack, store, records_of(stack, block(slot)))
+    fold(store)
+    assert heights(stack) == KEPT
+
+
+def test_an_orphan_that_is_not_checked_yet_is_not_folded_in_with_its_neighbours(
+    stack, store, stored
+):
+    store_records(store, records_of(stack, make_block(112), hash=address("orphan")))
+    fold(store)
+    assert through(stack, store) == 111
+    assert stack.value("SELECT hash FROM final_blocks WHERE height = 112") == ""
+
+
+def test_a_block_that_is_being_decoded_again_keeps_its_check(stack, store, stored):
+    later = replace(rules_from(stack.settings), version=2)
+    *rows, manifest = records_of(stack, busy_block(105), rules=later)
+    assert through(stack, store, [manifest]) == 129
+    fold(store)
+    assert through(stack, store, rows[:1]) == through(stack, store, rows) == 129
+    granted = "SELECT heights::text FROM coverage WHERE subject = 'rules 1 0000000002'"
+    assert stack.value(granted) == "{[105,106)}"
 
 
 @pytest.mark.parametrize("slot", [105, 112])
