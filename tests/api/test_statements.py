@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from prism_api.solana import balances, holdings, statement_book, statements
+from prism_api.solana import balances, statements
 from prism_dev.simulator import build
 from prism_dev.simulator.build import DOLLAR, EPOCH, PAYER, address, memo, sol_transfer
 from prism_dev.simulator.chain import SeededChain
@@ -168,7 +168,7 @@ def test_later_pages_ignore_new_blocks_and_are_refused_after_a_reorg(books):
 
 
 def test_a_wallet_of_many_accounts_is_paged_or_refused(books, monkeypatch):
-    for module in (holdings, balances, statement_book):
+    for module in (balances, statements):
         monkeypatch.setattr(module, "MAX_ACCOUNTS", 2)
     mints = [address(f"mint {n}") for n in range(4)]
     minted = [books.send(build.mint_to(PAYER, ANN, 5, mint)) for mint in mints]
@@ -278,7 +278,7 @@ def test_other_credits_are_listed_where_balances_were_kept_and_are_bounded(books
     assert credits() == credits(memo="unpaid") == ([minted, closed], 101, 102)
     assert credits(mint="SOL") == credits(to_slot=101) == ([closed], 101, 102)
     assert credits(to_slot=100) == credits(ANN, from_slot=101) == (None, None, None)
-    monkeypatch.setattr("prism_api.solana.other_credits.MAX_CREDITS", 1)
+    monkeypatch.setattr("prism_api.solana.payments.MAX_CREDITS", 1)
     assert credits() == ([minted], 102, 102)
 
 

@@ -3,7 +3,7 @@
 from sqlalchemy import func, select, true
 
 from prism_api.database import Row
-from prism_api.decoded.finding import NoTable, find_table
+from prism_api.decoded import NoTable, find_table
 from prism_api.periods import Period
 from prism_core.errors import PrismError
 from prism_domain.decoders.catalogue import NoDecoder

@@ -16,12 +16,11 @@ from prism_decode.projections import balance_changes
 from prism_decode.watch import EVERY_CHAIN
 from prism_domain.events.event import Block, Fact
 from prism_domain.events.webhooks.filters import BALANCE_CHANGE, PAYMENT
-from prism_domain.ledger import evm_payments as evm
-from prism_domain.ledger.declared import row_model
+from prism_domain.ledger import evm
 from prism_domain.ledger.evm import EvmPayment
+from prism_domain.ledger.fields import row_model
 from prism_domain.ledger.finality import finalized
-from prism_domain.ledger.solana import Payment
-from prism_domain.ledger.solana_payments import payment_rows
+from prism_domain.ledger.solana import Payment, payment_rows
 from prism_domain.tables import PROJECTED, asset_transfers, watched_addresses
 from prism_runtime.postgres.connection import Connection
 from prism_runtime.postgres.selects import Compiled

@@ -1,11 +1,24 @@
-"""The fields of Solana's transfers and payments."""
+"""Solana's transfers and payments: their fields, and the queries that give them."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
+from sqlalchemy import JSON, ColumnElement, FromClause, Select, case, func, select, true
+from sqlalchemy.dialects.postgresql import aggregate_order_by
 
+from prism_core.chain import ALL, SOL, SOLANA, WATCHED
+from prism_core.topics import REFERENCE
 from prism_domain.ledger.fields import Digits, Finalized, Received
+from prism_domain.ledger.finality import finalized
+from prism_domain.tables import (
+    asset_transfers,
+    block_checks,
+    memos,
+    rule_versions,
+    transfer_references,
+    watched_addresses,
+)
 
 BlockTime = Annotated[datetime | None, Field(description="Null if the node gave none")]
 CleanMemo = Annotated[str, Field(description="UTF-8, with bad bytes replaced and NULs removed")]
@@ -54,3 +67,77 @@ class Payment(AssetTransfer):
     references: list[str] | None = Field(
         description="Solana Pay's: the instruction's extra accounts. Null if not looked for"
     )
+
+
+def transfer_rows(table: FromClause = asset_transfers) -> Select[Any]:
+    return select(
+        *(column for column in table.c if column.name != "mint"),
+        func.coalesce(table.c.mint, SOL).label("mint"),
+        table.c.source_owner.label("sender"),
+        finalized(table),
+    )
+
+
+def payment_rows(table: FromClause = asset_transfers) -> Select[Any]:
+    """Leaves out a block until it has all its rows: before that, a memo may be missing."""
+    rows = transfer_rows(table).add_columns(memos_of(table), _references_of(table))
+    return rows.where(_checked(table))
+
+
+def memos_of(table: FromClause) -> ColumnElement[Any]:
+    memo = func.json_build_object(
+        "memo", memos.c.memo, "memo_hex", func.encode(memos.c.memo_bytes, "hex")
+    )
+    listed = select(func.json_agg(aggregate_order_by(memo, memos.c.ordinal), type_=JSON))
+    carried = listed.where(*same_transaction(memos, table)).scalar_subquery()
+    return func.coalesce(carried, func.json_build_array()).label("memos")
+
+
+def _references_of(table: FromClause) -> ColumnElement[Any]:
+    listed, check = transfer_references.alias(), block_checks.c
+    found = select(
+        func.json_agg(aggregate_order_by(listed.c.reference, listed.c.place), type_=JSON)
+    )
+    found = found.where(*same_transaction(listed, table), listed.c.ordinal == table.c.ordinal)
+    none = select(func.json_build_array()).where(
+        check.chain_id == SOLANA,
+        check.height == table.c.slot,
+        check.projections.contains([REFERENCE.kind]),
+    )
+    either = (query.correlate(table).scalar_subquery() for query in (found, none))
+    return func.coalesce(*either).label("references")
+
+
+def _checked(table: FromClause) -> ColumnElement[bool]:
+    """While a block is decoded again its old check stands, and does not speak for new rows."""
+    row, check, listed = table.c, block_checks.c, watched_addresses.c
+    in_lookback = select(rule_versions.c.lookback).where(
+        rule_versions.c.version == check.rules_version
+    )
+    was_listed = select(true()).where(
+        listed.address.in_([row.destination_owner, row.destination]),
+        listed.added <= check.rules_version,
+        func.coalesce(listed.removed > check.rules_version, true())
+        | in_lookback.correlate_except(rule_versions).scalar_subquery(),
+    )
+    was_there = case(
+        (row.rules_version <= check.rules_version, true()),
+        (check.scope == ALL, true()),
+        (
+            check.scope == WATCHED,
+            was_listed.limit(1).correlate_except(watched_addresses).scalar_subquery(),
+        ),
+        else_=row.created_at <= check.seen_at,
+    )
+    at = [check.chain_id == SOLANA, check.height == row.slot, check.sequence.is_not(None)]
+    return select(was_there).where(*at).correlate_except(block_checks).scalar_subquery()
+
+
+def sequence_of(table: FromClause) -> ColumnElement[int]:
+    """Null until the row's block has all its event rows."""
+    at = (block_checks.c.chain_id == SOLANA) & (block_checks.c.height == table.c.slot)
+    return select(block_checks.c.sequence).where(at).scalar_subquery()
+
+
+def same_transaction(one: FromClause, other: FromClause) -> list[ColumnElement[bool]]:
+    return [one.c.slot == other.c.slot, one.c.tx_index == other.c.tx_index]

@@ -5,13 +5,11 @@ from typing import Any
 
 from fastapi import Depends, FastAPI
 
-from prism_api import overview
+from prism_api import declared, decoded, overview
 from prism_api.admin import decoders, watch, webhooks
 from prism_api.admin.control import WatchControl
 from prism_api.admin.primary import Primary
 from prism_api.database import Database
-from prism_api.declared import routes as declared
-from prism_api.decoded import routes as decoded
 from prism_api.evm import payments as evm_payments
 from prism_api.evm import routes as evm
 from prism_api.http import probes, web_files
@@ -21,18 +19,8 @@ from prism_api.http.keys import Keys, require_private
 from prism_api.http.observe import Observe
 from prism_api.http.openapi import COMMON_ERRORS, DESCRIPTION, DescribedApi
 from prism_api.http.parameters import CheckParameters
-from prism_api.solana import (
-    accounts,
-    addresses,
-    balances,
-    blocks,
-    failures,
-    memos,
-    payments,
-    statements,
-    transactions,
-    transfers,
-)
+from prism_api.solana import balances, failures, memos, payments, statements
+from prism_api.solana import routes as solana
 from prism_api.stream import feed, rows
 from prism_api.stream.hub import Hub
 from prism_core import __version__
@@ -67,8 +55,18 @@ def create_app(database: Database | None, health: Health | None, settings: Setti
 
     app.include_router(probes.router)
     app.include_router(web_files.router)
-    lists = (blocks, transactions, failures, transfers, payments, addresses, memos, accounts)
-    public = (overview, *lists, rows, evm, evm_payments, declared, decoded)
+    public = (
+        overview,
+        solana,
+        failures,
+        payments,
+        memos,
+        rows,
+        evm,
+        evm_payments,
+        declared,
+        decoded,
+    )
     # Balances are kept for watched wallets, so they show who is watched.
     private = (balances, statements, feed, watch, decoders)
     modules = (*public, *private, webhooks)  # which asks for an admin key itself

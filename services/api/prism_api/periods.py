@@ -3,26 +3,111 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
-from fastapi import Query
-from sqlalchemy import ColumnCollection, ColumnElement, FromClause, Select, false, select
+from fastapi import Depends, Query
+from sqlalchemy import (
+    ColumnElement,
+    FromClause,
+    Select,
+    Table,
+    false,
+    select,
+    text,
+)
 
-from prism_api.conditions import Conditions, within
 from prism_api.database import Database
-from prism_api.finality import Stretch, unsettled
 from prism_api.http.errors import BadInput
-from prism_api.http.inputs import Moment
+from prism_api.http.inputs import Height, Moment
+from prism_api.http.paging import Listing
 from prism_core.chain import SOLANA
+from prism_core.family import EVM_FAMILY, ChainFamily, family_of
 from prism_domain.ledger.finality import finalized
-from prism_domain.tables import blocks, evm_blocks
+from prism_domain.tables import PROJECTED
 from prism_runtime.moments import TIME_FORMS
 
+Conditions = list[ColumnElement[bool]]
 Since = Annotated[Moment | None, Query(description=f"Block time at or after this: {TIME_FORMS}")]
 Until = Annotated[Moment | None, Query(description="Block time before this; written like `since`")]
 IsFinal = Annotated[bool | None, Query(description="Only finalized rows, or only the others")]
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_UNDATED_AT_EPOCH = {EVM_FAMILY}
+"""Where a block whose time was unreadable has 0. It counts by its place alone."""
+
+MAX_STRETCHES = 16
+
+# The final chain is walked by parent hash, so it can only break at a block that is not stored,
+# that it leaves out, or that the writer finds fault with. Partial indexes hold all three.
+_UNSETTLED = text("""
+WITH RECURSIVE final AS NOT MATERIALIZED (
+    SELECT height FROM final_blocks WHERE chain_id = :chain AND stored AND hash <> ''
+), stretches (first, last) AS (
+    SELECT coalesce((SELECT max(height) FROM final) + 1, 0), CAST(NULL AS bigint)
+    UNION ALL
+    SELECT coalesce((SELECT max(height) FROM final WHERE height < doubt) + 1, 0),
+        least((SELECT min(height) FROM final WHERE height > doubt), first) - 1
+    FROM stretches, LATERAL (SELECT greatest(
+        (SELECT height FROM final_blocks f WHERE chain_id = :chain AND NOT stored AND height < first
+            AND (hash <> '' OR (
+                SELECT true FROM block_checks WHERE chain_id = :chain AND height = f.height))
+        ORDER BY height DESC LIMIT 1),
+        (SELECT CASE WHEN whole THEN parent ELSE height END FROM block_checks
+        WHERE chain_id = :chain AND NOT (whole AND linked) AND height < first
+        ORDER BY height DESC LIMIT 1)) AS doubt OFFSET 0) below
+    WHERE doubt IS NOT NULL
+)
+SELECT first, last FROM stretches LIMIT :most
+""")
+
+
+def matching(table: FromClause, **values: object) -> Conditions:
+    """Equality on each column whose value is not None."""
+    return [table.c[name] == value for name, value in values.items() if value is not None]
+
+
+def within(height: ColumnElement[int], first: int | None, last: int | None) -> Conditions:
+    """Both ends are inclusive, and None leaves one open."""
+    return [
+        *([] if first is None else [height >= first]),
+        *([] if last is None else [height <= last]),
+    ]
+
+
+def height_range(
+    unit: str, first: int | None, last: int | None, only: int | None = None
+) -> tuple[int | None, int | None]:
+    """From the parameters `from_<unit>`, `to_<unit>` and `<unit>`."""
+    if only is not None:
+        if (first, last) != (None, None):
+            raise BadInput(unit, f"cannot be combined with from_{unit} or to_{unit}")
+        return only, only
+    if first is not None and last is not None and first > last:
+        raise BadInput(f"to_{unit}", f"must not be below from_{unit}")
+    return first, last
+
+
+class Stretch(NamedTuple):
+    first: int
+    last: int | None
+
+
+async def unsettled(db: Database, chain_id: int) -> list[Stretch]:
+    """Where rows that are not final can be, highest first. The first one has no end."""
+    rows = await db.rows(_UNSETTLED, chain=chain_id, most=MAX_STRETCHES)
+    found = [Stretch(**row) for row in rows]
+    if len(found) == MAX_STRETCHES:
+        found[-1] = Stretch(0, found[-1].last)
+    return found
+
+
+class Branch(NamedTuple):
+    """The rows of a table that meet some conditions."""
+
+    table: Table
+    conditions: Sequence[ColumnElement[bool]] = ()
+    columns: Select[Any] | None = None
+    """By default the table's own, and `finalized`."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +121,18 @@ class Period:
     unsettled: Sequence[Stretch] = ()
     """Read by `narrowed`, if finality is asked about."""
 
+    @property
+    def family(self) -> ChainFamily:
+        return family_of(self.chain_id)
+
+    def on_chain(self, table: FromClause) -> Conditions:
+        return [table.c.chain_id == self.chain_id] if self.family.many_chains else []
+
     def on(self, table: FromClause) -> Conditions:
-        conditions = within(self._height(table.c), self.first, self.last)
+        return self.on_chain(table) + self._filters(table)
+
+    def _filters(self, table: FromClause) -> Conditions:
+        conditions = within(table.c[self.family.height], self.first, self.last)
         if self.since:
             conditions.append((self._time(table) >= self.since) | self._is_undated(table))
         if self.until:
@@ -51,10 +146,21 @@ class Period:
         if self.final is not False:
             return list(queries)
         return [
-            query.where(*within(self._height(query.selected_columns), *stretch))
+            query.where(*within(query.selected_columns[self.family.height], *stretch))
             for query in queries
             for stretch in self.unsettled
         ]
+
+    def listing(self, name: str, key: Sequence[str], *branches: Branch) -> Listing:
+        """One list of the branches' rows in this period, which is narrowed."""
+        queries, filtered = [], False
+        for table, conditions, columns in branches:
+            filters = [*self._filters(table), *conditions]
+            rows = select(table, finalized(table)) if columns is None else columns
+            queries.append(rows.where(*self.on_chain(table), *filters))
+            filtered |= bool(filters)
+        whole = () if filtered else [branch.table for branch in branches]
+        return Listing(name, key, self.split(*queries), whole, self.chain_id)
 
     async def narrowed(self, db: Database) -> "Period":
         """Turns times and finality into heights too, which indexes and partitions can use.
@@ -65,11 +171,9 @@ class Period:
         if self.since and self.until and self.since > self.until:
             raise BadInput("until", "must not be before since")
         first, lasts = self.first, [self.last]
-        manifests = blocks if self.chain_id == SOLANA else evm_blocks
-        time, height = self._time(manifests), self._height(manifests.c)
-        nearest = select(height).limit(1)
-        if self.chain_id != SOLANA:
-            nearest = nearest.where(manifests.c.chain_id == self.chain_id)
+        manifests = PROJECTED[self.family.manifests]
+        time, height = manifests.c[self.family.time, self.family.height]
+        nearest = select(height).where(*self.on_chain(manifests)).limit(1)
         if self.since:
             earlier = nearest.where(time < self.since, ~self._is_undated(manifests))
             earlier = earlier.order_by(time.desc(), height.desc())
@@ -86,17 +190,28 @@ class Period:
         return replace(self, first=first, last=last, unsettled=stretches)
 
     def _is_undated(self, table: FromClause) -> ColumnElement[bool]:
-        """An EVM block whose time was unreadable has 0, and counts by its place alone."""
-        if self.chain_id == SOLANA:
+        if self.family not in _UNDATED_AT_EPOCH:
             return false()
-        return (self._time(table) == _EPOCH) & (self._height(table.c) > 0)
-
-    def _height(self, columns: ColumnCollection[str, Any]) -> ColumnElement[int]:
-        height: ColumnElement[int] = columns["slot" if self.chain_id == SOLANA else "block_number"]
-        return height
+        return (self._time(table) == _EPOCH) & (table.c[self.family.height] > 0)
 
     def _time(self, table: FromClause) -> ColumnElement[datetime]:
-        name = "block_time" if self.chain_id == SOLANA or "block_time" in table.c else "timestamp"
-        if name in table.c:
-            return table.c[name]
-        return select(blocks.c.block_time).where(blocks.c.slot == table.c.slot).scalar_subquery()
+        for name in ("block_time", self.family.time):  # users' tables have the first on any chain
+            if name in table.c:
+                return table.c[name]
+        block = PROJECTED[self.family.manifests].c
+        its_own = (block[name] == table.c[name] for name in self.family.block_key)
+        return select(block[self.family.time]).where(*its_own).scalar_subquery()
+
+
+async def _solana_period(
+    slot: Annotated[Height | None, Query(description="Only this slot")] = None,
+    from_slot: Annotated[Height | None, Query(description="This slot and later ones")] = None,
+    to_slot: Annotated[Height | None, Query(description="This slot and earlier ones")] = None,
+    since: Since = None,
+    until: Until = None,
+    finalized: IsFinal = None,
+) -> Period:
+    return Period(*height_range("slot", from_slot, to_slot, slot), since, until, finalized)
+
+
+SolanaPeriod = Annotated[Period, Depends(_solana_period)]

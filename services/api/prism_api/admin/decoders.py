@@ -15,8 +15,7 @@ from prism_api.admin.pending_changes import Unchanged
 from prism_api.admin.primary import Primary, Writing
 from prism_api.admin.watch_models import ChainId
 from prism_api.database import Database, Db, Row
-from prism_api.decoded.finding import find_decoder
-from prism_api.decoded.routes import Name
+from prism_api.decoded import Name, find_decoder
 from prism_api.http.bodies import Body, JsonRoute
 from prism_api.http.errors import BadInput, documented
 from prism_api.http.openapi import WRITE_ERRORS

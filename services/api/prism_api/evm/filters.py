@@ -7,12 +7,19 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Path, Query
 from sqlalchemy import Select, Table, select
 
-from prism_api.conditions import Conditions, matching, require_order
 from prism_api.database import Database, Db, Row
 from prism_api.http.errors import documented
 from prism_api.http.inputs import EvmAddress, Height
-from prism_api.http.paging import Listing, PageRequest, read_page
-from prism_api.periods import IsFinal, Period, Since, Until
+from prism_api.http.paging import PageRequest, read_page
+from prism_api.periods import (
+    Branch,
+    IsFinal,
+    Period,
+    Since,
+    Until,
+    height_range,
+    matching,
+)
 from prism_core.chain import MAX_CHAIN_ID
 from prism_domain.ledger.finality import finalized
 from prism_domain.tables import chains
@@ -35,23 +42,10 @@ class EvmChain:
         return max(found, key=_weight)
 
     async def page(
-        self,
-        paging: PageRequest,
-        period: Period,
-        key: Sequence[str],
-        filters: Sequence[tuple[Table, Conditions]],
+        self, paging: PageRequest, period: Period, key: Sequence[str], *branches: Branch
     ) -> Row:
-        """One list over the rows of each table that meet its conditions."""
         period = await period.narrowed(self.db)
-        tables = [table for table, _ in filters]
-        filters = [(table, period.on(table) + conditions) for table, conditions in filters]
-        listing = Listing(
-            f"evm {self.id} {' '.join(key)}",
-            key,
-            period.split(*(self.rows_of(table).where(*where) for table, where in filters)),
-            all_rows_of=() if any(conditions for _, conditions in filters) else tables,
-            chain_id=self.id,
-        )
+        listing = period.listing(f"evm {self.id} {' '.join(key)}", key, *branches)
         return await read_page(self.db, listing, paging)
 
 
@@ -81,8 +75,7 @@ async def _period(
     until: Until = None,
     finalized: IsFinal = None,
 ) -> Period:
-    require_order("block", from_block, to_block)
-    return Period(from_block, to_block, since, until, finalized, chain.id)
+    return Period(*height_range("block", from_block, to_block), since, until, finalized, chain.id)
 
 
 EvmPeriod = Annotated[Period, Depends(_period)]
@@ -94,13 +87,13 @@ class Parties:
     sender: str | None
     receiver: str | None
 
-    def on(self, table: Table, *more: Any) -> list[tuple[Table, Conditions]]:
+    def on(self, table: Table, *more: Any) -> list[Branch]:
         """Either side is two branches, so that each has its index and no row comes twice."""
         shared = list(more) + matching(table, from_address=self.sender, to_address=self.receiver)
         if self.either is None:
-            return [(table, shared)]
+            return [Branch(table, shared)]
         sent, received = (table.c[end] == self.either for end in ("from_address", "to_address"))
-        return [(table, [*shared, sent]), (table, [*shared, received, ~sent])]
+        return [Branch(table, [*shared, sent]), Branch(table, [*shared, received, ~sent])]
 
 
 async def _parties(

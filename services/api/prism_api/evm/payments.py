@@ -8,21 +8,20 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 
 from prism_api.completeness import Complete, claim_on, with_range
-from prism_api.conditions import matching
 from prism_api.database import Database, Row
 from prism_api.evm.filters import NOT_INDEXED, Chain, EvmPeriod
 from prism_api.http.inputs import EvmAddress, EvmAsset
 from prism_api.http.paging import Listing, Page, Paging, read_page
-from prism_api.periods import Period
+from prism_api.periods import Period, matching
 from prism_core.chain import NATIVE
 from prism_domain.coverage.claims import Claim
-from prism_domain.ledger.evm import EvmPayment
-from prism_domain.ledger.evm_payments import (
+from prism_domain.ledger.evm import (
     INTERNAL,
     KEY,
     KINDS,
     TOKEN,
     WITHDRAWAL,
+    EvmPayment,
     Kind,
     KindName,
     payment_rows,
@@ -56,7 +55,7 @@ async def list_evm_payments(
     """The chain's own coin and ERC-20 tokens that an address received, newest first."""
     period = await period.narrowed(chain.db)
     kinds = [kind for kind in KINDS if token is None or (kind is TOKEN) != (token == NATIVE)]
-    wanted: Row = {"chain_id": chain.id, "to_address": to}
+    wanted: Row = {"to_address": to}
     if token != NATIVE:
         wanted["token_address"] = token
     branches = (

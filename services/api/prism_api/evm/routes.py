@@ -1,46 +1,141 @@
-"""The canonical chain of each EVM network."""
+"""The canonical chain of each EVM network. Hex is in lower case."""
 
+from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
+from pydantic import BeforeValidator, Field
 from sqlalchemy import Numeric, literal
 
-from prism_api.conditions import matching
 from prism_api.database import Row
-from prism_api.evm import models
 from prism_api.evm.filters import NOT_INDEXED, Between, Chain, EvmPeriod
 from prism_api.http.inputs import Coins, EvmAddress, EvmHash, Height, base_units
 from prism_api.http.paging import Page, Paging, table_totals
+from prism_api.http.parameters import Reply
+from prism_api.periods import Branch, matching
+from prism_core.family import EVM_FAMILY
 from prism_domain import tables
+from prism_domain.ledger.evm import EvmRow, InBlock
+from prism_domain.ledger.fields import Digits
 
 router = APIRouter(prefix="/api/evm/{chain_id}", tags=["EVM"], responses=NOT_INDEXED)
 
 _TRANSACTIONS = {True: tables.evm_successful_transactions, False: tables.evm_failed_transactions}
 _PLACE = ("block_number", "tx_index")
-_COIN_DECIMALS = 18
+
+# These were released as never null, so `odd` tells that one is unknown.
+_OrZero = BeforeValidator(lambda number: number or 0)
+_Sender = Annotated[
+    str, BeforeValidator(lambda address: address or ""), Field(description="Empty if unknown")
+]
+_Odd = Annotated[
+    list[str],
+    BeforeValidator(lambda names: names or []),
+    Field(description="The fields that the node gave in no usable form. They are null, or 0."),
+]
 
 
-class EvmBlockPage(Page[models.EvmBlock]):
+class EvmBlock(InBlock):
+    parent_hash: str
+    transaction_count: int
+    left_out: int | None = Field(description="Listed besides, but as repeats or without having run")
+    odd: _Odd
+    gas_used: Annotated[int, _OrZero]
+    gas_limit: Annotated[Digits, _OrZero] = Field(
+        description="A string, since some chains set it above 2^53"
+    )
+    base_fee_per_gas: Digits | None = Field(description="In wei; null before London")
+
+
+class EvmBlockDetail(Reply, EvmBlock):
+    """One block."""
+
+
+class EvmTransfer(InBlock):
+    """A transaction's own value."""
+
+    tx_hash: str
+    tx_index: int
+    from_address: _Sender
+    to_address: str | None = Field(description="Null when the transaction creates a contract")
+    value: Annotated[Digits, _OrZero] = Field(description="In wei")
+
+
+class EvmTransaction(EvmTransfer):
+    """A successful or failed transaction."""
+
+    status: bool | None = Field(description="Null before Byzantium, which is not a failure")
+    odd: _Odd
+    gas_used: Annotated[int, _OrZero]
+    effective_gas_price: Digits | None = Field(description="In wei")
+    tx_type: int | None
+    nonce: int | None
+    l1_fee: Digits | None = Field(description="What a rollup charges on top of gas, in wei")
+    blob_fee: Digits | None = Field(description="In wei")
+    fee: Digits | None = Field(description="Gas and those two. Each is null where it is unknown.")
+
+
+class EvmTokenTransfer(InBlock):
+    """An ERC-20 Transfer log. Any contract can emit one: check `token_address`."""
+
+    tx_hash: str
+    tx_index: int
+    log_index: int
+    token_address: str
+    from_address: str
+    to_address: str
+    value: Digits = Field(description="In the token's smallest unit")
+
+
+class EvmTransactionDetail(Reply, EvmTransaction):
+    """A transaction with what it carried."""
+
+    token_transfers: list[EvmTokenTransfer]
+
+
+class EvmAccount(Reply, EvmRow):
+    """A sender. `block_number` is that of its latest indexed transaction."""
+
+    address: str
+    transaction_count: int | None = Field(description="Its latest nonce plus 1")
+    first_seen: datetime = Field(description="The time of its first indexed transaction")
+    last_seen: datetime
+
+
+class EvmStats(Reply):
+    """Exact counts of the rows that the tables hold now."""
+
+    total_blocks: int
+    total_transactions: int = Field(description="All of them, failed ones included")
+    total_failed: int
+    total_transfers: int = Field(description="Large transfers")
+    total_token_transfers: int
+    total_internal_transfers: int
+    total_withdrawals: int
+    total_accounts: int
+
+
+class EvmBlockPage(Page[EvmBlock]):
     """Newest first."""
 
 
-class EvmTransactionPage(Page[models.EvmTransaction]):
+class EvmTransactionPage(Page[EvmTransaction]):
     """Newest first."""
 
 
-class EvmTransferPage(Page[models.EvmTransfer]):
+class EvmTransferPage(Page[EvmTransfer]):
     """Largest first; of equal ones, the newest first."""
 
 
-class EvmTokenTransferPage(Page[models.EvmTokenTransfer]):
+class EvmTokenTransferPage(Page[EvmTokenTransfer]):
     """Newest first."""
 
 
 @router.get("/stats")
-async def get_evm_stats(chain: Chain) -> models.EvmStats:
+async def get_evm_stats(chain: Chain) -> EvmStats:
     """Row totals, read from counters."""
     totals = await table_totals(chain.db, chain.id)
-    return models.EvmStats(
+    return EvmStats(
         total_blocks=totals.get("evm_blocks", 0),
         total_transactions=sum(totals.get(table.name, 0) for table in _TRANSACTIONS.values()),
         total_failed=totals.get("evm_failed_transactions", 0),
@@ -55,16 +150,16 @@ async def get_evm_stats(chain: Chain) -> models.EvmStats:
 @router.get("/blocks", response_model=EvmBlockPage)
 async def list_evm_blocks(chain: Chain, paging: Paging, period: EvmPeriod) -> Row:
     """Blocks, newest first."""
-    return await chain.page(paging, period, ("block_number",), [(tables.evm_blocks, [])])
+    return await chain.page(paging, period, ("block_number",), Branch(tables.evm_blocks))
 
 
-@router.get("/blocks/{number}", response_model=models.EvmBlockDetail)
+@router.get("/blocks/{number}", response_model=EvmBlockDetail)
 async def get_evm_block(chain: Chain, number: Annotated[Height, Path()]) -> Row:
     """One block. Its transactions are listed by `from_block` and `to_block`."""
     return await chain.one("block", chain.rows_of(tables.evm_blocks, block_number=number))
 
 
-@router.get("/block-hashes/{hash}", response_model=models.EvmBlockDetail)
+@router.get("/block-hashes/{hash}", response_model=EvmBlockDetail)
 async def get_evm_block_by_hash(chain: Chain, hash: Annotated[EvmHash, Path()]) -> Row:
     """One block. No index has the hash, so this reads all of the chain's blocks."""
     return await chain.one("block", chain.rows_of(tables.evm_blocks, block_hash=hash))
@@ -81,11 +176,11 @@ async def list_evm_transactions(
     """Successful and failed transactions, newest first."""
     chosen = _TRANSACTIONS.values() if success is None else [_TRANSACTIONS[success]]
     return await chain.page(
-        paging, period, _PLACE, [one for table in chosen for one in between.on(table)]
+        paging, period, _PLACE, *(one for table in chosen for one in between.on(table))
     )
 
 
-@router.get("/transactions/{hash}", response_model=models.EvmTransactionDetail)
+@router.get("/transactions/{hash}", response_model=EvmTransactionDetail)
 async def get_evm_transaction(chain: Chain, hash: Annotated[EvmHash, Path()]) -> Row:
     """One transaction, successful or failed, with its ERC-20 transfers."""
     either = (chain.rows_of(table, tx_hash=hash) for table in _TRANSACTIONS.values())
@@ -105,9 +200,9 @@ async def list_evm_transfers(
 ) -> Row:
     """Large transfers of the chain's own coin, largest first."""
     table = tables.evm_large_transfers
-    least = [literal(base_units(min_amount, _COIN_DECIMALS), Numeric())] if min_amount else []
-    filters = between.on(table, *(table.c.value >= wei for wei in least))
-    return await chain.page(paging, period, ("value", *_PLACE), filters)
+    least = [literal(base_units(min_amount, EVM_FAMILY.decimals), Numeric())] if min_amount else []
+    branches = between.on(table, *(table.c.value >= wei for wei in least))
+    return await chain.page(paging, period, ("value", *_PLACE), *branches)
 
 
 @router.get("/token-transfers", response_model=EvmTokenTransferPage)
@@ -120,11 +215,11 @@ async def list_evm_token_transfers(
 ) -> Row:
     """ERC-20 transfers, newest first."""
     table = tables.evm_token_transfers
-    filters = between.on(table, *matching(table, token_address=token))
-    return await chain.page(paging, period, (*_PLACE, "log_index"), filters)
+    branches = between.on(table, *matching(table, token_address=token))
+    return await chain.page(paging, period, (*_PLACE, "log_index"), *branches)
 
 
-@router.get("/accounts/{address}", response_model=models.EvmAccount)
+@router.get("/accounts/{address}", response_model=EvmAccount)
 async def get_evm_account(chain: Chain, address: Annotated[EvmAddress, Path()]) -> Row:
     """An address that has sent an indexed transaction."""
     return await chain.one("account", chain.rows_of(tables.evm_accounts, address=address))

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 from decimal import ROUND_CEILING, Decimal, localcontext
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema
 from solders.pubkey import Pubkey
@@ -65,3 +65,24 @@ Moment = Annotated[
 ]
 MemoText = Annotated[str, Field(min_length=1, max_length=MAX_MEMO_BYTES)]
 MemoHex = Annotated[str, Field(max_length=2 * MAX_MEMO_BYTES, pattern=r"^([0-9a-fA-F]{2})+$")]
+
+
+def _as_stored(text: str) -> str:
+    """An address or a hash is taken as people paste it, and other text as it is."""
+    if found := re.fullmatch(r"(?:0x)?([0-9a-f]{40}|[0-9a-f]{64})", text.strip().lower()):
+        return f"0x{found[1]}"
+    return text.strip() if re.fullmatch(r"\s*[1-9A-HJ-NP-Za-km-z]{32,88}\s*", text) else text
+
+
+ASKED: dict[str, Any] = {
+    "text": Annotated[str, Field(min_length=1, max_length=2700), AfterValidator(_as_stored)],
+    "integer": Annotated[int, Field(ge=-(2**31), lt=2**31)],
+    "bigint": Annotated[int, Field(ge=-(2**63), lt=2**63)],
+    "numeric": Annotated[
+        str, Field(pattern=r"^-?[0-9]{1,78}(\.[0-9]{1,78})?$"), AfterValidator(Decimal)
+    ],
+    "boolean": bool,
+    "bytea": Annotated[MemoHex, AfterValidator(bytes.fromhex)],
+    "timestamptz": Moment,
+}
+"""How a column of each type in PostgreSQL is asked for."""

@@ -8,13 +8,12 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 from sqlalchemy import func, select
 
-from prism_api.conditions import matching
 from prism_api.database import Db, Row
 from prism_api.http.inputs import Address
 from prism_api.http.paging import MAX_LIMIT
 from prism_api.http.parameters import Reply
-from prism_api.periods import Period, Since, Until
-from prism_api.solana.models import Program, TransactionError
+from prism_api.periods import Period, Since, Until, matching
+from prism_api.solana.routes import Program, TransactionError
 from prism_domain.tables import failed_transactions as failed
 
 router = APIRouter(tags=["Transactions"])

@@ -11,13 +11,13 @@ from pydantic import AfterValidator, BaseModel, Field
 from sqlalchemy import select, union_all
 
 from prism_api.admin.watch_models import AnyAddress
-from prism_api.conditions import Conditions, matching
 from prism_api.database import Database, Db, Row
 from prism_api.http.admission import is_stream
 from prism_api.http.cursors import decode_cursor, encode_cursor
 from prism_api.http.errors import BadInput
 from prism_api.http.paging import MAX_LIMIT
 from prism_api.http.parameters import ListReply
+from prism_api.periods import Conditions, matching
 from prism_api.stream.hub import Client
 from prism_api.stream.response import RESPONSES, EventStream
 from prism_api.stream.source import Batch, Head, Message, Position, frame

@@ -9,9 +9,9 @@ from pydantic import BaseModel
 from prism_api.database import Row
 from prism_api.http.errors import BadInput
 from prism_api.http.inputs import Address, Coins, MemoText, base_units
-from prism_api.solana.asset_queries import OfMint
-from prism_api.solana.memo_queries import ExactMemo
-from prism_api.solana.models import LargeTransfer, Memo
+from prism_api.solana.memos import ExactMemo, Memo
+from prism_api.solana.payments import OfMint
+from prism_api.solana.routes import LargeTransfer
 from prism_api.stream.source import Message
 from prism_core.chain import SOL_DECIMALS
 from prism_domain.ledger.solana import Payment

@@ -9,15 +9,15 @@ from sqlalchemy import FromClause, Select, func, or_, select, text
 
 from prism_api.database import Database, Db, Row
 from prism_api.http.errors import BadInput
-from prism_api.solana.asset_queries import touching
-from prism_api.solana.memo_queries import MEMO_ROWS
+from prism_api.solana.memos import MEMO_ROWS
+from prism_api.solana.payments import touching
 from prism_api.stream.hub import Client
 from prism_api.stream.response import RESPONSES, EventStream
 from prism_api.stream.row_filter import KINDS, RowFilter, Wanted
 from prism_api.stream.source import WHOLE, Batch, Head, Message, Position, frame
 from prism_core.chain import SOLANA
 from prism_domain.ledger.finality import finalized
-from prism_domain.ledger.solana_payments import payment_rows, sequence_of
+from prism_domain.ledger.solana import payment_rows, sequence_of
 from prism_domain.status.status import WithdrawnBlock
 from prism_domain.tables import asset_transfers, block_checks, chains, large_transfers, memos
 from prism_runtime.clock import now_us

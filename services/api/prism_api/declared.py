@@ -1,4 +1,4 @@
-"""One route for each projection that has a rule."""
+"""The list that each projection with a rule gets from its declaration alone."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -7,23 +7,19 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request
 from pydantic import Field, create_model
-from sqlalchemy import select
 
 from prism_api.completeness import Complete, claim_on, with_range
-from prism_api.conditions import matching
 from prism_api.database import Db, Row
-from prism_api.declared.columns import filters
 from prism_api.evm.filters import NOT_INDEXED, EvmPeriod
 from prism_api.http.errors import BadInput
+from prism_api.http.inputs import ASKED
 from prism_api.http.keys import require_private
-from prism_api.http.paging import Listing, Page, Paging, read_page
-from prism_api.periods import Period
-from prism_api.solana.periods import SolanaPeriod
+from prism_api.http.paging import Page, Paging, read_page
+from prism_api.periods import Branch, Period, SolanaPeriod, matching
 from prism_decode.declaration import Projection
 from prism_decode.projections import PROJECTIONS
 from prism_domain.coverage.claims import Scope
-from prism_domain.ledger.declared import row_model
-from prism_domain.ledger.finality import finalized
+from prism_domain.ledger.fields import row_model, type_of
 from prism_domain.tables import PROJECTED
 
 _PREFIXES = {"solana": "/api/tables/", "evm": "/api/evm/{chain_id}/tables/"}
@@ -63,17 +59,8 @@ def _endpoint(projection: Projection[Any]) -> Callable[..., Any]:
         equal: Annotated[Row, Depends(_equalities(projection))],
     ) -> Row:
         period = await period.narrowed(db)
-        conditions = period.on(table) + matching(table, **equal)
-        rows = select(table, finalized(table)).where(*conditions)
-        if projection.family.many_chains:
-            rows = rows.where(table.c.chain_id == period.chain_id)
-        listing = Listing(
-            f"table {period.chain_id} {table.name}",
-            key,
-            period.split(rows),
-            all_rows_of=() if conditions else [table],
-            chain_id=period.chain_id,
-        )
+        name = f"table {period.chain_id} {table.name}"
+        listing = period.listing(name, key, Branch(table, matching(table, **equal)))
         # Under a watch list, only a watched address has all its rows.
         wallet = next((value for value in equal.values() if isinstance(value, str)), None)
         read = partial(read_page, db, listing, paging)
@@ -98,10 +85,25 @@ def _equalities(projection: Projection[Any]) -> Callable[..., Any]:
             default=None,
             annotation=Annotated[kind | None, Query(description="Exactly this value")],
         )
-        for column, kind in filters(projection).items()
+        for column, kind in _filters(projection).items()
     ]
     vars(given)["__signature__"] = Signature([signature(given).parameters["request"], *parameters])
     return given
+
+
+def _filters(projection: Projection[Any]) -> dict[str, Any]:
+    """The type of each column that leads a plain index, the chain id aside."""
+    leading = (
+        next(part for part in index.parts if part != "chain_id")
+        for index in projection.indexes
+        if not index.where and projection.columns.keys() >= set(index.parts)
+    )
+    return {
+        column: ASKED[type_of(projection, column)]
+        for column in leading
+        if column in projection.columns.keys() - {projection.family.height}
+        and type_of(projection, column) in ASKED
+    }
 
 
 router = routes_of(PROJECTIONS)

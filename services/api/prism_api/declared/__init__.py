@@ -1,1 +1,0 @@
-"""The list that each projection gets from its declaration alone."""
