@@ -7,8 +7,9 @@ from typing import Any
 from confluent_kafka import KafkaException
 from psycopg.rows import dict_row
 
-from prism_core.chain import SOLANA, chain_name
+from prism_core.chain import chain_name
 from prism_core.errors import PrismError
+from prism_core.family import family_of
 from prism_core.pb.pipeline_pb2 import Acceptance, Gap, JournalEntry
 from prism_core.topics import TOPICS
 from prism_domain.journal import write_entry
@@ -118,7 +119,7 @@ def chain_of_gap(gaps: dict[int, Any], chain_id: int | None, first: int, last: i
         for chain, listed in gaps.items()
         if all(any(g["from"] <= end <= g["to"] for g in listed or ()) for end in (first, last))
     ]
-    meant = [c for c in listing if c == chain_id or (chain_id is None and c != SOLANA)]
+    meant = [c for c in listing if c == chain_id or (chain_id is None and family_of(c).many_chains)]
     if len(meant) == 1:
         return meant[0]
     if listing:

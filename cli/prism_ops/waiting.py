@@ -4,10 +4,14 @@ import logging
 import time
 from collections.abc import Collection
 
+from psycopg.sql import SQL, Literal
+
 from prism_core.errors import PrismError
+from prism_core.family import FAMILIES
 from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_domain.coverage.grants import THIS_CHAIN
 from prism_domain.decoders.coverage import proven_heights
+from prism_domain.store.chain_tables import is_of_family
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, connect, scalar
 from prism_runtime.settings import Settings
@@ -34,13 +38,17 @@ SELECT name FROM unnest(%(heights)s::int8[], %(versions)s::int4[]) w (h, version
 JOIN block_checks c ON (c.chain_id, c.height) = (%(chain)s, h) JOIN watermarks USING (chain_id)
 JOIN decoders d ON active AND versions @> w.version
 JOIN decoder_editions e ON (e.decoder, e.edition) = (d.id, d.edition)
-WHERE (family = 'solana') = (c.chain_id = 0) AND coalesce(e.chain_id, c.chain_id) = c.chain_id
+WHERE ({of_its_family}) AND coalesce(e.chain_id, c.chain_id) = c.chain_id
     AND NOT h <@ {proven}
     AND ((h BETWEEN complete_from AND complete_through) IS TRUE OR NOT EXISTS (
         SELECT FROM decoded_blocks WHERE (chain_id, height, decoder) = (c.chain_id, h, d.id)))
 LIMIT 1
 """,
     proven=proven_heights(THIS_CHAIN, sql("d.id")),
+    of_its_family=SQL(" OR ").join(
+        sql("family = {name} AND {has}", name=Literal(name), has=is_of_family(THIS_CHAIN, family))
+        for name, family in FAMILIES.items()
+    ),
 )
 
 log = logging.getLogger(__name__)

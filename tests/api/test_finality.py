@@ -2,7 +2,7 @@
 
 import pytest
 
-from prism_api import finality
+from prism_api import periods
 from tests.support import api_rows as rows
 from tests.support.api_rows import BOB, FINAL_SLOTS, SENDER
 from tests.support.api_stream import EVERYTHING, listen
@@ -60,7 +60,7 @@ def test_an_evm_block_its_transactions_and_their_sender_agree(api, shared_stack,
 
 
 def test_no_row_is_lost_when_the_final_chain_has_more_breaks_than_are_looked_up(api, monkeypatch):
-    monkeypatch.setattr(finality, "MAX_STRETCHES", 2)
+    monkeypatch.setattr(periods, "MAX_STRETCHES", 2)
     found = [row["slot"] for row in get(api, "/api/blocks", finalized=False)["data"]]
     assert found == [*range(1029, rows.FINALIZED, -1), rows.UNPROVEN]
 

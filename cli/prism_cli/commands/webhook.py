@@ -47,8 +47,8 @@ def add(
         added = subscriptions.add(connection, url, wanted, settings.webhook_private_hosts)
     if warning := added.pop("warning", None):
         typer.echo(f"Note: {warning}.", err=True)
-    told = f"Added {added['id']}. Keep its secret, which is not shown again:\n{added['secret']}"
-    typer.echo(json.dumps(added) if as_json else told)
+    text = f"Added {added['id']}. Keep its secret, which is not shown again:\n{added['secret']}"
+    typer.echo(json.dumps(added) if as_json else text)
 
 
 @app.command("list")
@@ -131,8 +131,8 @@ def test(webhook_id: Id, as_json: AsJson = False) -> None:
         raise PrismError(requests.NO_NOTIFIER)
     result = attempt.model_dump(mode="json") | {"delivered": attempt.succeeded}
     verdict = "Delivered" if attempt.succeeded else "Not delivered"
-    told = f"{verdict}, in {attempt.duration_ms} ms: {inert(attempt.outcome)}"
-    typer.echo(json.dumps(result) if as_json else told)
+    text = f"{verdict}, in {attempt.duration_ms} ms: {inert(attempt.outcome)}"
+    typer.echo(json.dumps(result) if as_json else text)
     raise typer.Exit(not attempt.succeeded)
 
 
@@ -167,8 +167,8 @@ def rotate(
     with connect(settings) as connection:
         secret, until = subscriptions.rotate(connection, webhook_id, timedelta(hours=hours))
     result = {"id": webhook_id.strip(), "secret": secret, "former_until": until.isoformat()}
-    told = f"Until {until:%F %T %Z}, requests are signed with the old secret too. The new one:"
-    typer.echo(json.dumps(result) if as_json else f"{told}\n{secret}")
+    text = f"Until {until:%F %T %Z}, requests are signed with the old secret too. The new one:"
+    typer.echo(json.dumps(result) if as_json else f"{text}\n{secret}")
 
 
 @app.command()

@@ -13,14 +13,13 @@ from sqlalchemy.exc import DBAPIError
 
 from prism_api.database import Row
 from prism_core.errors import PrismError
-from prism_ops.export.columns import file_column
-from prism_ops.export.decoded import of_users_table
-from prism_ops.export.files import write_csv, write_parquet
+from prism_ops.export.files import file_column, write_csv, write_parquet
 from prism_ops.export.selection import (
     Request,
     Selection,
     find_projection,
     of_projection,
+    of_users_table,
     of_watch_list,
 )
 from prism_ops.export.snapshot import Snapshot, snapshot

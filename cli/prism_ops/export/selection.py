@@ -7,12 +7,16 @@ from sqlalchemy import ColumnElement, Select, column, func, select, text, true
 
 from prism_api.completeness import claim_on, with_range
 from prism_api.database import Row
+from prism_api.decoded import NoTable, find_table
 from prism_api.periods import Period
 from prism_core import topics
 from prism_core.chain import ALL, SOLANA, WATCHED
 from prism_core.errors import PrismError
+from prism_core.family import EVM_FAMILY, ChainFamily, family_of
 from prism_decode.declaration import Projection
 from prism_decode.projections import PROJECTIONS
+from prism_domain.decoders.catalogue import NoDecoder
+from prism_domain.decoders.rows import is_final
 from prism_domain.ledger.finality import finalized
 from prism_domain.tables import PROJECTED, block_checks, chains, rule_versions
 from prism_domain.watchlist.watched import LISTED_SQL, WATCHED_SQL
@@ -45,6 +49,9 @@ class Request:
     chain_id: int | None = None
     final_only: bool = True
 
+    def period(self, chain_id: int) -> Period:
+        return Period(self.first, self.last, final=self.final_only or None, chain_id=chain_id)
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -63,13 +70,14 @@ def find_projection(request: Request, prefix: str) -> Projection[Any] | None:
         if (request.first, request.last) != (None, None):
             raise PrismError("the watch list has no range, so it takes no --from or --to")
         return None
-    for spelling in (f"evm.{name}", name) if request.chain_id else (name,):
+    family = family_of(request.chain_id or SOLANA)
+    for spelling in (f"{family.name}.{name}", name) if family.many_chains else (name,):
         try:
             table = topics.find_topic(spelling, prefix).table
         except LookupError:
             continue
         for projection in (p for p in PROJECTIONS if p.table == table):
-            if request.chain_id is None or (projection.chain == "evm") == bool(request.chain_id):
+            if request.chain_id is None or projection.family.has(request.chain_id):
                 return projection
             raise PrismError(f"{table} holds no rows of chain {request.chain_id}")
     known = ", ".join(sorted([*PROJECTED, WATCH_LIST]))
@@ -81,7 +89,7 @@ async def of_watch_list(db: Snapshot, chain_id: int | None) -> Selection:
     wallets = ordered.columns(*map(column, _WATCH_COLUMNS)).subquery()
     rows = select().select_from(wallets)
     if chain_id is not None:
-        every_evm_chain = wallets.c.chain_id.is_(None) & (chain_id != SOLANA)
+        every_evm_chain = wallets.c.chain_id.is_(None) & EVM_FAMILY.has(chain_id)
         rows = rows.where((wallets.c.chain_id == chain_id) | every_evm_chain)
     version = await db.value(select(func.max(rule_versions.c.version)))
     return Selection(
@@ -93,15 +101,13 @@ async def of_watch_list(db: Snapshot, chain_id: int | None) -> Selection:
 
 
 async def of_projection(db: Snapshot, projection: Projection[Any], request: Request) -> Selection:
-    table, evm = PROJECTED[projection.table], projection.chain == "evm"
-    chain_id = await _evm_chain(db, request.chain_id) if evm else SOLANA
-    height = table.c.block_number if evm else table.c.slot
-    on_chain = [table.c.chain_id == chain_id] if evm else []
-    asked = Period(request.first, request.last, final=request.final_only or None, chain_id=chain_id)
-    period = await asked.narrowed(db)
+    table = PROJECTED[projection.table]
+    height = table.c[projection.family.height]
+    chain_id = await _chain(db, projection.family, request.chain_id)
+    period = await request.period(chain_id).narrowed(db)
 
     extent = select(func.count(), func.min(height), func.max(height))
-    extent = extent.where(*on_chain, *replace(period, final=None).on(table))
+    extent = extent.where(*replace(period, final=None).on(table))
     count, *ends = db.connection.execute(extent).one()
     stored = select(func.min(block_checks.c.height), func.max(block_checks.c.height))
     ends += db.connection.execute(stored.where(block_checks.c.chain_id == chain_id)).one()
@@ -117,27 +123,52 @@ async def of_projection(db: Snapshot, projection: Projection[Any], request: Requ
         for name in (*projection.key, *projection.columns)
     }
     columns["finalized"] = (true() if request.final_only else finalized(table), "boolean")
-    rows = select().select_from(table).where(*on_chain, *period.on(table))
-    record = {"table": table.name, "chain_id": chain_id, "from": first, "to": last}
-    record |= {"finalized_only": request.final_only}
-    record |= await _claim(db, projection, period, first, last)
+    rows = select().select_from(table).where(*period.on(table))
+    claimed = await with_range(db, _no_rows, period, claim_on(db, period, [projection]))
+    record = _record(table.name, period, claimed, first, last)
     if projection.name == "account" and (request.final_only or request.last is not None):
         # An account that has moved on since has no row for what it was.
         record |= {"complete": False, "complete_from": None, "complete_through": None}
     return Selection(columns, rows.order_by(*(table.c[n] for n in projection.key)), count, record)
 
 
-async def _claim(
-    db: Snapshot, projection: Projection[Any], period: Period, first: int | None, last: int | None
-) -> Row:
-    async def no_rows() -> Row:
-        return {}
+async def of_users_table(db: Snapshot, name: str, table: str, request: Request) -> Selection:
+    try:
+        found = await find_table(db, name, table, request.chain_id)
+    except (NoDecoder, NoTable):
+        raise
+    except PrismError as error:
+        raise PrismError(f"--chain-id: {error}") from None
+    rows, plan = found.rows, found.decoder.plan
+    period = await found.narrowed(request.period(found.chain_id))
+    chosen = select().select_from(rows).where(*found.within(period))
+    height = rows.c[plan.height]
+    extent = chosen.add_columns(func.count(), func.min(height), func.max(height))
+    count, *ends = db.connection.execute(extent).one()
 
-    found = await with_range(db, no_rows, period, claim_on(db, period, [projection]))
-    return claim_of(found, first, last)
+    claimed = await found.with_range(_no_rows, period)
+    heights = [
+        h for h in (*ends, claimed["complete_from"], claimed["complete_through"]) if h is not None
+    ]
+    first = min(heights, default=None) if request.first is None else request.first
+    last = max(heights, default=None) if request.last is None else request.last
+    if request.last is None and last is not None:
+        last = last if period.last is None else min(last, period.last)
+        last = None if first is None or last < first else last
+
+    columns = {c.name: (rows.c[c.name], c.type) for c in found.table.columns}
+    finality = true() if request.final_only else is_final(found.decoder, rows)
+    record = _record(f"{found.decoder.name}.{rows.name}", period, claimed, first, last)
+    record["unread"] = claimed["unread"]
+    ordered = chosen.order_by(*(rows.c[column] for column in plan.key))
+    return Selection({**columns, "finalized": (finality, "boolean")}, ordered, count, record)
 
 
-def claim_of(found: Row, first: int | None, last: int | None) -> Row:
+async def _no_rows() -> Row:
+    return {}
+
+
+def _record(table: str, period: Period, found: Row, first: int | None, last: int | None) -> Row:
     low = high = None
     if first is not None and last is not None and found["complete_from"] is not None:
         low, high = max(first, found["complete_from"]), min(last, found["complete_through"])
@@ -145,6 +176,11 @@ def claim_of(found: Row, first: int | None, last: int | None) -> Row:
             low = high = None
     scope = "unknown" if low is None else found["scope"]
     return {
+        "table": table,
+        "chain_id": period.chain_id,
+        "from": first,
+        "to": last,
+        "finalized_only": bool(period.final),
         "complete": low is not None and (low, high) == (first, last),
         "complete_from": low,
         "complete_through": high,
@@ -153,11 +189,13 @@ def claim_of(found: Row, first: int | None, last: int | None) -> Row:
     }
 
 
-async def _evm_chain(db: Snapshot, asked: int | None) -> int:
-    rows = await db.rows(select(chains.c.chain_id).where(chains.c.chain_id != SOLANA))
-    known: list[int] = sorted(row["chain_id"] for row in rows)
+async def _chain(db: Snapshot, family: ChainFamily, asked: int | None) -> int:
+    if family.only_chain is not None:
+        return family.only_chain
+    rows = await db.rows(select(chains.c.chain_id))
+    known: list[int] = sorted(filter(family.has, (row["chain_id"] for row in rows)))
     if not known:
-        raise PrismError("no EVM chain is indexed")
+        raise PrismError(f"no {family.title} chain is indexed")
     if asked in known or (asked is None and len(known) == 1):
         return asked or known[0]
     raise PrismError(f"--chain-id: give one that is indexed: {', '.join(map(str, known))}")

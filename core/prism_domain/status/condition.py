@@ -8,10 +8,12 @@ from psycopg.sql import SQL
 from pydantic import BaseModel, Field
 
 from prism_core.chain import SOLANA
+from prism_core.family import EVM_FAMILY, family_of
 from prism_core.pb.pipeline_pb2 import Report, SourceState
 from prism_domain.events.webhooks.awaited import EVM_FINALITY_AWAITED
 from prism_domain.status.finality_pace import FinalityPace
 from prism_domain.status.problems import NO_CHAIN, Facts, Heard, Judge
+from prism_domain.store.chain_tables import is_of_family
 
 CONDITION_COLUMNS = SQL("""
 c.saved_at_us > 0 AS ingested, pg_is_in_recovery() AS on_replica,
@@ -25,12 +27,14 @@ c.finality, c.retention_hold, extract(epoch FROM now())::float8 AS now,
 EXISTS (SELECT FROM webhooks) OR (EXISTS (SELECT FROM events) AND (
     SELECT listed > 0 FROM rule_versions ORDER BY version DESC LIMIT 1) IS TRUE) AS needs_notifier,
 EXISTS (SELECT FROM history_requests h WHERE state IN ('waiting', 'running', 'retrying')
-    AND first IS NOT NULL AND evm = (c.chain_id > 0)
+    AND first IS NOT NULL AND evm = ({is_evm})
     AND coalesce(h.chain_id = c.chain_id, true)) AS needs_history,
 extract(epoch FROM now() - pg_postmaster_start_time())::float8 AS uptime,
 (SELECT coalesce(json_agg(
     json_build_array(stage, chain_id, extract(epoch FROM now() - heard_at), report)), '[]')
-FROM reports) AS reports""").format(awaited=EVM_FINALITY_AWAITED)
+FROM reports) AS reports""").format(
+    awaited=EVM_FINALITY_AWAITED, is_evm=is_of_family(SQL("c.chain_id"), EVM_FAMILY)
+)
 """Of the row `c` of chains, joined to watermarks.
 
  `conditions` also needs that row's figures, named as in the status."""
@@ -69,7 +73,7 @@ def conditions(rows: Sequence[dict[str, Any]]) -> dict[int, dict[str, Any]]:
         if (hold := row["retention_hold"]) and hold["seen"] - hold["since"] > hold["patience"]:
             problems[row["chain_id"]] += [f"retention is held back: {hold['reason']}"]
     sources = {chain_id: judge.sources(chain_id) for chain_id in chains}
-    evm = [chain_id for chain_id in chains if chain_id != SOLANA]
+    evm = filter(EVM_FAMILY.has, chains)
     followed = [chain_id for chain_id in evm if judge.is_followed(chains[chain_id])]
     for chain_id in followed or [SOLANA]:
         sources[chain_id] += judge.sources(NO_CHAIN)
@@ -108,8 +112,8 @@ def _facts(row: dict[str, Any]) -> Facts:
 
 
 def _finality(row: dict[str, Any]) -> list[str]:
-    pace, solana = FinalityPace(**row["finality"]), row["chain_id"] == SOLANA
-    problem = pace.problem(row["now"], solana, row["evm_finality_awaited"])
+    pace, family = FinalityPace(**row["finality"]), family_of(row["chain_id"])
+    problem = pace.problem(row["now"], family, row["evm_finality_awaited"])
     return [problem] if problem else []
 
 

@@ -7,6 +7,8 @@ So an EVM chain is measured against its own past.
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
+from prism_core.family import SOLANA_FAMILY, ChainFamily
+
 DEEPEST_REORG = 4096
 """Blocks. Ingest follows none that is deeper."""
 
@@ -15,6 +17,7 @@ FOLLOW_SECONDS = 15
 
 _LEAST_PATIENCE, _MOST_PATIENCE = 60, 24 * 3600
 _FIRST_PATIENCE = 3600  # until an EVM chain has shown its pace
+_STEADY = {SOLANA_FAMILY}  # where every node names a finalized block, at a known pace
 _HALF_LIFE = 24 * 3600  # of a long wait's weight
 _LONGEST_BLOCK = 30  # more than this between two blocks is a quiet chain, or Prism's own pause
 
@@ -82,21 +85,22 @@ class FinalityPace:
         least = _FIRST_PATIENCE if self.usual is None else _LEAST_PATIENCE
         return min(max(least, 2 * self._lag(), 2 * (self.usual or 0)), _MOST_PATIENCE)
 
-    def problem(self, now: float, solana: bool, awaited: bool) -> str | None:
+    def problem(self, now: float, family: ChainFamily, awaited: bool) -> str | None:
         """`awaited` says that a webhook wants this chain's `finalized` events."""
         if self.lagging_since and now - self.lagging_since > FOLLOW_SECONDS:
             ours = "no stored block is final"
             if self.final_through is not None:
                 ours = f"the stored blocks are final only through {self.final_through}"
             return f"finality is behind: the node has finalized block {self.finalized}, and {ours}"
-        untold = self.untold_since and now - self.untold_since > FOLLOW_SECONDS
-        if untold and awaited and not solana:
+        steady = family in _STEADY
+        untagged = self.untold_since and now - self.untold_since > FOLLOW_SECONDS
+        if untagged and awaited and not steady:
             return (
                 "finality is missing: the node has no `finalized` tag, "
                 "and a webhook waits for `finalized` events"
             )
-        patience = _LEAST_PATIENCE if solana else self._patience()
-        if self.still > patience and (solana or self.finalized is not None):
+        patience = _LEAST_PATIENCE if steady else self._patience()
+        if self.still > patience and (steady or self.finalized is not None):
             past = "" if self.finalized is None else f" past {self.finalized}"
             return (
                 f"finality has stopped: the node has finalized no block{past} "

@@ -5,9 +5,11 @@ Silence is never health: each stage has to have spoken within seconds.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import NamedTuple
 
-from prism_core.chain import SOLANA, chain_name
+from prism_core.chain import chain_name
+from prism_core.family import SOLANA_FAMILY, ChainFamily, family_of
 from prism_core.pb.pipeline_pb2 import Report, SourceState
 from prism_core.topics import JOURNAL, TOPICS
 from prism_runtime.health import SILENT_SECONDS
@@ -18,7 +20,7 @@ NOT_KNOWN_YET = "not known yet"
 
 _HEARING_SECONDS = 4  # by then, a writer has heard each service that runs
 _RELAY_SECONDS = 7  # a writer that is silent for this long has passed on nobody's reports
-_OLDEST_SLOT_SECONDS = 30
+_OLDEST_BLOCK_SECONDS = {SOLANA_FAMILY: 30}  # an EVM chain may be quiet for any time
 _RELAYED = ("ingest", "refractor", "machine")  # the others write their own reports
 
 
@@ -44,6 +46,10 @@ class Facts:
     """There is a webhook, or a watch list that has had events."""
     needs_history: bool
     """A request for a wallet's history is open."""
+
+    @property
+    def family(self) -> ChainFamily:
+        return family_of(self.chain_id)
 
 
 class Judge:
@@ -129,7 +135,7 @@ class Judge:
             return
         if reports := self._fresh("ingest", chain.chain_id):
             yield from reports[0].problems or _starting(reports[0], chain)
-        elif chain.chain_id != SOLANA and (unnamed := self._fresh("ingest")) and unnamed[0].sources:
+        elif chain.family.many_chains and (unnamed := self._fresh("ingest")) and unnamed[0].sources:
             reasons = "; ".join(source.problem for source in unnamed[0].sources)
             yield f"the source has stopped: no endpoint answers for this chain: {reasons}"
         else:
@@ -155,7 +161,7 @@ class Judge:
             yield f"{stage} is behind: block {due} was published seconds ago, and is not complete"
         elif through is None:
             yield f"{NOT_KNOWN_YET}: no block is complete"
-        elif chain.chain_id == SOLANA and age > _OLDEST_SLOT_SECONDS:
+        elif age > _OLDEST_BLOCK_SECONDS.get(chain.family, inf):
             yield f"the newest complete block was received {age:.0f} s ago"
 
 
@@ -177,7 +183,7 @@ def _last_heard(heard: Sequence[Heard]) -> str:
 
 
 def _writers(reports: Sequence[Report], chain: Facts) -> Iterator[str]:
-    family = "solana" if chain.chain_id == SOLANA else "evm"
+    family = chain.family.name
     needed = [t.label for t in TOPICS if t is JOURNAL or (t.family == family and t.table)]
     if unread := [label for label in needed if not any(label in r.topics for r in reports)]:
         yield f"the writer has stopped for {', '.join(unread)}: none reads them"

@@ -44,7 +44,7 @@ def report_to_tables(
     """The loop of a service that has a database, and so needs no writer to pass its word on."""
     process, health, began = secrets.token_hex(6), service.health, time.monotonic()
 
-    def tell(connection: Connection) -> None:
+    def report(connection: Connection) -> None:
         require_same_database(connection, health)
         served, problems = chains(connection), list(_problems(stage_name(stage), health))
         own = (None if chain_id == NO_CHAIN else chain_id for chain_id in served)
@@ -56,7 +56,7 @@ def report_to_tables(
 
     with closing(Session(service.settings, health, "reports")) as session:
         while not service.stopping.is_set():
-            session.run(tell)
+            session.run(report)
             health.beat("reports")
             service.stopping.wait(REPORT_SECONDS)
     if service.told_to_stop:

@@ -8,7 +8,7 @@ from psycopg.sql import Literal as Quoted
 from pydantic import BaseModel, Field
 
 from prism_core.chain import PARENT_LINKS, SOLANA
-from prism_core.family import FAMILIES, family_of
+from prism_core.family import EVM_FAMILY, family_of
 from prism_decode.projections import PROJECTIONS
 from prism_domain.coverage.claims import Scope, claim_query, scope_of
 from prism_domain.coverage.grants import CHAIN, CHECKED, read
@@ -51,7 +51,7 @@ STATUS_SQL = sql(
             "({name}, {projection}, {of_this_chain})",
             name=Quoted(p.table),
             projection=Quoted(p.name),
-            of_this_chain=is_of_family(_CHAIN_ID, FAMILIES[p.chain]),
+            of_this_chain=is_of_family(_CHAIN_ID, p.family),
         )
         for p in PROJECTIONS
     ),
@@ -130,7 +130,7 @@ class Status(ChainStatus):
         """From the rows of STATUS_SQL."""
         judged = conditions(rows)
         by_chain = {row["chain_id"]: row | _claims(row) | judged[row["chain_id"]] for row in rows}
-        evm = {str(chain_id): row for chain_id, row in by_chain.items() if chain_id != SOLANA}
+        evm = {str(chain_id): row for chain_id, row in by_chain.items() if EVM_FAMILY.has(chain_id)}
         return cls.model_validate(by_chain[SOLANA] | {"evm": evm})
 
 

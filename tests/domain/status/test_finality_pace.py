@@ -2,6 +2,7 @@
 
 import pytest
 
+from prism_core.family import EVM_FAMILY, SOLANA_FAMILY
 from prism_domain.status.finality_pace import FinalityPace, Heights
 
 HOUR, BEGAN = 3600, 1_800_000_000
@@ -12,7 +13,7 @@ def first_problem(seconds, tip, finalized, step=4, solana=False, awaited=False):
     pace = FinalityPace()
     for at in range(0, seconds, step):
         pace = pace.after(Heights(tip(at), finalized(at), finalized(at), False), BEGAN + at)
-        if problem := pace.problem(BEGAN + at, solana, awaited):
+        if problem := pace.problem(BEGAN + at, SOLANA_FAMILY if solana else EVM_FAMILY, awaited):
             return at, problem
     return None
 
@@ -75,6 +76,6 @@ def test_tables_that_do_not_follow_the_node_are_a_problem_within_seconds(follows
     pace, found = FinalityPace(), []
     for at in range(20):
         pace = pace.after(Heights(9000 + at, 100 + at, 50 + at * follows, True), BEGAN + at)
-        found += filter(None, [pace.problem(BEGAN + at, solana=False, awaited=False)])
+        found += filter(None, [pace.problem(BEGAN + at, EVM_FAMILY, awaited=False)])
     assert len(found) == problems
     assert all("final only through 50" in problem for problem in found)
