@@ -16,9 +16,10 @@ def snapshot(stack, tables=PROJECTIONS, less=()):
 
 
 def status(stack, chain_id=0):
-    rows = stack.query(
-        "SELECT * FROM chains JOIN watermarks USING (chain_id) WHERE chain_id = %s", chain_id
-    )
+    query = "SELECT * FROM {} WHERE chain_id = %s"
+    rows = stack.query(query.format("chains"), chain_id)
+    if rows and "complete_from" not in rows[0]:  # a release kept its range there
+        rows = stack.query(query.format("chains JOIN watermarks USING (chain_id)"), chain_id)
     for row in rows:
         row.pop("finality", None)  # it holds times
     return rows[0] if rows else {"complete_through": None, "gaps": []}
