@@ -26,7 +26,7 @@ from prism_runtime.postgres.connection import Connection, column, connect, conne
 from prism_runtime.postgres.schema import schema_version
 from prism_runtime.settings import Settings
 from prism_writer.consumed import note_empty_partitions
-from prism_writer.recovery.positions import restore_positions
+from prism_writer.recovery import restore_positions
 
 OLDEST_POSTGRES = 15
 

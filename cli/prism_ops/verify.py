@@ -17,8 +17,7 @@ from prism_decode.rules import Rules
 from prism_domain.journal import read_journal
 from prism_domain.store.blocks import decode_block, has_dead_letters, publish_block, store_records
 from prism_domain.store.chain_tables import ChainTables, tables_of
-from prism_domain.store.republish import Republisher, keep_stored
-from prism_domain.store.stored import Stored, read_stored
+from prism_domain.store.republish import Republisher, Stored, keep_stored, read_stored
 from prism_domain.watchlist.control import ControlLog, overridden
 from prism_ingest.backfill import last_block
 from prism_nodes.block import Skipped, SourceBlock, Unavailable

@@ -10,8 +10,8 @@ from prism_decode.rules import Rules
 from prism_dev.simulator.evm.chain import digest
 from prism_domain.coverage.watermark import advance
 from prism_domain.store.blocks import decode_block, store_records
+from prism_domain.store.republish import read_stored
 from prism_domain.store.store import Store
-from prism_domain.store.stored import read_stored
 from prism_domain.watchlist.rule_rows import write_rule
 from prism_runtime.postgres.connection import connect
 from tests.support.evm_blocks import (

@@ -7,7 +7,7 @@ import pytest
 from prism_core.errors import PrismError
 from prism_dev.simulator.evm.chain import EvmChain, digest
 from prism_dev.simulator.evm.node import CHAIN_ID, SimulatedEvmNode
-from prism_history.waiting import wait_for_history
+from prism_history.steps import wait_for_history
 from prism_ops import watch
 from tests.support.serving import get, serve
 from tests.support.tables import snapshot, wait_complete

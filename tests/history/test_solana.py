@@ -11,7 +11,7 @@ from prism_dev.simulator.build import DOLLAR, address, token_transfer
 from prism_dev.simulator.node import SimulatedNode
 from prism_domain.retention.drop import drop_range
 from prism_domain.store.partitions import Range
-from prism_history.waiting import wait_for_history
+from prism_history.steps import wait_for_history
 from prism_ops import watch
 from prism_runtime.postgres.connection import connect
 from tests.support.history import ANN, Past, blocks_fetched, closing, pay

@@ -7,14 +7,12 @@ import pytest
 
 from prism_core.pb.pipeline_pb2 import ORIGIN_INGEST
 from prism_decode.rules import Rules
-from prism_domain.events.event import Block, table_event
+from prism_domain.events.event import Block, save_events, table_event
 from prism_domain.events.expiry import expire_some
 from prism_domain.events.replay import replay_some
-from prism_domain.events.saving import save_events
 from prism_domain.events.webhooks import requests
 from prism_domain.events.webhooks.listing import Attempt
-from prism_notifier.delivery.attempts import Result
-from prism_notifier.delivery.outbox import Outbox
+from prism_notifier.delivery.outbox import Outbox, Result
 from prism_runtime.postgres.connection import connect
 from tests.domain.events.test_events import add_to_list, brief, pay
 from tests.support import evm_blocks as evm

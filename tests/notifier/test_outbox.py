@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from prism_domain.events.webhooks.listing import Attempt
-from prism_notifier.delivery.attempts import Result
-from prism_notifier.delivery.outbox import HELD, Outbox
+from prism_notifier.delivery.outbox import HELD, Outbox, Result
 from prism_runtime.postgres.connection import scalar
 from tests.support.backlog import QUEUE_COPIES
 

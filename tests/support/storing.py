@@ -48,10 +48,12 @@ def through(stack, store, records=()):
 
 
 def begin(store, start, head):
-    write_journal(store, [JournalEntry(position=Position(start=start, head=head, saved_at_us=1))])
+    write_journal(
+        store.connection, [JournalEntry(position=Position(start=start, head=head, saved_at_us=1))]
+    )
 
 
 def finalize(store, height, hash_, chain_id=0):
     """As ingest tells of it, without touching its position."""
     position = Position(chain_id=chain_id, final_block=Link(height=height, hash=hash_))
-    write_journal(store, [JournalEntry(backfill=position)])
+    write_journal(store.connection, [JournalEntry(backfill=position)])

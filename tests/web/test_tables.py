@@ -11,7 +11,7 @@ from prism_dev.simulator.build import PAYER, Call, transaction
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.evm import market as contract
 from prism_dev.simulator.solana import market as program
-from prism_domain.decoders.settling import settle
+from prism_domain.decoders.proving import settle
 from prism_domain.decoders.store import write_decoded
 from prism_domain.watchlist.control import ControlLog
 from prism_domain.watchlist.rule_rows import copy_rules

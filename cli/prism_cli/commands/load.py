@@ -140,7 +140,7 @@ def rebuild(
     settings = begin("rebuild")
     from prism_core.topics import TOPICS
     from prism_ops.decoders.rebuilding import decoder_names, rebuild_decoders
-    from prism_ops.rebuild.gone import find_gone
+    from prism_ops.rebuild.replay import find_gone
     from prism_ops.rebuild.replay import rebuild as replay
 
     known = {topic.table: topic for topic in TOPICS if topic.family and topic.table}

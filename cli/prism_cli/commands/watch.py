@@ -73,7 +73,7 @@ def add(
         for line in _column_lines(preview):
             typer.echo(line)
     if history_from is not None and wait:
-        from prism_history.waiting import wait_for_history
+        from prism_history.steps import wait_for_history
 
         wait_for_history(settings, version)
     if history_from is not None and not as_json:

@@ -19,10 +19,11 @@ from prism_ops.backup.catalog import Catalog, Grant, clusters, read_catalog, row
 from prism_ops.backup.file import Reader
 from prism_ops.backup.header import Header, read_header
 from prism_ops.backup.load import give_grants, load_rows, make_room
-from prism_ops.backup.topics import held_positions, held_rules, rewind_unnoted
+from prism_ops.backup.topics import held_positions, held_rules
 from prism_ops.migrate import OWN_MIGRATIONS, alembic_config, carry_over_claims, unfit
 from prism_runtime.postgres.connection import Connection, connect, scalar
 from prism_runtime.settings import Settings
+from prism_writer.consumed import rewind_unnoted
 
 _LEAVING_SECONDS = 3
 
@@ -100,16 +101,16 @@ def restore(
             if settings.kafka_bootstrap_servers and not unrelated:
                 rewind_unnoted(connection, settings)
 
-            told = list(_summary(connection, header, held, webhooks))
-            told += lost_additions(connection, additions)
+            notes = list(_summary(connection, header, held, webhooks))
+            notes += lost_additions(connection, additions)
             if unrelated and discard:
                 # Before the commit: any tables can fill an empty Kafka, but not an unrelated one.
                 discarding.enter_context(discard())
-                told.append(
+                notes.append(
                     "The home's Kafka was older than the backup or unrelated to it, and is "
                     "emptied. The wallets and decoders are the backup's alone."
                 )
-    return told
+    return notes
 
 
 def _require_stopped(connection: Connection) -> None:
@@ -152,13 +153,13 @@ def _compare_kafka(
     genesis = {position.chain_id: position.genesis for position in positions if position.genesis}
     _require_same_clusters(header, genesis, "the topics are", "with another TOPIC_PREFIX")
     held = held_rules(settings) if named else iter(())
-    uncopied, used, same = {}, bool(positions), True
+    pending_changes, used, same = {}, bool(positions), True
     for version in range(1, header.rules + 1):
         saved, own = ControlRecord.FromString(b"".join(reader.section())), next(held, None)
         used, same = used or own is not None, same and own == saved
         if version > header.copied_rules:
-            uncopied[version] = saved
-    return uncopied, used and not same
+            pending_changes[version] = saved
+    return pending_changes, used and not same
 
 
 def _unrelated(settings: Settings, local: bool) -> PrismError:

@@ -45,15 +45,15 @@ def save(settings: Settings, file: IO[bytes]) -> tuple[Header, int]:
             lambda: _begin(connection), on=(UndefinedTable, InvalidSchemaName)
         )
         copied, latest = (rows_of(connection, "rule_versions", _LATEST_RULES) or [(0, None)])[0]
-        uncopied = _uncopied(settings, copied, latest)
-        made_at, rules = scalar(connection, "SELECT now()"), copied + len(uncopied)
+        pending = _pending_changes(settings, copied, latest)
+        made_at, rules = scalar(connection, "SELECT now()"), copied + len(pending)
         header = Header(__version__, made_at, catalog, clusters(connection), rules, copied)
 
         writer, rows = Writer(file), 0
         writer.section([msgspec.json.encode(header)])
         for record in _copied(connection) if copied else ():
             writer.section([record])
-        for change in uncopied:
+        for change in pending:
             writer.section([change.SerializeToString()])
         with progress("tables", len(catalog.with_rows)) as show, connection.cursor() as cursor:
             for done, table in enumerate(catalog.with_rows, 1):
@@ -84,7 +84,7 @@ def _copied(connection: Connection) -> Iterator[bytes]:
             yield record
 
 
-def _uncopied(settings: Settings, copied: int, latest: bytes | None) -> list[ControlRecord]:
+def _pending_changes(settings: Settings, copied: int, latest: bytes | None) -> list[ControlRecord]:
     """The tables are worth saving even while Kafka is away."""
     try:
         return rules_after(settings, copied, latest) if settings.kafka_bootstrap_servers else []

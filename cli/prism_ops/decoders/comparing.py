@@ -14,7 +14,7 @@ from prism_domain.coverage.spans import Span, inside
 from prism_domain.decoders.catalogue import Decoder, edition_of, every_decoder
 from prism_domain.decoders.coverage import read_coverage
 from prism_domain.decoders.schema import table_of
-from prism_domain.decoders.store import write_decoded
+from prism_domain.decoders.store import on_chain, write_decoded
 from prism_domain.store.blocks import open_publisher
 from prism_domain.store.partitions import range_size
 from prism_domain.store.store import Store
@@ -29,7 +29,7 @@ _DIFFERENCES = """
 WITH s AS (
     SELECT {columns} FROM (
         SELECT r.* FROM unnest(%s::text[]) p, json_populate_recordset(NULL::{table}, p::json) r) w
-), t AS (SELECT {columns} FROM {table} WHERE {chain} = {chain_id} AND {height} = %s)
+), t AS (SELECT {columns} FROM {table} WHERE {on_chain} AND {height} = %s)
 SELECT (SELECT count(*) FROM (TABLE s EXCEPT TABLE t) missing),
     (SELECT count(*) FROM (TABLE t EXCEPT TABLE s) surplus)
 """
@@ -37,7 +37,7 @@ _EXISTS = "SELECT to_regclass(format('%%I.%%I', %s::text, %s::text)) IS NOT NULL
 
 
 class Comparison:
-    """A block is compared under the edition that is claimed for it, or is owed to it."""
+    """A block is compared under the edition that is claimed for it, or that still lacks it."""
 
     def __init__(self, store: Store, chain_id: int) -> None:
         self._store, self._connection, self._chain_id = store, store.connection, chain_id
@@ -48,7 +48,7 @@ class Comparison:
         height, lines = block.header.height, []
         for coverage in read_coverage(self._connection, self._decoders, self._chain_id):
             decoder, edition = coverage.decoder, coverage.edition_at(height)
-            if not edition and inside(chain(*coverage.owed()), Span(height, height)):
+            if not edition and inside(chain(*coverage.missing()), Span(height, height)):
                 edition = decoder.edition
             if edition:
                 parts = self._decode(block, decoder, edition)
@@ -77,8 +77,7 @@ class Comparison:
                 _DIFFERENCES,
                 columns=joined(column.name for column in table.columns),
                 table=table_of(decoder, table.name),
-                chain="chain_id" if self._chain_id else 0,
-                chain_id=self._chain_id,
+                on_chain=on_chain(self._chain_id),
                 height=decoder.plan.height,
             )
             ((missing, surplus),) = self._connection.execute(

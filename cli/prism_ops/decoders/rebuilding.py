@@ -14,7 +14,7 @@ from prism_decode.decoders.alone import decode_alone
 from prism_decode.decoders.running import ChainDecoders
 from prism_decode.records import Undecodable
 from prism_domain.decoders.catalogue import Decoder, edition_of, every_decoder
-from prism_domain.decoders.settling import settle, tidy
+from prism_domain.decoders.proving import settle, tidy
 from prism_domain.decoders.store import write_decoded
 from prism_domain.store.blocks import open_publisher
 from prism_domain.store.partitions import range_size
@@ -26,7 +26,7 @@ from prism_runtime.kafka.clients import scan
 from prism_runtime.postgres.connection import column, connect
 from prism_runtime.progress import progress
 from prism_runtime.settings import Settings
-from prism_writer.flush import UNSTORABLE, decode
+from prism_writer.topic_writer import UNSTORABLE, decode
 
 _BLOCKS_AT_ONCE = 32
 

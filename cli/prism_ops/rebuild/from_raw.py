@@ -10,8 +10,7 @@ from prism_decode.chunks import read_chunk
 from prism_decode.records import Record, Undecodable
 from prism_decode.refract import Refractor
 from prism_domain.store.readback import origin_of
-from prism_domain.store.republish import Republisher
-from prism_domain.store.stored import Stored
+from prism_domain.store.republish import Republisher, Stored
 from prism_domain.watchlist.control import overridden
 from prism_runtime.settings import Settings
 

@@ -1,5 +1,6 @@
 """`prism rebuild`: replays topics into temporary tables, and swaps those in."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from typing import Any
@@ -7,11 +8,14 @@ from typing import Any
 from confluent_kafka import Message
 
 from prism_core import topics
+from prism_core.pb.pipeline_pb2 import JournalEntry, Loss
 from prism_core.topics import Topic
+from prism_domain.coverage.spans import Span, inside
 from prism_domain.coverage.watermark import advance
 from prism_domain.retention.limits import PAUSE_RETENTION
 from prism_domain.store.blocks import store_records
 from prism_domain.store.chain_tables import tables_of
+from prism_domain.store.journal_rows import write_journal
 from prism_domain.store.partitions import range_size
 from prism_domain.store.republish import Republisher
 from prism_domain.store.store import Store
@@ -21,14 +25,19 @@ from prism_ops.rebuild.from_raw import RawDecoder
 from prism_ops.rebuild.swap import Rebuild
 from prism_ops.rebuild.verified import needed_for
 from prism_ops.temp_tables import TempTables
+from prism_runtime.clock import now_us
 from prism_runtime.kafka.clients import held_offsets, reader, require_topics, scan
-from prism_runtime.postgres.connection import column, scalar
+from prism_runtime.kafka.lag import lag
+from prism_runtime.postgres.connection import column, connect, scalar
 from prism_runtime.progress import progress
 from prism_runtime.settings import Settings
-from prism_writer.flush import UNSTORABLE, decode, write_records
+from prism_writer.recovery import missing_ranges, still_missing
+from prism_writer.topic_writer import UNSTORABLE, decode, write_records
 
 # Live writing may keep bringing changes, so the rounds are counted beforehand.
 _ROUNDS = "SELECT count(*) / 1000 + 2 FROM changes"
+
+_LIVE_SECONDS = 5  # for the blocks that were on their way meanwhile
 
 
 def rebuild(settings: Settings, chosen: Sequence[Topic[Any]], from_raw: bool) -> list[Rebuild]:
@@ -108,3 +117,38 @@ def _restate(settings: Settings, rebuild: Rebuild, decoder: RawDecoder) -> None:
     if revisions:
         for messages in _read(settings, topics.raw_topic(chain_id), "Publishing corrections from"):
             decoder.restate(messages, latest, revisions)
+
+
+def find_gone(settings: Settings) -> dict[int, list[Span]]:
+    """By chain, what a rebuild could not bring back, since the topics no longer hold it.
+
+    It also notes the loss, so that the status gives it as those gaps' reason.
+    """
+    if not (losses := _removed(settings)):
+        return {}
+    with connect(settings) as connection:
+        indexed: dict[int, int] = dict(connection.execute("SELECT chain_id, indexed FROM chains"))
+        suspects = {chain_id: missing_ranges(connection, chain_id) for chain_id in indexed}
+        for chain_id, top in indexed.items():
+            if top is not None and lag(settings, topics.raw_topic(chain_id)):
+                suspects[chain_id] = inside(suspects[chain_id], Span(0, top))  # the rest is raw yet
+        if any(suspects.values()):
+            time.sleep(_LIVE_SECONDS)
+        gone = {c: left for c in suspects if (left := still_missing(connection, c, suspects[c]))}
+        if gone:
+            write_journal(connection, [JournalEntry(loss=loss) for loss in losses])
+            advance(connection, every_chain=True)
+    return gone
+
+
+def _removed(settings: Settings) -> list[Loss]:
+    names = [topic.name(settings.topic_prefix) for topic in topics.TOPICS if topic.family]
+    with closing(reader(settings)) as consumer:
+        return [
+            Loss(
+                topic=name, partition=partition, last_offset=held.start - 1, created_at_us=now_us()
+            )
+            for name in names
+            for partition, held in held_offsets(consumer, name).items()
+            if held.start
+        ]

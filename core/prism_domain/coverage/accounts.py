@@ -49,7 +49,7 @@ def accounts_behind(connection: Connection, tables: ChainTables, heights: list[i
 
 @cache
 def _behind(tables: ChainTables) -> str:
-    paid = (tables.sql(_PAID, table=table) for table in tables.kind.payer_tables)
+    paid = (tables.sql(_PAID, table=table) for table in tables.family.payer_tables)
     payers = tables.sql(_PAYERS_BEHIND, paid=joined(paid, " UNION ALL "))
     query = "SELECT h FROM unnest(%s::int8[]) h WHERE EXISTS ({payers})"
     return tables.sql(query, payers=payers).as_string()

@@ -236,7 +236,7 @@ def _agrees(tally: Tally, basis: Basis) -> bool:
 
 
 def _remove_outdated(connection: Connection, tables: ChainTables, block: StoredBlock) -> None:
-    payers = (tables.sql(_DECODED_AGAIN, table=table) for table in tables.kind.payer_tables)
+    payers = (tables.sql(_DECODED_AGAIN, table=table) for table in tables.family.payer_tables)
     decoded = tables.sql("tx_index IN ({payers})", payers=joined(payers, " UNION ALL "))
     params = {"height": block.height, "version": block.basis.rules_version}
     for table, tally in block.tallies.items():

@@ -1,4 +1,4 @@
-"""Where a decoder's tables are complete, and which heights they are still owed."""
+"""Where a decoder's tables are complete, and which heights they still miss."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, LiteralString, NamedTuple
@@ -58,7 +58,7 @@ LEFT JOIN watermarks USING (chain_id)
 ).as_string()
 
 
-class Owed(NamedTuple):
+class MissingRanges(NamedTuple):
     asked: list[Span]
     """Of the history that was asked for."""
     missed: list[Span]
@@ -94,7 +94,7 @@ class Coverage:
         row = self._request()
         return row["asked_from"] if row else None
 
-    def owed(self) -> Owed:
+    def missing(self) -> MissingRanges:
         asked, missed = list[Span](), list[Span]()
         for row in self._current() if self.top is not None else ():
             covered = self.since(row["edition"])
@@ -103,7 +103,7 @@ class Coverage:
             if row["live_from"] is not None:
                 first = max(row["live_from"], row["complete_from"])
                 missed += without([Span(first, row["complete_through"])], covered)
-        return Owed(united(asked), united(missed))
+        return MissingRanges(united(asked), united(missed))
 
     def _request(self) -> Mapping[str, Any] | None:
         """The latest replaces the others, so one that no node can serve can be taken back."""

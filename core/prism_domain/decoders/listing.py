@@ -154,10 +154,10 @@ def history_of(chain_id: int, coverage: Coverage) -> DecoderHistory | None:
         reached = max(
             (span.last for span in coverage.since(coverage.decoder.edition)), default=None
         )
-        owed = [s for s in coverage.owed().asked if reached is None or s.first <= reached]
-        done = 1 - sum(map(_length, owed)) / max(_length(Span(first, coverage.top)), 1)
-        detail = coverage.decoder.history_problem or "" if owed else ""
-        state = "done" if not owed else "retrying" if detail else "running"
+        missing = [s for s in coverage.missing().asked if reached is None or s.first <= reached]
+        done = 1 - sum(map(_length, missing)) / max(_length(Span(first, coverage.top)), 1)
+        detail = coverage.decoder.history_problem or "" if missing else ""
+        state = "done" if not missing else "retrying" if detail else "running"
     fields = {"chain_id": chain_id, "from": first, "state": state, "progress": done}
     return DecoderHistory.model_validate(fields | {"detail": detail or None})
 

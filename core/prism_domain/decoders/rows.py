@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy
 from sqlalchemy import ColumnElement, MetaData, exists, false, func, select
 
-from prism_core.chain import SOLANA
+from prism_core.family import FAMILIES
 from prism_decode.decoders.plan import Table
 from prism_domain.decoders.catalogue import Decoder
 from prism_domain.tables import SQL_TYPES, decoded_blocks, final_blocks
@@ -38,8 +38,9 @@ def queried(schema: str, table: Table) -> sqlalchemy.Table:
 
 
 def is_final(decoder: Decoder, rows: sqlalchemy.Table) -> ColumnElement[bool]:
-    """A block's rows are replaced together, so its hash is kept once, in the ledger."""
+    """A block's rows are replaced together, so its hash is kept once, in `decoded_blocks`."""
     block, final = decoded_blocks.c, final_blocks.c
+    family = FAMILIES[decoder.plan.family]
     on_final_chain = exists().where(
         final.chain_id == block.chain_id,
         final.height == block.height,
@@ -48,7 +49,7 @@ def is_final(decoder: Decoder, rows: sqlalchemy.Table) -> ColumnElement[bool]:
     )
     found = select((block.state != "void") & (block.final | on_final_chain)).where(
         block.decoder == decoder.id,
-        block.chain_id == (SOLANA if decoder.plan.family == "solana" else rows.c.chain_id),
+        block.chain_id == (rows.c.chain_id if family.many_chains else family.only_chain),
         block.height == rows.c[decoder.plan.height],
     )
     return func.coalesce(found.correlate(rows).scalar_subquery(), false())

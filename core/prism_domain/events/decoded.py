@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 import psycopg
 from sqlalchemy import select
 
-from prism_core.chain import SOLANA, chain_name
+from prism_core.chain import chain_name
 from prism_core.errors import PrismError
+from prism_core.family import family_of
 from prism_decode.decoders.plan import Table
 from prism_domain.decoders.catalogue import Decoder, by_id
 from prism_domain.decoders.coverage import proven_heights
 from prism_domain.decoders.rows import queried, served
-from prism_domain.events.event import Block, EventRow, table_event
-from prism_domain.events.saving import save_events, turn
+from prism_domain.events.event import Block, EventRow, save_events, table_event, turn
 from prism_domain.events.webhooks.filters import CONFIRMED, FINALIZED, WITHDRAWN
+from prism_domain.store.chain_tables import family_name
 from prism_runtime import metrics
 from prism_runtime.logs import describe
 from prism_runtime.postgres.compose import sql
@@ -35,7 +36,8 @@ RETURNS = sql("""(
 """How often a reorg had brought the block of the block event `e` back."""
 
 # By the rules under which the block was first whole, since a repair may bring it under others.
-_QUEUE = """
+_QUEUE = sql(
+    """
 INSERT INTO decoded_notices SELECT e.sequence, d.id FROM decoders d, block_events e
 WHERE e.sequence = ANY(%s::int8[])
     AND (kind = 'withdrawn' OR d.versions @> (
@@ -46,10 +48,11 @@ WHERE e.sequence = ANY(%s::int8[])
         WHERE starts_with(type, d.name || '.') AND coalesce(w.chain_id, e.chain_id) = e.chain_id)
     AND EXISTS (
         SELECT FROM decoder_editions x WHERE (x.decoder, x.edition) = (d.id, d.edition)
-            AND (x.family = 'solana') = (e.chain_id = 0)
-            AND coalesce(x.chain_id, e.chain_id) = e.chain_id)
+            AND x.family = {family} AND coalesce(x.chain_id, e.chain_id) = e.chain_id)
 ON CONFLICT DO NOTHING
-"""
+""",
+    family=family_name(sql("e.chain_id")),
+).as_string()
 # One is due once the decoder has proven its block, or the block has gone.
 _DUE = sql(
     """
@@ -126,7 +129,7 @@ def _announce(connection: Connection, decoder_id: int, sequences: list[int]) -> 
                 if connection.broken:
                     raise
                 busy = isinstance(error, psycopg.errors.LockNotAvailable)
-                _tell_once(decoder.name, "its tables are locked" if busy else describe(error))
+                _warn_once(decoder.name, "its tables are locked" if busy else describe(error))
                 break
             made += save_events(connection, events, in_feed=True)
             connection.execute(_DONE, [decoder_id, sequence])
@@ -137,7 +140,7 @@ def _announce(connection: Connection, decoder_id: int, sequences: list[int]) -> 
 
 
 @lru_cache(maxsize=256)
-def _tell_once(name: str, cause: str) -> None:
+def _warn_once(name: str, cause: str) -> None:
     log.warning("decoder %s: its events wait: %s", name, cause)
 
 
@@ -153,25 +156,25 @@ def _events(connection: Connection, decoder: Decoder, notice: _Notice) -> Iterat
     for name, count in notice.counts.items():
         counts[name.rpartition(" ")[0]] += count
     for table in (table for table in decoder.plan.tables if table.name in counts):
-        family = f"{decoder.name}.{table.name}"
-        confirms = not asked.isdisjoint(f"{family}.{step}" for step in (CONFIRMED, WITHDRAWN))
-        finalizes = notice.step == FINALIZED and f"{family}.{FINALIZED}" in asked
+        prefix = f"{decoder.name}.{table.name}"
+        confirms = not asked.isdisjoint(f"{prefix}.{step}" for step in (CONFIRMED, WITHDRAWN))
+        finalizes = notice.step == FINALIZED and f"{prefix}.{FINALIZED}" in asked
         if not (confirms or finalizes):
             continue
         rows = _rows(connection, decoder, table, block)
         if len(rows) < counts[table.name] and not table.until:  # history will bring them back
             raise PrismError(f"rows of {table.name} are missing")
         for data in rows:
-            known = emitted.pop((family, *map(data.get, key)), None)
+            known = emitted.pop((prefix, *map(data.get, key)), None)
             if confirms and (known is None or notice.step == CONFIRMED):
-                yield table_event(block, family, key, data, CONFIRMED, notice.at, notice.returns)
+                yield table_event(block, prefix, key, data, CONFIRMED, notice.at, notice.returns)
             if finalizes:
-                yield table_event(block, family, key, data, FINALIZED, notice.at)
+                yield table_event(block, prefix, key, data, FINALIZED, notice.at)
     # So each that was confirmed is settled, even one that a later edition no longer gives.
     step = notice.step if decoder.dropped else WITHDRAWN
-    for (family, *_), data in emitted.items() if notice.step != CONFIRMED else ():
-        if f"{family}.{step}" in asked:
-            yield table_event(block, family, key, data, step, notice.at, notice.returns)
+    for (prefix, *_), data in emitted.items() if notice.step != CONFIRMED else ():
+        if f"{prefix}.{step}" in asked:
+            yield table_event(block, prefix, key, data, step, notice.at, notice.returns)
 
 
 def _rows(
@@ -179,7 +182,7 @@ def _rows(
 ) -> list[dict[str, Any]]:
     plan, rows = decoder.plan, queried(decoder.name, table)
     query = select(rows).where(rows.c[plan.height] == block.height)
-    if block.chain_id != SOLANA:
+    if family_of(block.chain_id).many_chains:
         query = query.where(rows.c.chain_id == block.chain_id)
     found = Compiled(query.order_by(*(rows.c[name] for name in plan.key))).rows(connection)
     return [served(table, row) | {"chain": chain_name(block.chain_id)} for row in found]

@@ -1,6 +1,6 @@
 """Removes old events, but none that a webhook, the topic or a withdrawal still needs."""
 
-from prism_domain.events.saving import turn
+from prism_domain.events.event import turn
 from prism_runtime.postgres.connection import Connection, scalar
 
 _AT_ONCE = 2000

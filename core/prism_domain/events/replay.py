@@ -7,10 +7,8 @@ from typing import Any
 from psycopg.types.json import Jsonb
 
 from prism_core.chain import SOLANA
-from prism_domain.events.announce import BLOCKS_AT_ONCE
-from prism_domain.events.event import Block, event_of
-from prism_domain.events.facts import read_facts
-from prism_domain.events.saving import WANTS, save_events, turn
+from prism_domain.events.announce import BLOCKS_AT_ONCE, read_facts
+from prism_domain.events.event import WANTS, Block, event_of, save_events, turn
 from prism_domain.events.webhooks.filters import CONFIRMED, FINALIZED
 from prism_domain.events.webhooks.requests import REQUEUE, WAKE_COURIERS
 from prism_runtime.postgres.compose import sql

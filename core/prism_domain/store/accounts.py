@@ -5,9 +5,9 @@ from typing import Any
 
 from psycopg.sql import Composed
 
-from prism_core.chain import SOLANA
+from prism_core.family import EVM_FAMILY
 from prism_domain.store.chain_tables import ChainTables
-from prism_domain.store.merge import merge_sql
+from prism_domain.store.copying import merge_sql
 from prism_runtime.postgres.compose import joined, sql
 from prism_runtime.postgres.connection import Connection
 
@@ -58,13 +58,13 @@ def drop_accounts(
     live: bool = True,
 ) -> int:
     """Deletes the accounts `t`, and works them out again from the transactions that remain."""
-    rewinds = live and tables.chain_id != SOLANA
+    rewinds = live and tables.family is EVM_FAMILY
     statement = tables.sql(_REWIND_OR_DELETE if rewinds else _DELETE, where=where)
     dropped: dict[str, int] = dict(connection.execute(statement, params).fetchall())
     if dropped:
         ends = (
             tables.sql(_END, table=table, order=order)
-            for table in tables.kind.payer_tables
+            for table in tables.family.payer_tables
             for order in (sql("ASC"), sql("DESC"))
         )
         _merge(connection, tables, ends, {"who": list(dropped)})
@@ -78,7 +78,7 @@ def derive_accounts(
 ) -> None:
     """Merges in the accounts that the transactions of these blocks imply; with None, of all."""
     at = tables.sql("true" if heights is None else "t.{height} = ANY(%(heights)s)")
-    rows = (tables.sql(_IMPLIED, table=table, at=at) for table in tables.kind.payer_tables)
+    rows = (tables.sql(_IMPLIED, table=table, at=at) for table in tables.family.payer_tables)
     _merge(connection, tables, rows, {"heights": list(heights or ())})
 
 

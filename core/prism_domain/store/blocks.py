@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from prism_core import topics
-from prism_core.chain import SOLANA
+from prism_core.family import family_of
 from prism_core.raw import pack
 from prism_decode.chunks import Origin
 from prism_decode.records import Record
@@ -19,8 +19,8 @@ from prism_runtime.settings import Settings
 
 
 async def not_final(node: Node, first: int, last: int) -> range:
-    """The EVM blocks of a range that a reorg can still replace, as far as the node tells."""
-    final = None if node.chain_id == SOLANA else await node.finalized()
+    """The blocks of a range that a reorg can still replace, as far as the node tells."""
+    final = await node.finalized() if family_of(node.chain_id).rewinds else None
     return range(0) if final is None else range(max(first, final + 1), last + 1)
 
 

@@ -3,7 +3,7 @@
 from functools import cache, cached_property
 from typing import Any, LiteralString
 
-from psycopg.sql import SQL, Composed
+from psycopg.sql import SQL, Composed, Literal
 
 from prism_core.family import EVM_FAMILY, FAMILIES, SOLANA_FAMILY, ChainFamily, family_of
 from prism_core.topic import Topic
@@ -55,8 +55,8 @@ _FRAGMENTS: dict[ChainFamily, dict[str, LiteralString]] = {
 class ChainTables:
     def __init__(self, chain_id: int) -> None:
         self.chain_id = chain_id
-        self.kind = family_of(chain_id)
-        projections = of_chain(self.kind.name)
+        self.family = family_of(chain_id)
+        projections = of_chain(self.family.name)
         self.topics: list[Topic[Any]] = [p.topic for p in projections]
         self.manifest = next(topic for topic in self.topics if topic.kind == "blocks")
         self.accounts = next(topic for topic in self.topics if topic.kind == "account")
@@ -74,21 +74,23 @@ class ChainTables:
 
     def bound(self, height: int) -> Composed:
         """A partition's."""
-        return self.sql("({chain}, {h})" if self.kind.many_chains else "({h})", h=height)
+        return self.sql("({chain}, {h})" if self.family.many_chains else "({h})", h=height)
 
     def _named(self, template: str) -> list[str]:
         return [name for name in self._parts if f"{{{name}}}" in template]
 
     @cached_property
     def _parts(self) -> dict[str, Part]:
-        kind, chain_id = self.kind, self.chain_id
-        on: LiteralString = "{alias}.chain_id = {chain}" if kind.many_chains else "true"
+        family, chain_id = self.family, self.chain_id
+        on: LiteralString = "{alias}.chain_id = {chain}" if family.many_chains else "true"
         return {
             "chain": chain_id,
             "manifests": str(self.manifest.table),
             "accounts": str(self.accounts.table),
-            **{n: getattr(kind, n) for n in ("height", "hash", "parent_hash", "account", "payer")},
-            **{name: SQL(text) for name, text in _FRAGMENTS[kind].items()},
+            **{
+                n: getattr(family, n) for n in ("height", "hash", "parent_hash", "account", "payer")
+            },
+            **{name: SQL(text) for name, text in _FRAGMENTS[family].items()},
             **{f"on_{alias}": sql(on, alias=alias, chain=chain_id) for alias in "amst"},
         }
 
@@ -104,3 +106,12 @@ def is_of_family(chain: Part, family: ChainFamily) -> Composed:
         return sql("{chain} = {only}", chain=chain, only=family.only_chain)
     reserved = (f.only_chain for f in FAMILIES.values() if f.only_chain is not None)
     return sql("{chain} NOT IN ({reserved})", chain=chain, reserved=joined(reserved))
+
+
+def family_name(chain: Part) -> Composed:
+    """`family_of(chain).name`, in SQL."""
+    cases = (
+        sql("WHEN {found} THEN {name}", found=is_of_family(chain, family), name=Literal(name))
+        for name, family in FAMILIES.items()
+    )
+    return sql("CASE {cases} END", cases=joined(cases, " "))

@@ -8,7 +8,8 @@ from psycopg.types.json import Jsonb
 from prism_core.pb.pipeline_pb2 import JournalEntry, Position
 from prism_domain.coverage.history import write_segment, write_state
 from prism_domain.store.block_facts import note_final, note_short
-from prism_domain.store.store import Store
+from prism_domain.store.store import revise_newer
+from prism_runtime.postgres.connection import Connection
 
 _POSITION = """
 INSERT INTO chains AS old
@@ -26,14 +27,14 @@ WHERE excluded.saved_at_us >= old.saved_at_us
 """
 
 
-def write_journal(store: Store, entries: Sequence[JournalEntry]) -> None:
+def write_journal(connection: Connection, entries: Sequence[JournalEntry]) -> None:
     positions: dict[int, tuple[int, Position]] = {}
     every: dict[int, list[Position]] = defaultdict(list)
     for entry in entries:
         kind = entry.WhichOneof("entry")
         if kind == "acceptance":
             accepted, gap = entry.acceptance, entry.acceptance.gap
-            store.connection.execute(
+            connection.execute(
                 """INSERT INTO accepted_gaps VALUES (%s, %s, %s, %s, to_timestamp(%s / 1e6))
                 ON CONFLICT (chain_id, first, last)
                 DO UPDATE SET reason = excluded.reason, accepted_at = excluded.accepted_at""",
@@ -41,7 +42,7 @@ def write_journal(store: Store, entries: Sequence[JournalEntry]) -> None:
             )
         elif kind == "loss":
             loss = entry.loss
-            store.connection.execute(
+            connection.execute(
                 """INSERT INTO lost_offsets VALUES (%s, %s, %s, %s, to_timestamp(%s / 1e6))
                 ON CONFLICT (topic, partition, first_offset)
                 DO UPDATE SET last_offset = excluded.last_offset,
@@ -55,9 +56,9 @@ def write_journal(store: Store, entries: Sequence[JournalEntry]) -> None:
                 ],
             )
         elif kind == "history_state":
-            write_state(store.connection, entry.history_state)
+            write_state(connection, entry.history_state)
         elif kind == "history_segment":
-            write_segment(store.connection, entry.history_segment)
+            write_segment(connection, entry.history_segment)
         elif kind in ("position", "backfill"):
             position: Position = getattr(entry, kind)
             every[position.chain_id].append(position)
@@ -66,25 +67,22 @@ def write_journal(store: Store, entries: Sequence[JournalEntry]) -> None:
             if age >= positions.get(position.chain_id, (0, position))[0]:
                 positions[position.chain_id] = age, position
     for age, position in positions.values():
-        _write_facts(store, position.chain_id, every[position.chain_id])
-        _write_position(store, position, age)
+        _write_facts(connection, position.chain_id, every[position.chain_id])
+        _write_position(connection, position, age)
 
 
-def _write_facts(store: Store, chain_id: int, positions: list[Position]) -> None:
+def _write_facts(connection: Connection, chain_id: int, positions: list[Position]) -> None:
     """Each position may be the only one that states these."""
     withdrawals = sorted((w.height, w.revision) for p in positions for w in p.withdrawals)
-    known = store.revisions(chain_id, dict(withdrawals)) if withdrawals else {}
-    store.revise(
-        chain_id, {h: revision for h, revision in withdrawals if revision > known.get(h, 0)}
-    )
+    revise_newer(connection, chain_id, dict(withdrawals))
     final = [link for p in positions for link in p.links if link.final]
     final += [p.final_block for p in positions if p.HasField("final_block")]
-    note_final(store.connection, chain_id, {link.height: link.hash for link in final})
+    note_final(connection, chain_id, {link.height: link.hash for link in final})
     short = {(block.height, block.hash): block for p in positions for block in p.short_blocks}
-    note_short(store.connection, chain_id, short.values())
+    note_short(connection, chain_id, short.values())
 
 
-def _write_position(store: Store, position: Position, saved_at_us: int) -> None:
+def _write_position(connection: Connection, position: Position, saved_at_us: int) -> None:
     chain_id = position.chain_id
 
     def optional(name: str) -> int | None:
@@ -92,7 +90,7 @@ def _write_position(store: Store, position: Position, saved_at_us: int) -> None:
 
     gaps = [[gap.first, gap.last, gap.reason] for gap in position.gaps]
     numbers = map(optional, ("start", "head", "tip", "finalized"))
-    store.connection.execute(
+    connection.execute(
         _POSITION,
         [
             chain_id,

@@ -11,6 +11,7 @@ from psycopg.sql import Literal
 from prism_core.chain import SOLANA
 from prism_core.topics import Topic
 from prism_domain.coverage.folding import unfold
+from prism_domain.coverage.watermark import retreat
 from prism_domain.store.accounts import drop_accounts
 from prism_domain.store.block_facts import ask_for_check, note_final, note_withdrawn
 from prism_domain.store.chain_tables import ChainTables, tables_of
@@ -18,10 +19,9 @@ from prism_domain.store.copying import Loader, Repeated
 from prism_domain.store.locks import own_rows, partition_key, share_rows
 from prism_domain.store.packed import Packed
 from prism_domain.store.partitions import RANGE_OF, Budget, add_partitions, partition_name
-from prism_domain.store.revise import revise
 from prism_domain.store.rows import Unstorable
 from prism_runtime.postgres.compose import sql
-from prism_runtime.postgres.connection import Connection, scalar
+from prism_runtime.postgres.connection import Connection, column, scalar
 
 _SURVEY = """{share_rows};
 SELECT h, revision, low, to_regclass(quote_ident({partition} || low)) IS NULL,
@@ -30,6 +30,18 @@ FROM unnest({heights}::int8[]) h
 LEFT JOIN revisions r ON r.chain_id = {chain} AND r.height = h
     AND r.height BETWEEN {lowest} AND {highest}
 LEFT JOIN LATERAL {range} p ON h < high
+"""
+
+_RAISE = """
+INSERT INTO revisions AS old SELECT %s, * FROM unnest(%s::int8[], %s::int8[])
+ON CONFLICT (chain_id, height) DO UPDATE SET revision = excluded.revision
+WHERE excluded.revision > old.revision RETURNING height
+"""
+_DELETE = "DELETE FROM {table} t WHERE {on_t} AND t.{height} = ANY(%(heights)s)"
+_VOID_DECODED = """
+UPDATE decoded_blocks d SET state = 'void' FROM revisions r
+WHERE (d.chain_id, d.height) = (r.chain_id, r.height) AND d.revision < r.revision
+    AND r.chain_id = %s AND r.height = ANY(%s)
 """
 
 
@@ -71,7 +83,7 @@ class Store:
         return {c: self._write_chain(topic, tables_of(c), part) for c, part in chains.items()}
 
     def _write_chain(self, topic: Topic[Any], tables: ChainTables, records: Sequence[Any]) -> int:
-        chain_id, place = tables.chain_id, attrgetter(tables.kind.height, "revision")
+        chain_id, place = tables.chain_id, attrgetter(tables.family.height, "revision")
         places: set[tuple[int, int]] = set(
             records.places if isinstance(records, Packed) else map(place, records)
         )
@@ -97,7 +109,7 @@ class Store:
             if homeless and self.span:
                 add_partitions(self.connection, chain_id, homeless, self.span)
             self.revise(chain_id, newer)
-        if void and chain_id == SOLANA and topic.table in tables.kind.payer_tables:
+        if void and chain_id == SOLANA and topic.table in tables.family.payer_tables:
             self._forget_payers(tables, [record for record in records if place(record) in void])
         return changed
 
@@ -129,7 +141,7 @@ class Store:
         self, tables: ChainTables, manifests: Sequence[Any], current: Sequence[Any]
     ) -> None:
         connection, chain_id = self.connection, tables.chain_id
-        block = attrgetter(tables.kind.height, tables.kind.hash)
+        block = attrgetter(tables.family.height, tables.family.hash)
         withdrawn = [manifest for manifest in manifests if manifest.withdrawn]
         for manifest in withdrawn:
             height, hash_ = block(manifest)
@@ -153,8 +165,54 @@ class Store:
                 drop_accounts(self.connection, tables, at, params, live=bool(self.span))
 
     def revisions(self, chain_id: int, heights: Iterable[int]) -> dict[int, int]:
-        query = "SELECT height, revision FROM revisions WHERE chain_id = %s AND height = ANY(%s)"
-        return dict(self.connection.execute(query, [chain_id, list(heights)]).fetchall())
+        return _read_revisions(self.connection, chain_id, heights)
 
     def revise(self, chain_id: int, revisions: Mapping[int, int]) -> None:
         revise(self.connection, tables_of(chain_id), revisions, live=bool(self.span))
+
+
+def revise(
+    connection: Connection, tables: ChainTables, revisions: Mapping[int, int], live: bool = True
+) -> None:
+    """Removes all rows of each height whose revision is higher than the stored one."""
+    if not revisions:
+        return
+    with connection.transaction():
+        if live:
+            connection.execute(own_rows(tables.chain_id))
+        raised = [tables.chain_id, list(revisions), list(revisions.values())]
+        if heights := column(connection, _RAISE, raised):
+            if live:
+                unfold(connection, tables, heights)
+                connection.execute(_VOID_DECODED, [tables.chain_id, heights])
+                retreat(connection, tables.chain_id, heights)
+            _remove_rows(connection, tables, heights, live)
+
+
+def revise_newer(
+    connection: Connection, chain_id: int, revisions: Mapping[int, int], live: bool = True
+) -> None:
+    """Looks first, so that a repeated revision does not hold up the writers with the lock."""
+    stored = _read_revisions(connection, chain_id, revisions) if revisions else {}
+    newer = {h: revision for h, revision in revisions.items() if revision > stored.get(h, 0)}
+    revise(connection, tables_of(chain_id), newer, live)
+
+
+def _read_revisions(connection: Connection, chain: int, heights: Iterable[int]) -> dict[int, int]:
+    query = "SELECT height, revision FROM revisions WHERE chain_id = %s AND height = ANY(%s)"
+    return dict(connection.execute(query, [chain, list(heights)]).fetchall())
+
+
+def _remove_rows(
+    connection: Connection, tables: ChainTables, heights: list[int], live: bool
+) -> None:
+    params = {"heights": heights}
+    payers: set[str] = set()
+    for topic in tables.partitioned:
+        delete = tables.sql(_DELETE, table=str(topic.table))
+        if topic.table in tables.family.payer_tables:
+            payers.update(column(connection, delete + tables.sql(" RETURNING {payer}"), params))
+        else:
+            connection.execute(delete, params)
+    at = tables.sql("{account_at}")
+    drop_accounts(connection, tables, at, params | {"payers": list(payers)}, live)

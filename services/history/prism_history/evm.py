@@ -7,8 +7,7 @@ from contextlib import aclosing
 import msgspec
 
 from prism_core.topics import EVM_TOKEN_TRANSFER
-from prism_history.fetching import fetch_and_publish
-from prism_history.job import Batch, Impossible, Job
+from prism_history.job import Batch, Impossible, Job, fetch_and_publish
 from prism_nodes.block import Unavailable
 from prism_nodes.evm import EvmNode
 from prism_nodes.evm_logs import EvmLogs

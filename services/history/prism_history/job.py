@@ -1,7 +1,8 @@
-"""One request for history while it is worked on: its wallets, its progress and its segments."""
+"""One request for history while it is worked on: its wallets, its blocks and its segments."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable
+from contextlib import aclosing
 from typing import NamedTuple, TypeVar
 
 from prism_core.chain import chain_name
@@ -10,6 +11,8 @@ from prism_core.pb.pipeline_pb2 import HistorySegment, HistoryState, JournalEntr
 from prism_domain.coverage.history import State, write_segment, write_state
 from prism_domain.journal import write_entry
 from prism_history.publisher import HistoryPublisher
+from prism_nodes.block import SourceBlock
+from prism_nodes.node import Node, fetch_blocks
 from prism_runtime.clock import now_us
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, scalar
@@ -133,3 +136,17 @@ class Job:
         finally:
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
+
+
+async def fetch_and_publish(
+    job: Job, node: Node, heights: Iterable[int]
+) -> AsyncGenerator[SourceBlock, None]:
+    """Newest first. A block that cannot be had ends it, since no range may pass over one."""
+    wanted = sorted(heights, reverse=True)
+    async with aclosing(fetch_blocks(node, wanted, job.settings.rpc_concurrency)) as results:
+        async for height, block in results:
+            if not isinstance(block, SourceBlock):
+                raise PrismError(f"cannot fetch block {height}: {block}")
+            if reason := block.flaw or await job.publisher.put(block):
+                raise PrismError(f"cannot use block {height}: {reason}")
+            yield block

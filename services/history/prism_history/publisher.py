@@ -9,8 +9,7 @@ from prism_core.pb.pipeline_pb2 import ORIGIN_FETCH, RawBlock
 from prism_decode.rules import Rules
 from prism_domain.coverage.folding import FOLDED_HEIGHTS
 from prism_domain.store.blocks import publish_block
-from prism_domain.store.republish import Republisher
-from prism_domain.store.stored import Stored
+from prism_domain.store.republish import Republisher, Stored
 from prism_domain.watchlist.control import ControlLog
 from prism_history.patience import PIPELINE, Patience
 from prism_nodes.block import SourceBlock

@@ -5,26 +5,23 @@ import threading
 from contextlib import suppress
 from functools import partial
 
-from confluent_kafka import KafkaException
-
 from prism_core.chain import SOLANA
+from prism_core.family import family_of
 from prism_core.pb.pipeline_pb2 import HistoryState
 from prism_domain.coverage.history import EVM_CHAINS, OPEN
 from prism_domain.status.reports import report_to_tables
-from prism_domain.store.session import StoreSession
-from prism_domain.store.store import Store
 from prism_domain.watchlist.control import ControlLog
-from prism_history.attempt import attempt
 from prism_history.decoders.service import Keeper
+from prism_history.steps import attempt
 from prism_nodes.connected import served_evm_chains
 from prism_runtime import metrics
 from prism_runtime.clock import now_us
-from prism_runtime.kafka.clients import Unreachable
-from prism_runtime.logs import describe
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, column
+from prism_runtime.postgres.session import Session
 from prism_runtime.service import Service, run_together, start_service
 from prism_runtime.settings import Settings
+from prism_runtime.turns import take_turns
 
 _LOOK_SECONDS = 0.5
 _IDENTIFY_SECONDS = 30
@@ -61,42 +58,37 @@ class _Worker:
     def __init__(self, service: Service) -> None:
         self._service, self._settings = service, service.settings
         self._control = ControlLog(service.settings)
+        self._has_node = {
+            "solana": service.settings.stream_mode != "none",
+            "evm": bool(service.settings.evm_rpc_endpoint),
+        }
         self._evm_chains: set[int] | None = None
         self._identified = threading.Event()
 
     def run(self) -> None:
         service = self._service
-        session = StoreSession(self._settings, service.health, "history")
+        session = Session(self._settings, service.health, "history")
         with suppress(_Stopping):  # the next start goes on from the segments
-            while not service.stopping.wait(_LOOK_SECONDS):
-                try:
-                    session.run(self._take_turn)
-                except (KafkaException, Unreachable) as error:
-                    service.health.waits_for_kafka("history", describe(error))
-                else:
-                    service.health.beat("history")
+            take_turns(service, "history", _LOOK_SECONDS, lambda: session.run(self._take_turn))
 
     def serves(self, chain_id: int) -> bool:
-        if chain_id == SOLANA:
-            return self._settings.stream_mode != "none"
-        return bool(self._settings.evm_rpc_endpoint) and self._may_serve(chain_id)
+        family = family_of(chain_id)
+        return self._has_node[family.name] and (not family.many_chains or self._may_serve(chain_id))
 
     def chains(self, connection: Connection) -> list[int]:
         """Those that it serves, without asking a node which they are."""
-        solana, evm = self._settings.stream_mode != "none", self._settings.evm_rpc_endpoint
-        every: list[int] = column(connection, EVM_CHAINS) if evm else []
-        return [SOLANA] * solana + [c for c in every if c in (self._evm_chains or every)]
+        every: list[int] = column(connection, EVM_CHAINS) if self._has_node["evm"] else []
+        solana = [SOLANA] if self._has_node["solana"] else []
+        return solana + [c for c in every if c in (self._evm_chains or every)]
 
-    def _take_turn(self, store: Store) -> None:
-        settings, connection = self._settings, store.connection
+    def _take_turn(self, connection: Connection) -> None:
         self._tick(connection)
         self._service.health.started = True
-        serves = {"solana": settings.stream_mode != "none", "evm": bool(settings.evm_rpc_endpoint)}
-        for request, evm, chain_id in connection.execute(_DUE, serves | {"now": now_us()}):
+        for request, evm, chain_id in connection.execute(_DUE, self._has_node | {"now": now_us()}):
             if evm and chain_id is not None and not self._may_serve(chain_id):
                 continue
             tick = partial(self._tick, connection)
-            if ended := attempt(settings, connection, self._control, request, tick):
+            if ended := attempt(self._settings, connection, self._control, request, tick):
                 level = logging.INFO if ended.state in ("done", "stopped") else logging.WARNING
                 outcome = f"{ended.state}: {ended.detail}" if ended.detail else ended.state
                 log.log(level, "the history that rules version %d asked for: %s", request, outcome)

@@ -15,8 +15,7 @@ from prism_decode.solana.asset_transfers import find_asset_transfers
 from prism_decode.solana.read_json import read_json
 from prism_decode.solana.transaction import address
 from prism_domain.store.blocks import decode_block
-from prism_history.fetching import fetch_and_publish
-from prism_history.job import Batch, Impossible, Job
+from prism_history.job import Batch, Impossible, Job, fetch_and_publish
 from prism_nodes.block import SourceBlock
 from prism_nodes.errors import RpcError
 from prism_nodes.solana import SolanaNode

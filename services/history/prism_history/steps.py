@@ -1,19 +1,33 @@
-"""The steps of a request: where live blocks take over, raw blocks below that, then the node."""
+"""An attempt at a request, by whoever holds its lock: a worker, or a command that waits.
+
+Its steps: where live blocks take over, raw blocks below that, then the node.
+"""
 
 import asyncio
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from prism_core.chain import chain_name
 from prism_core.errors import PrismError
-from prism_core.pb.pipeline_pb2 import JournalEntry
-from prism_domain.coverage.history import HIGHEST_MISSING, PROVEN_FROM
+from prism_core.pb.pipeline_pb2 import HistoryState, JournalEntry
+from prism_decode.records import Undecodable
+from prism_domain.coverage.history import (
+    EVM_CHAINS,
+    HIGHEST_MISSING,
+    OPEN,
+    PROVEN_FROM,
+    SEVERAL_CHAINS,
+)
 from prism_domain.journal import position_key, read_journal
+from prism_domain.store.journal_rows import write_journal
+from prism_domain.watchlist.control import ControlLog
 from prism_history.evm import EvmSearch
 from prism_history.from_raw import search_raw
-from prism_history.job import Impossible, Job
+from prism_history.job import Impossible, Job, Unwanted
 from prism_history.patience import PIPELINE, Patience
+from prism_history.publisher import HistoryPublisher
 from prism_history.solana import SolanaSearch
 from prism_nodes.chain_identity import same_cluster
 from prism_nodes.connected import with_node
@@ -22,7 +36,20 @@ from prism_nodes.evm import EvmNode
 from prism_nodes.node import Node
 from prism_nodes.pool import Pool
 from prism_nodes.solana import SolanaNode
-from prism_runtime.postgres.connection import scalar
+from prism_runtime.logs import describe
+from prism_runtime.postgres.compose import joined, sql
+from prism_runtime.postgres.connection import Connection, column, connect, scalar
+from prism_runtime.progress import progress
+from prism_runtime.settings import Settings
+
+_LOCK = "SELECT pg_try_advisory_lock(hashtext('prism.history'), %s)"
+_UNLOCK = "SELECT pg_advisory_unlock(hashtext('prism.history'), %s)"
+_FIELDS = ("request", "chain_id", "top", "progress", "failures", "saved_at_us")
+_STATE = sql(
+    "SELECT first, {fields} FROM history_requests WHERE request = %s AND {open}",
+    fields=joined(_FIELDS),
+    open=OPEN,
+)
 
 Journal = Mapping[str, JournalEntry]
 
@@ -37,6 +64,65 @@ WHERE chain_id = %s AND height > %s AND height <= %s AND rules_version < %s
 """
 _BATCHES = "SELECT max(batch) + 1 FROM history_wallets WHERE request = %s"
 _BY_ADDRESS = "SELECT max(last) + 1 FROM history_segments WHERE request = %s AND batch >= 0"
+
+_LEFT_TO_WORKERS = 1.5
+_FAILURES = 3
+
+_PROGRESS = "SELECT state, detail, progress, failures FROM history_requests WHERE request = %s"
+
+
+def attempt(
+    settings: Settings,
+    connection: Connection,
+    control: ControlLog,
+    request: int,
+    tick: Callable[[HistoryState], None],
+) -> HistoryState | None:
+    """Returns how it ended; None if another is at it, or has finished it."""
+    if not scalar(connection, _LOCK, [request]):
+        return None
+    try:
+        # The tables may be new, and the writer may not have brought the journal into them yet.
+        journal = read_journal(settings)
+        own = [entry for key, entry in journal.items() if key.startswith(f"history/{request}/")]
+        write_journal(connection, own)
+        if not (row := connection.execute(_STATE, [request]).fetchone()):
+            return None
+        fields: dict[str, Any] = dict(zip(_FIELDS, row[1:], strict=True))
+        with HistoryPublisher(settings, control, connection, request) as publisher:
+            job = Job(settings, connection, publisher, HistoryState(**fields), tick)
+            _run(job, lambda: fetch_history(job, row[0], journal))
+        return job.state
+    finally:
+        if not connection.broken:
+            connection.execute(_UNLOCK, [request])
+
+
+def _run(job: Job, fetch: Callable[[], None]) -> None:
+    try:
+        if not job.state.HasField("chain_id"):
+            job.state.chain_id = _only_evm_chain(job.connection)
+        job.save("running")
+        fetch()
+    except Unwanted:
+        job.save("stopped", "its wallets were removed")
+    except Impossible as error:
+        job.save("failed", describe(error))
+    except (PrismError, Undecodable) as error:
+        job.state.failures += 1
+        job.save("retrying", describe(error))
+    else:
+        job.state.progress = 1
+        job.save("done")
+
+
+def _only_evm_chain(connection: Connection) -> int:
+    known: list[int] = column(connection, EVM_CHAINS)
+    if not known:
+        raise PrismError("no EVM chain is indexed yet; is ingest running with EVM_RPC_ENDPOINT?")
+    if len(known) > 1:
+        raise Impossible(SEVERAL_CHAINS)
+    return known[0]
 
 
 def fetch_history(job: Job, first: int, journal: Journal) -> None:
@@ -138,3 +224,30 @@ async def _wait_for_claims(job: Job) -> None:
     patience = Patience()
     while (missing := scalar(job.connection, HIGHEST_MISSING, [job.request])) is not None:
         await patience.wait(missing, f"the tables do not hold block {missing} whole; {PIPELINE}")
+
+
+def wait_for_history(settings: Settings, request: int) -> None:
+    """`--wait`: follows a request, and does the work if no worker takes it.
+
+    Returns once the range is claimed.
+    """
+    control, own_at = ControlLog(settings), time.monotonic() + _LEFT_TO_WORKERS
+    with connect(settings) as connection, progress("History, in percent", 100) as show:
+
+        def tick(state: HistoryState) -> None:
+            show(int(state.progress * 100))
+
+        while True:
+            ((state, detail, done, failures),) = connection.execute(_PROGRESS, [request]).fetchall()
+            show(int(done * 100))
+            if state == "done":
+                return
+            if state in ("failed", "stopped"):
+                raise PrismError(f"the history is not whole: {detail}")
+            if state == "retrying" and failures >= _FAILURES:
+                raise PrismError(f"the history is not whole: {detail}. `prism history` tries again")
+            if time.monotonic() >= own_at:
+                attempt(settings, connection, control, request, tick)
+                own_at = time.monotonic() + _LEFT_TO_WORKERS
+            else:
+                time.sleep(0.1)

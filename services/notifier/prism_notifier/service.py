@@ -11,10 +11,11 @@ from prism_domain.events.decoded import announce_decoded
 from prism_domain.events.expiry import expire_some
 from prism_domain.events.replay import replay_some
 from prism_domain.events.topic import publish_some
+from prism_domain.events.webhooks.listing import SECONDS_BEHIND
 from prism_domain.status.problems import NO_CHAIN
 from prism_domain.status.reports import report_to_tables
-from prism_notifier.backlog import export_backlog
 from prism_notifier.delivery.courier import Courier
+from prism_runtime import metrics
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection
@@ -32,6 +33,23 @@ _BEGIN = """
 UPDATE notifier SET private_hosts = %s RETURNING setval('events_sequence_seq', greatest(
     nextval('events_sequence_seq') + 1000, (extract(epoch FROM now()) * 1e6)::int8))
 """
+
+_BACKLOG = """
+SELECT w.id, pending, parked, coalesce(extract(epoch FROM now() - made_at), 0),
+    (disabled_at IS NOT NULL)::int
+FROM webhooks w, LATERAL (
+    SELECT count(*) FILTER (WHERE state = 'pending') AS pending,
+        count(*) FILTER (WHERE state = 'parked') AS parked,
+        min(event) FILTER (WHERE state = 'pending') AS oldest
+    FROM deliveries WHERE webhook = number AND state <> 'delivered') undelivered
+LEFT JOIN events ON sequence = oldest
+"""
+_GAUGES = (
+    metrics.WEBHOOK_PENDING,
+    metrics.WEBHOOK_PARKED,
+    metrics.WEBHOOK_OLDEST,
+    metrics.WEBHOOK_DISABLED,
+)
 
 
 def run(settings: Settings) -> None:
@@ -132,3 +150,16 @@ def _keep_house(service: Service) -> None:
         service.health.beat("housekeeping", rest=_BACKLOG_SECONDS)
         if service.stopping.wait(0.05 if after else _BACKLOG_SECONDS):
             return
+
+
+def export_backlog(connection: Connection) -> None:
+    """What waits, as metrics. Every replica reports the same figures."""
+    # With none, one row of zeros shows that the figures are measured.
+    rows = connection.execute(_BACKLOG).fetchall() or [("", 0, 0, 0, 0)]
+    for gauge in _GAUGES:
+        gauge.clear()
+    for webhook_id, *figures in rows:
+        for gauge, figure in zip(_GAUGES, figures, strict=True):
+            gauge.labels(webhook_id).set(figure)
+    (behind,) = connection.execute(SECONDS_BEHIND).fetchall()[0]
+    metrics.NOTIFIER_BEHIND.set(behind)

@@ -7,11 +7,12 @@ with the rows, so a writer reads again whatever the tables have lost.
 from collections.abc import Mapping
 
 from confluent_kafka import TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from prism_core import topics
-from prism_runtime.kafka.clients import TIMEOUT, admin_client
+from prism_runtime.kafka.clients import TIMEOUT, Cluster, admin_client
 from prism_runtime.kafka.consume_loop import Place
-from prism_runtime.kafka.offsets import LATEST, offsets_at
+from prism_runtime.kafka.offsets import EARLIEST, LATEST, offsets_at
 from prism_runtime.postgres.connection import Connection
 from prism_runtime.settings import Settings
 
@@ -41,11 +42,34 @@ def save_consumed(
 
 def note_empty_partitions(connection: Connection, settings: Settings) -> None:
     """No writer reads a topic until its first record, which a backup may precede."""
-    names = [topic.name(settings.topic_prefix) for topic in (*topics.WRITTEN, topics.JOURNAL)]
-    admin = admin_client(settings)
-    replies = admin.describe_topics(TopicCollection(names), request_timeout=TIMEOUT)
+    ends, ids = _offsets(LATEST, admin_client(settings), _written(settings))
+    save_consumed(connection, {place: 0 for place, end in ends.items() if not end}, ids)
+
+
+def rewind_unnoted(connection: Connection, settings: Settings) -> None:
+    """Where the tables note no offset, as 0.1.0's do not, the writers read all that Kafka holds.
+
+    Their groups' own offsets would pass over whatever came since the backup.
+    """
+    cluster = Cluster(settings)
+    if names := _written(settings) & cluster.topics().keys():
+        first, ids = _offsets(EARLIEST, cluster.admin, names)
+        noted = set(connection.execute("SELECT topic, partition FROM consumed"))
+        save_consumed(connection, {p: at for p, at in first.items() if p not in noted}, ids)
+
+
+def _written(settings: Settings) -> set[str]:
+    return {topic.name(settings.topic_prefix) for topic in (*topics.WRITTEN, topics.JOURNAL)}
+
+
+def _offsets(
+    end: OffsetSpec, admin: AdminClient, names: set[str]
+) -> tuple[dict[Place, int], dict[str, str]]:
+    """One end of each of these topics' partitions, and the topics' ids."""
+    replies = admin.describe_topics(TopicCollection(list(names)), request_timeout=TIMEOUT)
     found = {name: reply.result() for name, reply in replies.items()}
     every = [TopicPartition(name, p.id) for name in found for p in found[name].partitions]
-    ends = offsets_at(LATEST, admin, every, TIMEOUT)
-    empty = {(p.topic, p.partition): 0 for p, end in ends.items() if not end}
-    save_consumed(connection, empty, {name: str(found[name].topic_id) for name in found})
+    return (
+        {(p.topic, p.partition): at for p, at in offsets_at(end, admin, every, TIMEOUT).items()},
+        {name: str(topic.topic_id) for name, topic in found.items()},
+    )

@@ -70,7 +70,7 @@ class Reports:
 
     def _relay(self, consumer: Consumer, session: Session) -> bool:
         """True if the client has long been deaf, which may be its own fault and not Kafka's."""
-        service, began, due, told = self._service, time.monotonic(), 0.0, None
+        service, began, due, saved = self._service, time.monotonic(), 0.0, None
         name = STATUS.name(service.settings.topic_prefix)
         consumer.assign([TopicPartition(name, 0, OFFSET_END)])
         while not service.stopping.is_set():
@@ -81,9 +81,9 @@ class Reports:
             heard = self._hear([m.value() or b"" for m in messages if not m.error()])
             own = self._own()
             regular, news = time.monotonic() >= due, (bool(own.hearing), len(own.problems))
-            if regular or news != told:
+            if regular or news != saved:
                 heard.append(own)
-                told = news
+                saved = news
             if heard:
                 session.run(partial(_save, heard))
             if regular:

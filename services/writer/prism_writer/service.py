@@ -19,9 +19,8 @@ from prism_domain.coverage.folding import Folder
 from prism_domain.coverage.orphans import IngestRequests, find_requests
 from prism_domain.coverage.plans import RENEWAL_SECONDS, renew_plans
 from prism_domain.coverage.watermark import advance
-from prism_domain.decoders.settling import TURNS, settle, tidy
+from prism_domain.decoders.proving import TURNS, settle, tidy
 from prism_domain.retention.limits import keep_retention
-from prism_domain.store.session import StoreSession
 from prism_domain.watchlist.control_topic import ControlTopic
 from prism_domain.watchlist.rule_rows import copy_from
 from prism_domain.watchlist.watched import LISTED_SQL
@@ -30,18 +29,16 @@ from prism_runtime.benchlog import start_bench_log
 from prism_runtime.kafka.clients import admin_client
 from prism_runtime.kafka.lag import Kept, lags
 from prism_runtime.kafka.renewed import Renewed
-from prism_runtime.logs import describe
 from prism_runtime.postgres.connection import Connection, scalar
 from prism_runtime.postgres.session import Session
 from prism_runtime.service import Service, run_together, start_service
 from prism_runtime.settings import Settings
+from prism_runtime.turns import take_turns
 from prism_writer.console import Console
-from prism_writer.consume import TopicReader
-from prism_writer.flush import Flusher
-from prism_writer.recovery.lacks import Lacks
-from prism_writer.recovery.positions import restore_positions
+from prism_writer.recovery import LostBlocks, restore_positions
 from prism_writer.reports import Reports
 from prism_writer.sentinel import Sentinel
+from prism_writer.topic_writer import TopicWriter
 
 _CHECK_SECONDS = 0.2
 _RULES_SECONDS = 0.5
@@ -59,22 +56,19 @@ def run(settings: Settings, names: Sequence[str]) -> None:
     start_bench_log(settings)
     console, final = Console(settings.console_log), threading.Event()
     sentinel = Sentinel(service, chosen)
-    loops: list[Callable[[], None]] = []
-    for topic in chosen:
-        session = StoreSession(settings, service.health, topic.label)
-        write = Flusher(service, topic, session, console, final.set)
-        loops.append(partial(TopicReader(service, topic, session, write).run, sentinel))
+    writers = [TopicWriter(service, topic, console, final.set) for topic in chosen]
+    loops: list[Callable[[], None]] = [partial(writer.run, sentinel) for writer in writers]
     loops += [sentinel.run, partial(_keep_watermark, service, final)]
     threading.Thread(target=_measure_lag, args=(service, chosen), name="lag", daemon=True).start()
     threading.Thread(target=keep_retention, args=(service,), name="retention", daemon=True).start()
     loops.append(Reports(service, chosen).run)
     if topics.JOURNAL in chosen:
-        loops += [partial(_follow_rules, service), Lacks(service).run]
+        loops += [partial(_follow_rules, service), LostBlocks(service).run]
     if any(topic.kind == "decoded" for topic in chosen):
         loops.append(partial(_keep_decoded, service))
     with closing(console):
         run_together(service, loops)
-    _settle(service)
+    _finish(service)
 
 
 def _choose(settings: Settings, names: Sequence[str]) -> list[Topic[Any]]:
@@ -138,22 +132,21 @@ def _keep_decoded(service: Service) -> None:
 def _follow_rules(service: Service) -> None:
     """So that the tables show a change of the watch list while no block comes."""
     settings, seen = service.settings, -1
-    session = StoreSession(settings, service.health, "rules")
+    session = Session(settings, service.health, "rules")
+
+    def turn() -> None:
+        nonlocal seen
+        if (version := control.version_in_force()) != seen:
+            if version <= max(seen, 0):  # a new Kafka; ingest waits for the rules
+                session.run(lambda connection: restore_positions(connection, settings))
+            session.run(lambda connection: copy_from(connection, control))
+            seen = version
+
     with closing(ControlTopic(settings)) as control:
-        while not service.stopping.wait(_RULES_SECONDS):
-            try:
-                if (version := control.version_in_force()) != seen:
-                    if version <= max(seen, 0):  # a new Kafka; ingest waits for the rules
-                        session.run(lambda store: restore_positions(store.connection, settings))
-                    session.run(lambda store: copy_from(store.connection, control))
-                    seen = version
-            except KafkaException as error:
-                service.health.waits_for_kafka("rules", describe(error))
-            else:
-                service.health.beat("rules")
+        take_turns(service, "rules", _RULES_SECONDS, turn, outage=(KafkaException,))
 
 
-def _settle(service: Service) -> None:
+def _finish(service: Service) -> None:
     """Leaves the watermark where the drained batches put it."""
     session = Session(service.settings, service.health, "watermark")
     session.run(partial(advance, every_chain=True))

@@ -9,7 +9,7 @@ from prism_dev.simulator.build import address, make_block, memo, transaction
 from prism_domain.coverage.folding import Folder
 from prism_domain.coverage.gaps import open_holes
 from prism_domain.store.blocks import store_records
-from prism_domain.store.stored import read_stored
+from prism_domain.store.republish import read_stored
 from prism_domain.watchlist.control import rules_from
 from tests.support.serving import get, serve
 from tests.support.storing import begin, busy_block, finalize, records_of, through

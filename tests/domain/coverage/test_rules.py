@@ -172,7 +172,7 @@ def test_a_block_that_came_short_is_a_gap_until_a_counted_copy_and_each_keeps_it
     )
 
     late = [ShortBlock(height=11, hash=short.blockhash, most_votes=2)]
-    write_journal(store, [JournalEntry(backfill=Position(short_blocks=late))])
+    write_journal(store.connection, [JournalEntry(backfill=Position(short_blocks=late))])
     assert through(stack, store) == 10
     store_records(store, records_of(stack, whole, proof=PROOF_COUNTS, votes=9))
     assert (through(stack, store), status(stack)["gaps"]) == (11, [])

@@ -4,7 +4,7 @@ from prism_domain.store.store import Store
 from prism_domain.watchlist.control import ControlLog
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import connect
-from tests.support.decoder_books import Books
+from tests.support.decoder_case import DecoderCase
 from tests.support.serving import serve
 
 KEY = "admin-key-0123456789"
@@ -20,7 +20,7 @@ def served(shared_stack):
 
 
 @pytest.fixture
-def books(shared_stack, served):
-    yield (books := Books(shared_stack, *served))
-    assert books.http.delete(f"/api/decoders/{books.name}?drop=true").status_code == 200
-    assert not books.stack.query("SELECT FROM pg_namespace WHERE nspname = %s", books.name)
+def case(shared_stack, served):
+    yield (case := DecoderCase(shared_stack, *served))
+    assert case.http.delete(f"/api/decoders/{case.name}?drop=true").status_code == 200
+    assert not case.stack.query("SELECT FROM pg_namespace WHERE nspname = %s", case.name)

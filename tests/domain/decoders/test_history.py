@@ -10,7 +10,6 @@ from prism_dev.simulator.solana import market
 from prism_domain.coverage.spans import Span
 from prism_domain.decoders.catalogue import named
 from prism_domain.decoders.coverage import read_coverage
-from prism_history.decoders import missing_ranges as owing
 from prism_history.decoders import service as history
 from prism_runtime.health import Health
 from prism_runtime.postgres.connection import connect
@@ -18,13 +17,13 @@ from tests.support.decoders import add, assert_program_rows, complete, entry
 from tests.support.waiting import wait_for
 
 
-def asked(books, name):
-    connection = books.store.connection
-    return read_coverage(connection, [named(connection, name)], 0)[0].owed().asked
+def asked(case, name):
+    connection = case.store.connection
+    return read_coverage(connection, [named(connection, name)], 0)[0].missing().asked
 
 
 @pytest.fixture
-def passes(books, monkeypatch):
+def passes(case, monkeypatch):
     """What a worker's passes were given. Each lasts until it is told to end."""
     given, stopping = [], threading.Event()
 
@@ -39,10 +38,10 @@ def passes(books, monkeypatch):
                 stopping.wait(0.05)
 
     monkeypatch.setattr(history, "Filling", Endless)
-    for module, name in ((history, "_UNBROKEN"), (history, "_LOOK"), (owing, "_MISSED")):
+    for module, name in ((history, "_UNBROKEN"), (history, "_LOOK"), (history, "_MISSED")):
         monkeypatch.setattr(module, f"{name}_SECONDS", 0.1)
-    books.fill()
-    service = SimpleNamespace(settings=books.stack.settings, health=Health(60), stopping=stopping)
+    case.fill()
+    service = SimpleNamespace(settings=case.stack.settings, health=Health(60), stopping=stopping)
     worker = threading.Thread(target=history.Keeper(service, lambda _: True).run)
     worker.start()
     yield given
@@ -50,31 +49,31 @@ def passes(books, monkeypatch):
     worker.join()
 
 
-def test_a_hole_does_not_wait_for_a_long_history(books, passes):
-    add(books.stack, long := f"{books.name}_long", history_from=1)
+def test_a_hole_does_not_wait_for_a_long_history(case, passes):
+    add(case.stack, long := f"{case.name}_long", history_from=1)
     wait_for(lambda: passes and long in passes[-1], "the long pass")
-    slot = books.slots[1]
-    books.stack.query(f"DELETE FROM {books.name}.evt_order_filled WHERE slot = {slot}")
-    wait_for(lambda: Span(slot, slot) in passes[-1].get(books.name, ()), "a pass with the hole")
-    books.http.delete(f"/api/decoders/{long}?drop=true")
+    slot = case.slots[1]
+    case.stack.query(f"DELETE FROM {case.name}.evt_order_filled WHERE slot = {slot}")
+    wait_for(lambda: Span(slot, slot) in passes[-1].get(case.name, ()), "a pass with the hole")
+    case.http.delete(f"/api/decoders/{long}?drop=true")
 
 
-def test_a_problem_is_tried_again_though_no_live_block_brings_a_row(books, passes):
-    books.stack.query("UPDATE decoders SET problem = 'locked' WHERE name = %s", books.name)
-    books.stack.query(f"TRUNCATE {books.name}.evt_order_filled")
-    wait_for(lambda: passes and books.name in passes[-1], "a trial")
-    assert passes[-1][books.name][-1].last == books.slots[-1]
-    assert history.is_served(books.store.connection, 0)
+def test_a_problem_is_tried_again_though_no_live_block_brings_a_row(case, passes):
+    case.stack.query("UPDATE decoders SET problem = 'locked' WHERE name = %s", case.name)
+    case.stack.query(f"TRUNCATE {case.name}.evt_order_filled")
+    wait_for(lambda: passes and case.name in passes[-1], "a trial")
+    assert passes[-1][case.name][-1].last == case.slots[-1]
+    assert history.is_served(case.store.connection, 0)
 
 
-def test_a_command_that_waits_keeps_only_its_own_decoder_from_the_worker(books, passes):
-    settings, over = books.stack.settings, threading.Event()
+def test_a_command_that_waits_keeps_only_its_own_decoder_from_the_worker(case, passes):
+    settings, over = case.stack.settings, threading.Event()
 
     def tick():
         if over.is_set():
             raise history._Over
 
-    add(books.stack, other := f"{books.name}_other")
+    add(case.stack, other := f"{case.name}_other")
     with connect(settings) as connection:
         owed = {named(connection, other): [Span(1, 2)]}
         command = threading.Thread(
@@ -83,20 +82,20 @@ def test_a_command_that_waits_keeps_only_its_own_decoder_from_the_worker(books, 
         command.start()
         try:
             wait_for(lambda: passes, "the command's pass")
-            books.stack.query(f"TRUNCATE {books.name}.evt_order_filled")
-            wait_for(lambda: books.name in passes[-1], "the worker's pass")
+            case.stack.query(f"TRUNCATE {case.name}.evt_order_filled")
+            wait_for(lambda: case.name in passes[-1], "the worker's pass")
         finally:
             over.set()
             command.join()
-    books.http.delete(f"/api/decoders/{other}?drop=true")
+    case.http.delete(f"/api/decoders/{other}?drop=true")
 
 
-def test_a_later_start_replaces_an_earlier_one(books):
-    books.fill()
-    add(books.stack, books.name, history_from=1)
-    add(books.stack, books.name, history_from=books.slots[1])
-    assert asked(books, books.name) == [Span(books.slots[1], books.slots[-1])]
-    assert entry(books.stack, books.name).history[0].first == books.slots[1]
+def test_a_later_start_replaces_an_earlier_one(case):
+    case.fill()
+    add(case.stack, case.name, history_from=1)
+    add(case.stack, case.name, history_from=case.slots[1])
+    assert asked(case, case.name) == [Span(case.slots[1], case.slots[-1])]
+    assert entry(case.stack, case.name).history[0].first == case.slots[1]
 
 
 @pytest.mark.long

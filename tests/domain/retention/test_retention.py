@@ -211,7 +211,7 @@ def test_a_backfill_into_a_range_that_is_being_dropped_waits_and_lets_it_go(
 def test_a_gap_that_expired_is_still_listed_and_can_be_accepted(stack, store):
     owed = [Gap(first=105, last=112, reason="cleaned up")]
     position = Position(start=100, head=119, saved_at_us=1, gaps=owed)
-    write_journal(store, [JournalEntry(position=position)])
+    write_journal(store.connection, [JournalEntry(position=position)])
     fill(stack, store, [*range(100, 105), *range(113, 120)])
     apply(stack, store, retention_slots=10)
 

@@ -3,8 +3,7 @@
 import pytest
 
 from prism_core.pb.pipeline_pb2 import ORIGIN_IMPORT, RawBlock
-from prism_domain.store.republish import Republisher, refusal, revision_for
-from prism_domain.store.stored import Stored
+from prism_domain.store.republish import Republisher, Stored, refusal, revision_for
 from prism_nodes.block import SourceBlock
 from tests.support.storing import busy_block, finalize, records_of, through, withdrawal
 

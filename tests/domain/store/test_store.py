@@ -19,11 +19,12 @@ from prism_domain.store.blocks import store_records
 from prism_domain.store.chain_tables import tables_of
 from prism_domain.store.journal_rows import write_journal
 from prism_domain.store.locks import share_rows
-from prism_domain.store.session import StoreSession
+from prism_domain.store.store import Store
 from prism_runtime.clock import now_us
 from prism_runtime.health import Health
 from prism_runtime.postgres.connection import connect, scalar
-from prism_writer.flush import UNSTORABLE
+from prism_runtime.postgres.session import Session
+from prism_writer.topic_writer import UNSTORABLE
 from tests.support.storing import PAYER, begin, busy_block, records_of, through, withdrawal
 from tests.support.tables import PROJECTIONS, snapshot, status
 
@@ -140,7 +141,7 @@ def test_blocks_whose_account_records_were_lost_settle_a_few_each_round(stack, s
     assert through(stack, store, [r for b in old for r in b if r[0] is not topics.ACCOUNT]) is None
 
     loss = Loss(topic=topics.ACCOUNT.name("any"), last_offset=9, created_at_us=now_us())
-    write_journal(store, [JournalEntry(loss=loss)])
+    write_journal(store.connection, [JournalEntry(loss=loss)])
     assert through(stack, store, new) == 12
     assert stack.count("accounts") == 3 + 3 + 1
     while advance(store.connection, every_chain=False):
@@ -156,7 +157,9 @@ def test_after_a_long_accepted_gap_the_range_starts_past_its_last_broken_block(s
         SELECT 0, n, n - 1, 0, n BETWEEN 801 AND 950, true, '', '', 'memos'
         FROM generate_series(10, 1000) n"""
     )
-    write_journal(store, [JournalEntry(acceptance=Acceptance(gap=Gap(first=10, last=900)))])
+    write_journal(
+        store.connection, [JournalEntry(acceptance=Acceptance(gap=Gap(first=10, last=900)))]
+    )
     assert (through(stack, store), status(stack)["complete_from"]) == (950, 801)
 
 
@@ -226,9 +229,9 @@ def test_only_a_records_own_faults_make_it_unstorable(stack, store, monkeypatch)
         (topics.SUCCESS, solana.Transaction(fee=2**63)),
         (topics.SUCCESS, solana.Transaction(fee_payer=endless)),
     ):
-        session = StoreSession(stack.settings, Health(60), "test")
+        session = Session(stack.settings, Health(60), "test")
         with closing(session), pytest.raises(UNSTORABLE):
-            session.run(lambda store, t=topic, r=record: store.write(t, [r]))
+            session.run(lambda c, t=topic, r=record: Store(c, store.span).write(t, [r]))
 
     monkeypatch.setattr(store, "_survey", lambda *_: int("a fault of our own"))
     with pytest.raises(ValueError, match="our own") as raised:

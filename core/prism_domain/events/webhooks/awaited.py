@@ -11,5 +11,5 @@ EVM_FINALITY_AWAITED = SQL("""EXISTS (
             SELECT FROM decoders d
             JOIN decoder_editions x ON (x.decoder, x.edition) = (d.id, d.edition)
             WHERE starts_with(type, d.name || '.') AND NOT d.dropped
-                AND (x.family = 'solana' OR x.chain_id <> c.chain_id)))""")
+                AND (x.family <> 'evm' OR x.chain_id <> c.chain_id)))""")
 """Of the row `c` of chains. One that only Solana's events can match does not."""

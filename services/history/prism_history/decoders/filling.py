@@ -1,4 +1,4 @@
-"""Decodes the heights that decoders are owed, newest first: from the raw topic, then the node.
+"""Decodes the heights that decoders miss, newest first: from the raw topic, then the node.
 
 It publishes to the decoded topic alone, so no row of Prism's own tables is written again.
 """
@@ -8,6 +8,7 @@ import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing
+from itertools import chain
 from typing import Any
 
 from prism_core import topics
@@ -66,18 +67,18 @@ class Filling:
         connection: Connection,
         publisher: Publisher,
         chain_id: int,
-        owed: dict[Decoder, list[Span]],
+        missing: dict[Decoder, list[Span]],
         tick: Callable[[], None],
     ) -> None:
         self._settings, self._connection, self._publisher = settings, connection, publisher
-        self._chain_id, self._owed, self._tick = chain_id, owed, tick
-        self._editions = {d: edition_of(connection, d, d.edition) for d in owed}
+        self._chain_id, self._missing, self._tick = chain_id, missing, tick
+        self._editions = {d: edition_of(connection, d, d.edition) for d in missing}
         self._groups: dict[tuple[Decoder, ...], ChainDecoders] = {}
         self._sent: list[tuple[int, int, int]] = []
         self._before: list[tuple[int, int, int]] = []
         self._tried: list[Span] = []
         self.trouble: str | None = None
-        """Why the first height that stays owed does."""
+        """Why the first height that stays missing does."""
         self.cut_short = False
         """It has had its turn, and there is more to do."""
         self.awaits_finality = False
@@ -100,18 +101,18 @@ class Filling:
 
     def left(self) -> dict[Decoder, list[Span]]:
         """Of what it began with."""
-        found = read_coverage(self._connection, list(self._owed), self._chain_id)
-        owed = {c.decoder: united([*c.owed().asked, *c.owed().missed]) for c in found}
-        return {d: common(spans, owed[d]) for d, spans in self._owed.items()}
+        found = read_coverage(self._connection, list(self._missing), self._chain_id)
+        missing = {c.decoder: united(chain(*c.missing())) for c in found}
+        return {d: common(spans, missing[d]) for d, spans in self._missing.items()}
 
     def cause(self, span: Span) -> str:
-        """Why it stays owed."""
+        """Why it stays missing."""
         if without([span], self._tried):
             return self.trouble or "the node has no block there; give a later --from"
         return self.trouble or "their blocks are not known to be the chain's"
 
     def _wanted(self) -> list[Span]:
-        return united(span for spans in self._owed.values() for span in spans)
+        return united(span for spans in self._missing.values() for span in spans)
 
     async def _from_raw(self) -> None:
         index, wanted = RawIndex(self._settings, self._chain_id), self._wanted()
@@ -174,7 +175,7 @@ class Filling:
     def _publish(self, block: SourceBlock) -> None:
         header = block.header
         spoken_for = Span(min(header.parent + 1, header.height), header.height)
-        due = tuple(d for d, spans in self._owed.items() if inside(spans, spoken_for))
+        due = tuple(d for d, spans in self._missing.items() if inside(spans, spoken_for))
         if due not in self._groups:
             self._groups[due] = ChainDecoders([self._editions[decoder] for decoder in due])
         header.revision = scalar(self._connection, _REVISION, [self._chain_id, header.height]) or 0

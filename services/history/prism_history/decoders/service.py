@@ -5,23 +5,25 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
-from confluent_kafka import KafkaException
-
 from prism_core.errors import PrismError
-from prism_domain.coverage.spans import Span, without
+from prism_domain.coverage.spans import Span, common, inside, united, without
 from prism_domain.decoders.catalogue import Decoder, every_decoder, named
-from prism_domain.decoders.coverage import read_coverage
+from prism_domain.decoders.coverage import Coverage, read_coverage
 from prism_domain.decoders.listing import history_of
 from prism_domain.store.blocks import open_publisher
 from prism_history.decoders.filling import Filling
-from prism_history.decoders.missing_ranges import Owed, Owing, has_more, size_of
-from prism_runtime.kafka.clients import Unreachable
 from prism_runtime.logs import describe
 from prism_runtime.postgres.connection import Connection, column, connect, scalar
 from prism_runtime.postgres.session import Session
 from prism_runtime.progress import progress
 from prism_runtime.service import Service
 from prism_runtime.settings import Settings
+from prism_runtime.turns import take_turns
+
+_MISSED_SECONDS = 10  # a block that has been missing this long is not on its way
+_TRIAL_HEIGHTS = 32
+
+Missing = dict[Decoder, list[Span]]
 
 _LOOP = "decoders"
 _LOOK_SECONDS = 1
@@ -37,7 +39,7 @@ _SERVE = "SELECT pg_advisory_lock_shared(hashtext('prism.decoding.' || %s))"
 _UNSERVED = "SELECT pg_try_advisory_xact_lock(hashtext('prism.decoding.' || %s))"
 _UNSERVE = "SELECT pg_advisory_unlock_shared(hashtext('prism.decoding.' || %s))"
 _CHAINS = "SELECT chain_id FROM watermarks WHERE complete_through IS NOT NULL"
-# An edition is owed every block after the last that ingest brought without it.
+# An edition needs every block after the last that ingest brought without it.
 _NOTE_STARTS = """
 INSERT INTO decoder_starts AS old (decoder, edition, chain_id, live_from)
 SELECT decoder, edition, %(chain)s, coalesce((
@@ -66,16 +68,51 @@ WHERE (id, edition) = (%(id)s, %(edition)s)
 log = logging.getLogger(__name__)
 
 
+class Overdue:
+    """Which heights to decode now, for one decoder and chain: the asked, and the long missed."""
+
+    def __init__(self) -> None:
+        self._since = time.monotonic()
+        self._suspects: list[Span] = []
+        self._overdue: list[Span] = []
+
+    def now(self, coverage: Coverage) -> list[Span]:
+        asked, missed = coverage.missing()
+        lasting, now = common(missed, self._suspects), time.monotonic()
+        if not lasting or now >= self._since + _MISSED_SECONDS:
+            self._since, self._suspects, self._overdue = now, missed, lasting
+        spans = united([*without(asked, missed), *common(missed, self._overdue)])
+        if spans and coverage.decoder.problem:
+            # Only a write shows that it is over, and no live block may bring a row for days.
+            return inside(spans, Span(spans[-1].last - _TRIAL_HEIGHTS + 1, spans[-1].last))
+        return spans
+
+
+def has_more(later: Missing, earlier: Missing) -> bool:
+    known = {decoder.id: spans for decoder, spans in earlier.items()}
+    return any(without(spans, known.get(decoder.id, ())) for decoder, spans in later.items())
+
+
+def size_of(missing: Missing) -> int:
+    return sum(last - first + 1 for spans in missing.values() for first, last in spans)
+
+
 class _Over(Exception):
     """The pass is no longer wanted."""
 
 
 def attempt(
-    settings: Settings, connection: Connection, chain_id: int, owed: Owed, tick: Callable[[], None]
+    settings: Settings,
+    connection: Connection,
+    chain_id: int,
+    missing: Missing,
+    tick: Callable[[], None],
 ) -> None:
     """Leaves out a decoder that another is at. The outcome goes into the catalogue."""
-    owed = {d: spans for d, spans in owed.items() if scalar(connection, _LOCK, [chain_id, d.id])}
-    if not owed:
+    missing = {
+        d: spans for d, spans in missing.items() if scalar(connection, _LOCK, [chain_id, d.id])
+    }
+    if not missing:
         return
     began = _editions(connection)
 
@@ -85,7 +122,7 @@ def attempt(
             raise _Over
 
     try:
-        filling = Filling(settings, connection, open_publisher(settings), chain_id, owed, go_on)
+        filling = Filling(settings, connection, open_publisher(settings), chain_id, missing, go_on)
         try:
             filling.run()
         except PrismError as error:
@@ -105,7 +142,7 @@ def attempt(
     except _Over:
         pass
     finally:
-        for decoder in () if connection.broken else owed:
+        for decoder in () if connection.broken else missing:
             connection.execute(_UNLOCK, [chain_id, decoder.id])
 
 
@@ -131,11 +168,11 @@ def wait_for_history(settings: Settings, name: str, chain_id: int) -> None:
             show(int(100 * state.progress) if (state := history_of(chain_id, coverage)) else 0)
             if (top := coverage.top if top is None else top) is None:
                 return decoder, None
-            return decoder, without(coverage.owed().asked, [Span(top + 1, 2**62)])
+            return decoder, without(coverage.missing().asked, [Span(top + 1, 2**62)])
 
         while (found := look())[1] != []:
-            decoder, owed = found
-            if owed is None and time.monotonic() > began + 60:
+            decoder, missing = found
+            if missing is None and time.monotonic() > began + 60:
                 raise PrismError(
                     "the history waits for the chain's first block; is ingest running?"
                 )
@@ -144,8 +181,8 @@ def wait_for_history(settings: Settings, name: str, chain_id: int) -> None:
                 raise PrismError(
                     f"the history is not whole: {problem}. `prism history` tries again"
                 )
-            if owed and decoder.version and not is_served(connection, chain_id):
-                attempt(settings, connection, chain_id, {decoder: owed}, lambda: look() and None)
+            if missing and decoder.version and not is_served(connection, chain_id):
+                attempt(settings, connection, chain_id, {decoder: missing}, lambda: look() and None)
             time.sleep(0.2)
 
 
@@ -154,22 +191,16 @@ class Keeper:
 
     def __init__(self, service: Service, serves: Callable[[int], bool]) -> None:
         self._service, self._serves = service, serves
-        self._owing = defaultdict[tuple[int, int], Owing](Owing)
+        self._overdue = defaultdict[tuple[int, int], Overdue](Overdue)
         self._held: tuple[Connection | None, set[int]] = None, set()
 
     def run(self) -> None:
         session = Session(self._service.settings, self._service.health, _LOOP)
-        while not self._service.stopping.wait(_LOOK_SECONDS):
-            try:
-                session.run(self._take_turn)
-            except (KafkaException, Unreachable) as error:
-                self._service.health.waits_for_kafka(_LOOP, describe(error))
-            else:
-                self._service.health.beat(_LOOP)
+        take_turns(self._service, _LOOP, _LOOK_SECONDS, lambda: session.run(self._take_turn))
 
     def _take_turn(self, connection: Connection) -> None:
         chains = self._served(connection)
-        known = {chain_id: self._owed(connection, chain_id) for chain_id in chains}
+        known = {chain_id: self._missing(connection, chain_id) for chain_id in chains}
         look_at = time.monotonic() + _UNBROKEN_SECONDS
 
         def tick() -> None:
@@ -178,13 +209,14 @@ class Keeper:
                 raise _Over
             self._service.health.beat(_LOOP)
             if time.monotonic() >= look_at:  # a new hole does not wait for a long history
-                if any(has_more(self._owed(connection, c), known[c]) for c in chains):
+                if any(has_more(self._missing(connection, c), known[c]) for c in chains):
                     raise _Over
                 look_at = time.monotonic() + _LOOK_SECONDS
 
         for chain_id in sorted(filter(known.get, chains), key=lambda c: size_of(known[c])):
-            owed = self._owed(connection, chain_id)  # again, since the last pass may have been long
-            attempt(self._service.settings, connection, chain_id, owed, tick)
+            # Again, since the last pass may have been long.
+            missing = self._missing(connection, chain_id)
+            attempt(self._service.settings, connection, chain_id, missing, tick)
 
     def _served(self, connection: Connection) -> set[int]:
         chains = set(filter(self._serves, column(connection, _CHAINS)))
@@ -194,17 +226,17 @@ class Keeper:
         self._held = connection, chains
         return chains
 
-    def _owed(self, connection: Connection, chain_id: int) -> Owed:
+    def _missing(self, connection: Connection, chain_id: int) -> Missing:
         active = (d for d in every_decoder(connection) if d.active and d.version)
         if not (decoders := [decoder for decoder in active if decoder.plan.runs_on(chain_id)]):
             return {}
         connection.execute(_NOTE_STARTS, {"chain": chain_id, "ids": [d.id for d in decoders]})
-        owed, due = Owed(), column(connection, _DUE)
+        missing, due = Missing(), column(connection, _DUE)
         for coverage in read_coverage(connection, decoders, chain_id):
             decoder = coverage.decoder
-            spans = self._owing[chain_id, decoder.id].now(coverage)
+            spans = self._overdue[chain_id, decoder.id].now(coverage)
             if spans and decoder.id in due:
-                owed[decoder] = spans
+                missing[decoder] = spans
             elif decoder.history_problem and not spans:
                 connection.execute(_OUTCOME, vars(decoder) | {"problem": None})
-        return owed
+        return missing

@@ -8,9 +8,8 @@ from contextlib import suppress
 from functools import partial
 
 from prism_domain.events.webhooks.subscriptions import MAX_WEBHOOKS
-from prism_notifier.delivery.attempts import Result
 from prism_notifier.delivery.endpoint import CONNECTIONS, Endpoint
-from prism_notifier.delivery.outbox import HELD, Orders, Outbox, Parcel
+from prism_notifier.delivery.outbox import HELD, Orders, Outbox, Parcel, Result
 from prism_runtime import metrics
 from prism_runtime.postgres.session import Session
 from prism_runtime.service import Service

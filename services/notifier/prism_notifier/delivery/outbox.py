@@ -1,16 +1,64 @@
-"""The outbox as one replica uses it. A replica owns a webhook while that has work, by a lock of
-its database session, so another takes over the moment that it dies."""
+"""The outbox as one replica uses it: which deliveries are due, and what became of the last ones.
 
-from collections.abc import Mapping, Sequence
+A replica owns a webhook while that has work, by a lock of its database session, so another takes
+over the moment that it dies.
+"""
+
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from http import HTTPStatus
 from typing import NamedTuple
 
 from psycopg.rows import class_row
 
+from prism_domain.events.event import row_of
+from prism_domain.events.webhooks.filters import CONFIRMED, FINALIZED, TEST_TYPE, WITHDRAWN
+from prism_domain.events.webhooks.listing import KEPT_ATTEMPTS, Attempt
 from prism_notifier.delivery import policy
-from prism_notifier.delivery.attempts import Result, record
-from prism_notifier.delivery.superseding import supersede
 from prism_runtime.postgres.compose import sql
-from prism_runtime.postgres.connection import Connection, scalar
+from prism_runtime.postgres.connection import Connection, column, scalar
+
+# Each is looked up by its key: with old statistics, a join reads all of the webhook's.
+_NOTE_DELIVERIES = """
+UPDATE deliveries d SET
+    state = CASE
+        WHEN r.ok THEN 'delivered'
+        WHEN (SELECT type FROM events WHERE sequence = d.event) = %(test)s THEN 'failed'
+        WHEN first_tried_at < now() - %(patience)s THEN 'parked'
+        ELSE 'pending' END,
+    first_tried_at = coalesce(first_tried_at, now()),
+    failures = failures + (NOT r.ok)::int,
+    due_at = now() + r.wait * interval '1 s',
+    attempt_count = attempt_count + 1,
+    attempts = CASE WHEN attempt_count < %(kept)s THEN attempts ELSE attempts - 0 END || r.attempt
+FROM jsonb_to_recordset(%(results)s::jsonb) r (event int8, ok bool, wait float8, attempt jsonb)
+WHERE d.ctid = (SELECT ctid FROM deliveries WHERE (webhook, event) = (%(webhook)s, r.event))
+    AND (r.ok OR state = 'pending')
+RETURNING state
+"""
+_NOTE_ENDPOINT = """
+WITH old AS (
+    SELECT failures, CASE WHEN %(worked)s THEN 0 ELSE failures END + %(streak)s AS streak
+    FROM webhooks WHERE number = %(webhook)s)
+UPDATE webhooks SET failures = streak, last_error = %(error)s,
+    paused_until = greatest(paused_until, now() + interval '1 s' * greatest(
+        %(asked)s, CASE WHEN streak >= %(down)s THEN %(pause)s ELSE 0 END))
+FROM old WHERE number = %(webhook)s AND (old.failures, streak, %(asked)s) <> (0, 0, 0)
+RETURNING id, old.failures, streak
+"""
+_DISABLE = """
+UPDATE webhooks SET disabled_at = now() WHERE number = %s AND disabled_at IS NULL RETURNING id
+"""
+# Not more often than the probes, or events that are always refused would lose their backoff.
+_SWEEP = """
+WITH swept AS (
+    UPDATE webhooks SET swept_at = now()
+    WHERE number = %(webhook)s AND swept_at < now() - %(probe)s / 2 RETURNING number)
+UPDATE deliveries SET due_at = now()
+WHERE webhook = (TABLE swept) AND state = 'pending' AND due_at > now()
+"""
 
 HELD = 256
 """The most deliveries of one webhook that a replica has in memory."""
@@ -54,6 +102,92 @@ _OLDEST = sql(_DUE, order=sql("ASC")).as_string()
 _NEWEST = sql(_DUE, order=sql("DESC")).as_string()
 _OWN = "SELECT pg_try_advisory_lock(hashtext('prism.webhook'), %s)"
 _DISOWN = "SELECT pg_advisory_unlock(hashtext('prism.webhook'), %s)"
+
+_OF_THE_SAME_TRANSACTIONS = """
+SELECT (chain_id, e.subject, wallet, asset, regexp_replace(type, '[a-z]+$', ''))::text,
+    sequence, split_part(type, '.', -1), hash, body,
+    coalesce(attempt_count > 0, false) OR sequence = ANY(%(held)s::int8[]),
+    coalesce(state = 'pending', false), coalesce(failures, 0)
+FROM events e LEFT JOIN LATERAL (
+    SELECT * FROM deliveries WHERE (webhook, event) = (%(webhook)s, sequence) OFFSET 0) d ON true
+WHERE e.subject = ANY(ARRAY(SELECT subject FROM events WHERE sequence = ANY(%(due)s::int8[])))
+"""
+_SUPERSEDE = """
+UPDATE deliveries SET state = 'superseded' WHERE webhook = %s AND event = ANY(%s::int8[])
+"""
+
+log = logging.getLogger(__name__)
+
+
+class Result(NamedTuple):
+    webhook: int
+    event: int
+    earlier_failures: int
+    attempt: Attempt
+    retry_after: float
+
+    @property
+    def is_gone(self) -> bool:
+        return self.attempt.status == HTTPStatus.GONE
+
+    @property
+    def stops(self) -> bool:
+        """The endpoint wants no more, for a while or at all."""
+        return bool(self.retry_after) or self.is_gone
+
+
+def record(connection: Connection, results: Sequence[Result]) -> None:
+    """Writes what became of attempts: to each delivery, and to its webhook."""
+    by_webhook = defaultdict(list)
+    for result in results:
+        by_webhook[result.webhook].append(result)
+    for webhook, own in by_webhook.items():
+        with connection.transaction():
+            # A crash of the database can then only make a request repeat.
+            connection.execute("SET LOCAL synchronous_commit = off")
+            _note_endpoint(connection, webhook, own)
+            if any(result.is_gone for result in own):
+                for webhook_id in column(connection, _DISABLE, [webhook]):
+                    log.error("disabled webhook %s: it answered 410 Gone", webhook_id)
+            if any(result.earlier_failures and result.attempt.succeeded for result in own):
+                connection.execute(_SWEEP, {"webhook": webhook, "probe": policy.PROBE})
+            _note_deliveries(connection, webhook, own)
+
+
+def _note_deliveries(connection: Connection, webhook: int, results: list[Result]) -> None:
+    rows = [
+        {
+            "event": result.event,
+            "ok": result.attempt.succeeded,
+            "wait": max(policy.BACKOFF.delay(result.earlier_failures), result.retry_after),
+            "attempt": result.attempt.model_dump(mode="json"),
+        }
+        for result in results
+    ]
+    given = {"webhook": webhook, "results": json.dumps(rows)}
+    limits = {"test": TEST_TYPE, "patience": policy.PATIENCE, "kept": KEPT_ATTEMPTS}
+    if parked := connection.execute(_NOTE_DELIVERIES, given | limits).fetchall().count(("parked",)):
+        log.error("parked %d deliveries; `prism webhook list` shows whose", parked)
+
+
+def _note_endpoint(connection: Connection, webhook: int, results: list[Result]) -> None:
+    worked = [result.attempt.succeeded for result in results]
+    streak = worked[::-1].index(True) if any(worked) else len(results)
+    error = results[-1].attempt.outcome if streak else None
+    given = {
+        "webhook": webhook,
+        "worked": any(worked),
+        "streak": streak,
+        "error": error,
+        "asked": max(result.retry_after for result in results),
+        "down": policy.DOWN_AFTER,
+        "pause": policy.DOWN_PAUSE,
+    }
+    for webhook_id, before, now in connection.execute(_NOTE_ENDPOINT, given):
+        if now and not before and not results[-1].is_gone:
+            log.warning("webhook %s failed, and will be tried again: %s", webhook_id, error)
+        elif before and not now:
+            log.info("webhook %s works again", webhook_id)
 
 
 class _Webhook(NamedTuple):
@@ -135,3 +269,53 @@ def _due(connection: Connection, webhook: _Webhook, held: list[int], room: int) 
     undoable = [event for event, *_, may_be_undone in rows if may_be_undone]
     superseded = supersede(connection, number, undoable, held) if undoable else ()
     return [Parcel(*row[:-1]) for row in rows if row[0] not in superseded]
+
+
+class _Delivery(NamedTuple):
+    """An event, and what has become of it at one webhook."""
+
+    sequence: int
+    step: str
+    hash: str
+    body: str
+    sent: bool
+    """The endpoint may have had it, or is about to."""
+    pending: bool
+    failures: int
+
+
+def supersede(connection: Connection, webhook: int, due: list[int], held: list[int]) -> set[int]:
+    """Marks and returns those of `due` that would undo what the webhook has had since.
+
+    `held` are on their way.
+    """
+    related = defaultdict(list)
+    asked = {"webhook": webhook, "due": due, "held": held}
+    for parties, *event in connection.execute(_OF_THE_SAME_TRANSACTIONS, asked):
+        related[parties].append(_Delivery(*event))
+    stale = {
+        event.sequence
+        for events in related.values()
+        for event in events
+        if event.sequence in due and any(_supersedes(other, event, held) for other in events)
+    }
+    if stale:
+        connection.execute(_SUPERSEDE, [webhook, list(stale)])
+    return stale
+
+
+def _supersedes(other: _Delivery, event: _Delivery, held: Collection[int]) -> bool:
+    """Both are of one transaction, wallet and asset. `event` is `confirmed` or `withdrawn`."""
+    earlier, same_block = other.sequence < event.sequence, other.hash == event.hash
+    if other.step == FINALIZED and not same_block:  # a reorg moved the transaction
+        return other.sent
+    # A replay sends a row's events again in order, so one that is pending comes after this one.
+    passed = other.sent and (
+        not other.pending or other.sequence in held or event.failures >= policy.ORDERED_FAILURES
+    )
+    if other.step == FINALIZED:
+        undone = event.step == WITHDRAWN or passed
+    else:
+        undone = passed and not earlier and other.step != event.step
+        undone &= same_block or other.step == CONFIRMED
+    return undone and row_of(other.body) == row_of(event.body)

@@ -8,7 +8,7 @@ from prism_core.raw import pack
 from prism_decode.chunks import Origin
 from prism_decode.refract import Refractor
 from prism_dev.simulator.chain import SeededChain
-from prism_domain.decoders.settling import settle
+from prism_domain.decoders.proving import settle
 from prism_domain.decoders.store import write_decoded
 from prism_domain.store.blocks import store_records
 from prism_domain.watchlist.control import ControlLog
@@ -21,7 +21,7 @@ from tests.support.storing import through
 _serial = itertools.count(1)
 
 
-class Books:
+class DecoderCase:
     """A decoder and a stretch of slots of the test's own. The watermark starts there."""
 
     def __init__(self, stack, store, http):

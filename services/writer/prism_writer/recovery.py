@@ -1,8 +1,4 @@
-"""Asks ingest again for the blocks that it published and that will not come, whatever the cause.
-
-Waiting a fixed time would fetch a whole backlog twice. So a block counts as lost only once the
-refractor, and then the writers, have read all that their topics held when it was first missed.
-"""
+"""Recovers from what Kafka has lost: published blocks, and ingest's positions."""
 
 import logging
 import time
@@ -16,21 +12,23 @@ from confluent_kafka import KafkaException
 from prism_core import topics
 from prism_core.chain import chain_name
 from prism_core.errors import PrismError
-from prism_core.pb.pipeline_pb2 import Gap, JournalEntry, RefetchRequest
+from prism_core.pb.pipeline_pb2 import Gap, JournalEntry, Position, RefetchRequest
 from prism_core.topics import Topic
 from prism_domain.coverage.gaps import open_holes
 from prism_domain.coverage.spans import Span, common, inside, without
-from prism_domain.journal import write_entry
+from prism_domain.journal import position_key, read_journal, write_entry
 from prism_domain.store.chain_tables import tables_of
 from prism_runtime import metrics
+from prism_runtime.clock import now_us
 from prism_runtime.kafka.clients import Publisher, admin_client
 from prism_runtime.kafka.lag import unread
 from prism_runtime.kafka.renewed import Renewed
-from prism_runtime.logs import describe
 from prism_runtime.postgres.connection import Connection, column, scalar
 from prism_runtime.postgres.session import Session
 from prism_runtime.retry import Retry
 from prism_runtime.service import Service
+from prism_runtime.settings import Settings
+from prism_runtime.turns import take_turns
 
 _LOOP = "lost blocks"
 _LOOK_SECONDS = 2
@@ -49,44 +47,53 @@ FROM revisions, unnest(%s::int8[], %s::int8[]) span (first, last)
 WHERE chain_id = %s AND height BETWEEN first AND last ORDER BY height DESC LIMIT %s
 """
 
+_STORED = """
+SELECT chain_id, genesis, start,
+    greatest(least(coalesce(complete_through, -1), finalized), start - 1)
+FROM chains JOIN watermarks USING (chain_id) WHERE saved_at_us > 0
+"""
+
 log = logging.getLogger(__name__)
 
 
-def lacking(connection: Connection, chain_id: int) -> list[Span]:
+def missing_ranges(connection: Connection, chain_id: int) -> list[Span]:
     """The heights that ingest holds for published, and of which the tables lack something."""
-    for start, head, owed in connection.execute(_POSITION, [chain_id]).fetchall():
+    for start, head, source_gaps in connection.execute(_POSITION, [chain_id]).fetchall():
         _, holes = open_holes(connection, chain_id, start, head)
         spans = inside((Span(h.first, h.last) for h in holes if h.lacking), Span(start, head))
-        return without(spans, (Span(first, last) for first, last, _ in owed))
+        return without(spans, (Span(first, last) for first, last, _ in source_gaps))
     return []
 
 
-def still_lacking(connection: Connection, chain_id: int, before: Sequence[Span]) -> list[Span]:
-    return common(lacking(connection, chain_id), before)
+def still_missing(connection: Connection, chain_id: int, before: Sequence[Span]) -> list[Span]:
+    return common(missing_ranges(connection, chain_id), before)
 
 
-class Lacks:
+class LostBlocks:
+    """Asks ingest again for the blocks that it published and that will not come, for any cause.
+
+    Waiting a fixed time would fetch a whole backlog twice. So a block counts as lost only once the
+    refractor, and then the writers, have read all that their topics held when it was first missed.
+    """
+
     def __init__(self, service: Service) -> None:
         self._service, self._settings = service, service.settings
         self._session = Session(service.settings, service.health, _LOOP)
         self._waiting = partial(service.health.waits_for_kafka, _LOOP)
         self._admin = Renewed(lambda: admin_client(service.settings))
+        self._watches: dict[int, Iterator[None]] = {}
 
     def run(self) -> None:
-        watching: dict[int, Iterator[None]] = {}
         with closing(self._session):
-            while not self._service.stopping.wait(_LOOK_SECONDS):
-                for chain_id in self._session.run(
-                    lambda c: column(c, "SELECT chain_id FROM chains")
-                ):
-                    try:
-                        next(watching.setdefault(chain_id, self._watch(chain_id)))
-                    except (KafkaException, PrismError) as error:
-                        del watching[chain_id]
-                        self._waiting(describe(error))
-                        break
-                else:
-                    self._service.health.beat(_LOOP)
+            take_turns(
+                self._service, _LOOP, _LOOK_SECONDS, self._turn, (KafkaException, PrismError)
+            )
+
+    def _turn(self) -> None:
+        for chain_id in self._session.run(lambda c: column(c, "SELECT chain_id FROM chains")):
+            watch = self._watches.pop(chain_id, None) or self._watch(chain_id)
+            next(watch)  # one that fails is begun anew
+            self._watches[chain_id] = watch
 
     def _watch(self, chain_id: int) -> Iterator[None]:
         """Each yield is a pause, in which the other chains have their turn."""
@@ -94,7 +101,7 @@ class Lacks:
         repeats = 0
         while True:
             yield
-            suspects = self._session.run(lambda c: lacking(c, chain_id))
+            suspects = self._session.run(lambda c: missing_ranges(c, chain_id))
             repeats = repeats + 1 if without(asked, suspects) != asked else 0
             for _ in (
                 self._passage(chain_id, suspects, _PATIENCE.delay(repeats)) if suspects else ()
@@ -106,7 +113,7 @@ class Lacks:
                 self._ask(chain_id, suspects)
 
     def _narrowed(self, chain_id: int, suspects: list[Span]) -> list[Span]:
-        return self._session.run(lambda c: still_lacking(c, chain_id, suspects))
+        return self._session.run(lambda c: still_missing(c, chain_id, suspects))
 
     def _passage(self, chain_id: int, suspects: list[Span], seconds: float) -> Iterator[None]:
         """Ends when whatever Kafka holds of them must have reached the watermark."""
@@ -149,3 +156,17 @@ class Lacks:
         )
         write_entry(Publisher(self._settings, self._waiting), f"{chain}/lack", entry)
         metrics.BLOCKS_LOST.labels(chain).inc(count)
+
+
+def restore_positions(connection: Connection, settings: Settings) -> None:
+    """Gives a new journal the tables' positions, so that ingest goes on where they end."""
+    stored = connection.execute(_STORED).fetchall()
+    journal = read_journal(settings) if stored else {}
+    for chain_id, genesis, start, head in stored:
+        if position_key(chain_id) not in journal:
+            position = Position(
+                chain_id=chain_id, genesis=genesis, start=start, head=head, saved_at_us=now_us()
+            )
+            write_entry(
+                Publisher(settings), position_key(chain_id), JournalEntry(position=position)
+            )

@@ -1,1 +1,0 @@
-"""What the tables can do for a Kafka that has lost something."""
