@@ -317,6 +317,7 @@ CREATE TABLE decoder_editions (
     PRIMARY KEY (decoder, edition)
 );
 
+-- Where its history was asked from, and where it began to run
 CREATE TABLE decoder_starts (
     decoder bigint NOT NULL,
     edition integer NOT NULL,

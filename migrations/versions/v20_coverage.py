@@ -50,9 +50,19 @@ ALTER TABLE block_checks RENAME told TO emitted;
 ALTER TABLE history_segments DROP kept_from;
 ALTER TABLE history_blocks DROP met;
 CREATE INDEX ON history_blocks (segment, height);
-ALTER TABLE decoded_ranges DROP covered, DROP final;
-ALTER TABLE decoded_ranges RENAME TO decoder_starts;
-ALTER TABLE decoder_starts RESET (fillfactor);
+
+CREATE TABLE decoder_starts (
+    decoder bigint,
+    edition integer,
+    chain_id bigint,
+    asked_from bigint,
+    live_from bigint,
+    PRIMARY KEY (chain_id, decoder, edition)
+);
+COMMENT ON TABLE decoder_starts IS 'Where its history was asked from, and where it began to run';
+INSERT INTO decoder_starts
+SELECT decoder, edition, chain_id, asked_from, live_from FROM decoded_ranges;
+DROP TABLE decoded_ranges;
 """
 
 # The first release stated no scope, and never filtered an EVM block.
@@ -87,7 +97,8 @@ BEGIN
         SELECT grantee::regrole::text FROM pg_class, aclexplode(relacl)
         WHERE oid = 'chains'::regclass AND privilege_type = 'SELECT' AND grantee <> 0
     LOOP
-        EXECUTE 'GRANT SELECT ON coverage, watermarks, manifests, alembic_version TO ' || reader;
+        EXECUTE 'GRANT SELECT ON coverage, watermarks, manifests, decoder_starts, '
+            || 'alembic_version TO ' || reader;
     END LOOP;
 END $$
 """

@@ -22,6 +22,8 @@ WHERE relnamespace::regnamespace::text !~ '^(pg_|information_schema)'
     AND attnum > 0 AND NOT attisdropped ORDER BY relname, attnum
 """
 _READ_BY_USERS = {*PROJECTIONS, "evm_transactions", "withdrawn_blocks"}
+_INTO_COVERAGE = ("chains", "block_checks", "history_segments", "history_blocks", "decoded_ranges")
+"""Bookkeeping that a migration has moved in part. The replies show that its claims are kept."""
 
 
 def first_list(slot):
@@ -43,7 +45,8 @@ class Released:
         return found
 
     def assert_same_columns(self):
-        now, released = self.columns(), self.released_columns
+        now = self.columns()
+        released = {t: was for t, was in self.released_columns.items() if t not in _INTO_COVERAGE}
         assert {table: now[table][: len(was)] for table, was in released.items()} == released
 
     def rows(self):
