@@ -207,6 +207,8 @@ class Parcel(NamedTuple):
     failures: int
     id: str
     body: str
+    undoable: bool
+    """A later event may supersede it."""
 
 
 class Orders(NamedTuple):
@@ -263,12 +265,12 @@ def _due(connection: Connection, webhook: _Webhook, held: list[int], room: int) 
     """While it is down, the newest: events that it refuses must not starve the others."""
     number = webhook.number
     asked = {"webhook": number, "held": held, "room": room, "ordered": policy.ORDERED_FAILURES}
-    rows = connection.execute(
-        _NEWEST if webhook.down else _OLDEST, asked | {"disabled": webhook.disabled}
-    ).fetchall()
-    undoable = [event for event, *_, may_be_undone in rows if may_be_undone]
+    asked["disabled"] = webhook.disabled
+    query = _NEWEST if webhook.down else _OLDEST
+    due = [Parcel(*row) for row in connection.execute(query, asked)]
+    undoable = [parcel.event for parcel in due if parcel.undoable]
     superseded = supersede(connection, number, undoable, held) if undoable else ()
-    return [Parcel(*row[:-1]) for row in rows if row[0] not in superseded]
+    return [parcel for parcel in due if parcel.event not in superseded]
 
 
 class _Delivery(NamedTuple):
