@@ -81,6 +81,8 @@ def _choose(settings: Settings, names: Sequence[str]) -> list[Topic[Any]]:
         raise FatalError("--topic: a raw topic has no table; `prism refractor` reads it")
     if topics.CONTROL in chosen:
         raise FatalError("--topic: the control topic is copied with the manifests, as `blocks`")
+    if topics.SNAPSHOTS in chosen:
+        raise FatalError("--topic: snapshots have no table; `prism refractor` writes them")
     if topics.STATUS in chosen:
         raise FatalError("--topic: every writer reads the status topic")
     if topics.EVENTS in chosen:
