@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from prism_core import topics
@@ -53,9 +55,10 @@ def test_each_declaration_gives_the_very_table_that_was_migrated(store):
 
 
 def test_the_schema_file_shows_what_the_migrations_make(stack):
-    if stack.value("SELECT current_setting('server_version_num')::int") < 160000:
-        pytest.skip("PostgreSQL 15 spells views differently")
-    assert schema_file.present_schema(stack.settings.database) == schema_file.FILE.read_text()
+    texts = schema_file.present_schema(stack.settings.database), schema_file.FILE.read_text()
+    # PostgreSQL 15 alone qualifies every column of a view.
+    made, shown = (re.sub(r"\b\w+\.(?=[\w\"])", "", text).split() for text in texts)
+    assert made == shown, "run `make schema`"
 
 
 def test_event_tables_are_partitioned(stack):

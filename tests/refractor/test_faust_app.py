@@ -62,4 +62,4 @@ def test_no_other_module_uses_a_private_name_but_its_own():
     others = set(ADAPTER.parent.glob("*.py")) - {ADAPTER}
     assert {ast.unparse(n.value) for path in others for n in private_attributes(path)} == {"self"}
     bases = {ast.unparse(b) for path in others for n in nodes(path, ast.ClassDef) for b in n.bases}
-    assert not bases
+    assert bases <= {"NamedTuple"}

@@ -14,7 +14,10 @@ from prism_decode.projections import PROJECTIONS
 from prism_ops.migrate import alembic_config
 from prism_runtime.postgres.connection import Connection, column, scalar
 
-_CREATES = re.compile(r"CREATE (?:OR REPLACE |UNLOGGED )?(TABLE|VIEW|FUNCTION|PROCEDURE) (\w+)")
+_STATEMENT = re.compile(
+    r"(CREATE|DROP) (?:OR REPLACE |UNLOGGED )?(TABLE|VIEW|FUNCTION|PROCEDURE) (?:IF EXISTS )?"
+    r"(\w+(?:,\s+\w+)*)"
+)
 
 # A decoder's tables are those with its trigger: users may keep their own in the same schema.
 _TABLES = """
@@ -143,12 +146,14 @@ def revisions() -> list[str]:
 
 
 def created_by(revision: str) -> dict[str, set[str]]:
-    """By kind, the names of what the migrations up to this one create."""
+    """By kind, the names of what the migrations up to this one have created and not dropped."""
     names: dict[str, set[str]] = {"VIEW": set(), "PROCEDURE": set(), "FUNCTION": set()}
     names["TABLE"] = {str(projection.table) for projection in PROJECTIONS}  # some from templates
-    for script in ScriptDirectory.from_config(alembic_config()).walk_revisions(head=revision):
-        for kind, name in _CREATES.findall(Path(script.path).read_text(encoding="utf-8")):
-            names[kind].add(name)
+    scripts = ScriptDirectory.from_config(alembic_config()).walk_revisions(head=revision)
+    for script in reversed(list(scripts)):
+        for verb, kind, named in _STATEMENT.findall(Path(script.path).read_text(encoding="utf-8")):
+            change = names[kind].update if verb == "CREATE" else names[kind].difference_update
+            change(re.findall(r"\w+", named))
     return names
 
 

@@ -254,10 +254,13 @@ def rows_of(
     return sql("({held} * {chain})", held=read(chain, subject, proof), chain=read(chain, CHAIN))
 
 
-# OFFSET 0 makes each step run once, however often later ones use it.
+# OFFSET 0 makes each step run once, however often later ones use it. A block that history has
+# published again is live by itself, and no reason to cut a part of that history in two.
 _CLAIM = """
 SELECT lower(span) AS first, upper(span) - 1 AS last, listed && span AS listed,
-    unknown && span AS unknown, live * int8multirange(span) AS live,
+    unknown && span AS unknown, (
+        SELECT range_agg(part) FROM unnest(live * int8multirange(span)) part
+        WHERE upper(part) = upper(span) OR NOT part <@ own) AS live,
     raw * int8multirange(span) AS raw, own * int8multirange(span) AS own,
     final * int8multirange(span) AS final
 FROM (SELECT {threshold} AS threshold, {watched} AS watched OFFSET 0) asked,
@@ -265,8 +268,8 @@ FROM (SELECT {threshold} AS threshold, {watched} AS watched OFFSET 0) asked,
         SELECT range_intersect_agg(everyone + listed + unknown) AS live,
             range_agg(listed) AS listed, range_agg(unknown) AS unknown
         FROM unnest({projections}) projection, LATERAL (
-                SELECT {everyone} AS everyone, {listed} * watched AS listed, {unknown} AS unknown
-                OFFSET 0) scopes) stored,
+            SELECT {everyone} AS everyone, {listed} * watched AS listed, {unknown} AS unknown
+            OFFSET 0) scopes) stored,
     LATERAL (
         SELECT coalesce(range_agg(heights), int8multirange()) AS own,
             range_agg(heights) FILTER (WHERE raw) AS raw,
@@ -339,8 +342,7 @@ class Claim(NamedTuple):
     def of(cls, row: Mapping[str, Any]) -> "Claim":
         """Where two proofs overlap, the stronger is named."""
         span, own, raw = Span(row["first"], row["last"]), spans_of(row["own"]), spans_of(row["raw"])
-        # A block that history has published again is a range of its own, and cuts no part in two.
-        live = [s for s in spans_of(row["live"]) if s.last == span.last or without([s], own)]
+        live = spans_of(row["live"])
         history = dict.fromkeys(without(raw, live), RAW_BLOCKS)
         history |= dict.fromkeys(without(own, [*live, *raw]), BY_ADDRESS)
         scope = "watched" if history else scope_of(row)

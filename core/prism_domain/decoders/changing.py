@@ -86,9 +86,9 @@ def add(
         notes.append("An anonymous event matches only with --address, so its table stays empty")
     elif not isinstance(interface, Abi) and interface.address not in (None, plan.program):
         notes.append(f"It decodes {plan.program}, which is not the program that the IDL names")
-    told = list(changes(before, plan)) if before else []
+    changed = list(changes(before, plan)) if before else []
     chain_id = None if request.history_from is None else change.history_chain
-    return Added(name, edition, plan, told, notes, chain_id)
+    return Added(name, edition, plan, changed, notes, chain_id)
 
 
 def remove(
