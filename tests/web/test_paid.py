@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from prism_dev.simulator import build
 from prism_dev.simulator.build import FAILURE, PAYER, SOL, address, memo, sol_transfer, transaction
 from tests.support import evm_blocks as evm
+from tests.support.api_rows import complete
 from tests.support.browser import assert_accessible, panel, search, shows
 
 SHOP, ORDER, FAKE = address("shop"), address("order"), address("worthless")
@@ -113,14 +114,13 @@ def test_not_paid_needs_the_whole_period_and_health(site, page):
     ask(site, "Not known", "the writer has stopped", **inside)
     site.healthy()
     for unwatched, why in [
-        ("height = 100", "only from slot 200"),
+        ("height = 100", "only from slot 101"),
         ("height = 300", "Blocks after slot"),
         ("true", "Watch it"),
     ]:
         scope = f"CASE WHEN {unwatched} THEN 'watched' ELSE 'all' END"
         site.sql(f"UPDATE block_checks SET scope = {scope}")
-        site.sql("DELETE FROM coverage WHERE subject <> 'chain'")
-        site.keep()
+        complete(site.store.connection, 100, 300)
         ask(site, "Not known", why, **INVOICE)
 
 
