@@ -27,7 +27,7 @@ class Claim(Stored):
         """Blocks that were compared before, under the version that `proven` gives, are counted."""
         truth, heights = self._truth, self.claimed
         if unborn := [height for height in heights if height not in truth.blocks]:
-            return [Difference("chains", unborn[0], len(unborn), 0)]
+            return [Difference("coverage", unborn[0], len(unborn), 0)]
         orphans = dict(truth.orphans)
         fresh = {h for h in heights if h in orphans or proven.get(h, -1) != self.checked[h]}
         differences, reached = [], {height: set() for height in heights}
