@@ -544,6 +544,26 @@ CREATE TRIGGER note_delete AFTER DELETE ON evm_successful_transactions REFERENCI
 CREATE TRIGGER note_insert AFTER INSERT ON evm_successful_transactions REFERENCING NEW TABLE AS changed FOR EACH STATEMENT EXECUTE FUNCTION note_evm_change('1');
 CREATE TRIGGER note_update AFTER UPDATE ON evm_successful_transactions REFERENCING NEW TABLE AS changed FOR EACH STATEMENT EXECUTE FUNCTION note_evm_change('0');
 
+CREATE TABLE evm_token_hints (
+    chain_id bigint NOT NULL,
+    block_number bigint NOT NULL,
+    "timestamp" timestamp with time zone NOT NULL,
+    created_at timestamp with time zone NOT NULL,
+    log_index bigint NOT NULL,
+    tx_index integer NOT NULL,
+    rules_version integer NOT NULL DEFAULT 0,
+    block_hash text COLLATE "C" NOT NULL,
+    tx_hash text COLLATE "C" NOT NULL,
+    token_address text COLLATE "C" NOT NULL,
+    to_address text COLLATE "C" NOT NULL,
+    event text COLLATE "C" NOT NULL,
+    PRIMARY KEY (chain_id, block_number, tx_index, log_index, to_address)
+) PARTITION BY RANGE (chain_id, block_number);
+CREATE INDEX ON evm_token_hints USING btree (to_address, chain_id, block_number, tx_index, log_index);
+CREATE TRIGGER note_delete AFTER DELETE ON evm_token_hints REFERENCING OLD TABLE AS changed FOR EACH STATEMENT EXECUTE FUNCTION note_evm_change('-1');
+CREATE TRIGGER note_insert AFTER INSERT ON evm_token_hints REFERENCING NEW TABLE AS changed FOR EACH STATEMENT EXECUTE FUNCTION note_evm_change('1');
+CREATE TRIGGER note_update AFTER UPDATE ON evm_token_hints REFERENCING NEW TABLE AS changed FOR EACH STATEMENT EXECUTE FUNCTION note_evm_change('0');
+
 CREATE TABLE evm_token_transfers (
     chain_id bigint NOT NULL,
     block_number bigint NOT NULL,

@@ -27,6 +27,7 @@ from prism_decode.projections import (
     evm_internal_transfers,
     evm_large_transfers,
     evm_successful_transactions,
+    evm_token_hints,
     evm_token_transfers,
     evm_withdrawals,
     failed_transactions,
@@ -55,6 +56,7 @@ EVM_SUCCESS = evm_successful_transactions.PROJECTION.topic
 EVM_FAILED = evm_failed_transactions.PROJECTION.topic
 EVM_TRANSFER = evm_large_transfers.PROJECTION.topic
 EVM_TOKEN_TRANSFER = evm_token_transfers.PROJECTION.topic
+EVM_TOKEN_HINT = evm_token_hints.PROJECTION.topic
 EVM_INTERNAL_TRANSFER = evm_internal_transfers.PROJECTION.topic
 EVM_WITHDRAWAL = evm_withdrawals.PROJECTION.topic
 EVM_ACCOUNT = evm_accounts.PROJECTION.topic

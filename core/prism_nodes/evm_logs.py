@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from prism_decode.evm.lenient_fields import TRANSFER
+from prism_decode.evm.token_logs import TRANSFER
 from prism_nodes.errors import METHOD_NOT_FOUND, RateLimited, RpcError, SourceError
 from prism_nodes.evm_json import Quantity
 from prism_nodes.rpc import Rpc

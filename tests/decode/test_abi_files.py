@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from prism_decode.abi.read import read_abi
 from prism_decode.decoders.layout import MAX_FILE_BYTES, BadInterface, Field, Layout
-from prism_decode.evm.lenient_fields import TRANSFER
+from prism_decode.evm.token_logs import TRANSFER
 
 
 def event(*inputs, name="E", **more):

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import pytest
 
+from prism_decode.evm.token_logs import DEPOSIT, TRANSFER, WITHDRAWAL
 from prism_decode.rules import Rules
 from prism_domain.store.blocks import decode_block
 from prism_ingest.files import read_file
@@ -129,6 +130,32 @@ def test_a_watch_list_keeps_each_transaction_that_touches_it_whole():
     assert kept(1, (SHOP, 8)) == kept(1) == ([], (0, 0), [])
     assert kept(1, (ANN, 0))[0] == list(range(7))
     assert kept(1, (COIN, 0))[0] == [2, 3, 6]
+
+
+def test_a_log_whose_amount_is_not_read_is_a_hint_and_keeps_its_transaction():
+    ann, shop, five = (f"{end[2:]:0>64}" for end in (ANN, SHOP, "0x5"))
+    logs = [
+        ([DEPOSIT, f"0x{shop}"], five),
+        ([WITHDRAWAL, f"0x{shop}"], five),
+        ([DEPOSIT, f"0x{ann}"], five),
+        ([TRANSFER], shop + shop),
+        ([TRANSFER, f"0x{ann}", f"0x{shop}"], ""),
+        ([TRANSFER, f"0x{ann}", f"0x{shop}", f"0x{five}"], ""),  # an NFT
+    ]
+    transactions = [
+        sent(str(n), COIN, logs=[{"address": COIN, "topics": topics, "data": f"0x{data}"}])
+        for n, (topics, data) in enumerate(logs)
+    ]
+
+    def hints(rules):
+        found = decoded(block(1, 5, transactions), rules)
+        rows = {(r.tx_index, r.event, r.to_address) for r in found["token-hint"]}
+        return rows, [r.tx_index for r in found["success"]]
+
+    unreadable = {(3, "transfer", SHOP), (4, "transfer", SHOP), (4, "transfer", ANN)}
+    wrapping = {(0, "deposit", SHOP), (1, "withdrawal", SHOP)}
+    assert hints(watching((SHOP, 0))[0].in_force) == (unreadable | wrapping, [0, 1, 3, 4])
+    assert hints(Rules())[0] == unreadable
 
 
 @pytest.mark.parametrize(

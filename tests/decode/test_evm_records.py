@@ -51,9 +51,9 @@ def test_a_large_transfer_is_strictly_above_the_threshold_and_did_not_fail(wei, 
     assert outcome.HasField("status") == (status is not None)
 
 
-def test_only_three_topics_with_one_word_are_an_erc20_transfer():
-    others = [log(4, "0x"), log(4), log(1), log(0), log(3, "0x"), log(3, WORD + WORD[2:])]
-    found = decode(receipt=RECEIPT | {"logs": [*others, log(3, "0x" + "f" * 64)]})
+def test_only_three_topics_with_an_amount_are_an_erc20_transfer():
+    others = [log(4, "0x"), log(4), log(1), log(0), log(3, "0x"), log(3, WORD[:-2])]
+    found = decode(receipt=RECEIPT | {"logs": [*others, log(3, "0x" + "f" * 64 + WORD[2:])]})
     (transfer,) = found[topics.EVM_TOKEN_TRANSFER]
     assert (transfer.value, transfer.token_address) == (str(2**256 - 1), "0x" + "ab" * 20)
 

@@ -64,7 +64,9 @@ def watching(*changes):
 
 
 def as_the_release_stores(records):
-    known = [r for r in records if r[0].kind not in ("withdrawal", "internal-transfer")]
+    known = [
+        r for r in records if r[0].kind not in ("withdrawal", "internal-transfer", "token-hint")
+    ]
     for _, record in known:
         for name in ("rules_version", "projections", "scope", "l1_fee", "blob_fee", "fee"):
             if name in record.DESCRIPTOR.fields_by_name:

@@ -173,6 +173,36 @@ class TokenTransfer(_message.Message):
     rules_version: int
     def __init__(self, chain_id: _Optional[int] = ..., block_number: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., block_hash: _Optional[str] = ..., timestamp: _Optional[int] = ..., tx_hash: _Optional[str] = ..., tx_index: _Optional[int] = ..., from_address: _Optional[str] = ..., to_address: _Optional[str] = ..., value: _Optional[str] = ..., token_address: _Optional[str] = ..., log_index: _Optional[int] = ..., rules_version: _Optional[int] = ...) -> None: ...
 
+class TokenHint(_message.Message):
+    __slots__ = ("chain_id", "block_number", "created_at_us", "revision", "block_hash", "timestamp", "tx_hash", "tx_index", "log_index", "token_address", "to_address", "event", "rules_version")
+    CHAIN_ID_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_HASH_FIELD_NUMBER: _ClassVar[int]
+    TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
+    TX_HASH_FIELD_NUMBER: _ClassVar[int]
+    TX_INDEX_FIELD_NUMBER: _ClassVar[int]
+    LOG_INDEX_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    TO_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    EVENT_FIELD_NUMBER: _ClassVar[int]
+    RULES_VERSION_FIELD_NUMBER: _ClassVar[int]
+    chain_id: int
+    block_number: int
+    created_at_us: int
+    revision: int
+    block_hash: str
+    timestamp: int
+    tx_hash: str
+    tx_index: int
+    log_index: int
+    token_address: str
+    to_address: str
+    event: str
+    rules_version: int
+    def __init__(self, chain_id: _Optional[int] = ..., block_number: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., block_hash: _Optional[str] = ..., timestamp: _Optional[int] = ..., tx_hash: _Optional[str] = ..., tx_index: _Optional[int] = ..., log_index: _Optional[int] = ..., token_address: _Optional[str] = ..., to_address: _Optional[str] = ..., event: _Optional[str] = ..., rules_version: _Optional[int] = ...) -> None: ...
+
 class InternalTransfer(_message.Message):
     __slots__ = ("chain_id", "block_number", "created_at_us", "revision", "block_hash", "timestamp", "tx_hash", "tx_index", "from_address", "to_address", "value", "ordinal", "call_type", "rules_version")
     CHAIN_ID_FIELD_NUMBER: _ClassVar[int]

@@ -22,15 +22,12 @@ from prism_decode.evm.read_json import (
     checked,
     read,
 )
+from prism_decode.evm.token_logs import NOBODY, TRANSFER
 from prism_decode.records import Undecodable
 
 _HEX = re.compile(r"0[xX][0-9a-fA-F]{1,200}")
 
-TRANSFER = "0xddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
-"""keccak256("Transfer(address,address,uint256)")"""
-
 _EMPTY = (None, "", "0x")
-_NOBODY = "0x" + "0" * 40
 _FEES = ("l1Fee", "blobGasUsed", "blobGasPrice", "operatorFeeScalar", "operatorFeeConstant")
 
 
@@ -82,7 +79,7 @@ def read_pair(payload: bytes) -> tuple[Pair, list[str]]:
         pair = _read_leniently(read(ANY_OBJECT, payload), odd)
     tx, receipt = pair.transaction, pair.receipt
     if tx.to is None and not receipt.contract_address and (to := address(receipt.to)):
-        tx.to = None if to == _NOBODY else to  # a type with several calls names none itself
+        tx.to = None if to == NOBODY else to  # a type with several calls names none itself
     if receipt.logs and len({int(log.log_index, 16) for log in receipt.logs}) < len(receipt.logs):
         receipt.logs = _numbered(receipt.logs)
         odd.add("log_index")

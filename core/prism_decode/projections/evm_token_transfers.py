@@ -1,31 +1,25 @@
 """ERC-20 Transfer logs."""
 
-import re
 from collections.abc import Iterable
 
 from prism_core.pb.evm_pb2 import TokenTransfer
 from prism_decode.declaration import BIGINT, EVM_EVENT, EVM_KEY, TEXT, UINT256, Index, Projection
 from prism_decode.evm.executed import Executed
-from prism_decode.evm.lenient_fields import TRANSFER
-
-_ONE_WORD = re.compile(r"0x[0-9a-fA-F]{64}")
+from prism_decode.evm.token_logs import read_transfer
 
 
 def rule(executed: Executed) -> Iterable[TokenTransfer]:
-    """ERC-721 has the same first topic, with a fourth one and no data."""
     return [
         executed.record(
             TokenTransfer,
             log_index=int(log.log_index, 16),
             token_address=log.address.lower(),
-            from_address=f"0x{log.topics[1][-40:].lower()}",
-            to_address=f"0x{log.topics[2][-40:].lower()}",
-            value=str(int(log.data, 16)),
+            from_address=moved.sender,
+            to_address=moved.receiver,
+            value=str(moved.value),
         )
         for log in executed.receipt.logs or ()
-        if len(log.topics) == 3
-        and log.topics[0].lower() == TRANSFER
-        and _ONE_WORD.fullmatch(log.data)
+        if (moved := read_transfer(log))
     ]
 
 
