@@ -76,6 +76,8 @@ def _truth_of(mined):
 class ForkingChain(EvmChain):
     """While the tip is on a fork, its blocks are served. The next block replaces them all."""
 
+    repeats = False
+
     def __init__(self, seed, transactions_per_block):
         super().__init__(seed, transactions_per_block, _EPOCH, 1)
         self.tip, self._forks, self._bare = 0, {}, EvmChain(seed, 0, _EPOCH, 1)
@@ -86,9 +88,9 @@ class ForkingChain(EvmChain):
         self.rest = 0
         """How many calls of `advance` are yet to pass with no block."""
 
-    def _mine(self, number, orphan):
+    def mine(self, number, orphan):
         if number not in self.empty:
-            return super()._mine(number, orphan)
+            return super().mine(number, orphan)
         return Mined(self._bare.mined(number, orphan).block | {"withdrawals": []}, [])
 
     def _truth(self, number, orphan, mined):
@@ -99,6 +101,9 @@ class ForkingChain(EvmChain):
     def idle(self, blocks):
         self.empty.update(range(self.tip + 1, self.tip + blocks + 1))
         self._grow(self.tip + blocks)
+
+    def is_orphan(self, number, tip):
+        return number in self._forks.get(tip, ())
 
     def at(self, number, tip):
         fork = self._forks.get(tip, ())

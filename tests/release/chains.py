@@ -4,11 +4,21 @@ from contextlib import contextmanager
 from dataclasses import replace
 from random import Random
 
-from prism_dev.simulator.build import FAILURE, SOL, address, memo, sol_transfer, token_transfer
+from prism_dev.simulator.build import (
+    DOLLAR,
+    FAILURE,
+    SOL,
+    address,
+    memo,
+    sol_transfer,
+    token_transfer,
+)
 from prism_dev.simulator.chain import FIRST_SLOT, SeededChain
 from prism_dev.simulator.evm.chain import EvmChain
 from prism_dev.simulator.evm.node import CHAIN_ID, SimulatedEvmNode
 from prism_dev.simulator.node import SimulatedNode
+from prism_dev.simulator.solana.accounts import Account, dollar_account
+from prism_dev.simulator.solana.addresses import token_account
 from prism_dev.simulator.solana.market import market_call
 from prism_dev.simulator.solana.traffic import Intent, rows_of
 from tests.support.recorded import assert_tables_hold
@@ -18,6 +28,9 @@ from tests.support.waiting import wait_for, wait_until_equal
 A, B, C = WALLETS = tuple(address(f"shop {name}") for name in "ABC")
 TRADERS = tuple(map(address, ("trader", "maker", "venue")))
 FIRST_BLOCK = 15
+_CUSTOMERS = [address(f"customer {n} of {wallet}") for wallet in WALLETS for n in range(12)]
+_OTHERS = dict.fromkeys([*_CUSTOMERS, *TRADERS], Account(None))
+_OTHERS |= {token_account(each, DOLLAR): dollar_account(each, None) for each in _CUSTOMERS}
 
 
 class Shops(SeededChain):
@@ -32,17 +45,43 @@ class Shops(SeededChain):
     def _plan(self, slot):
         random, intents = Random(f"shops {self.seed}/{slot}"), super()._plan(slot)
         for wallet in WALLETS:
+            till, (lamports, dollars) = token_account(wallet, DOLLAR), self._held(slot - 1)
             # A few customers each, so that later blocks overwrite some balances.
             payer = address(f"customer {random.randrange(12)} of {wallet}")
-            for calls, error in [
-                ((memo(f"invoice {slot}"), token_transfer(payer, wallet, slot)), None),
-                ((sol_transfer(payer, wallet, 2 * SOL + slot),), None),
-                ((memo("refused"), sol_transfer(payer, wallet, 1)), FAILURE),
+            for calls, error, holding in [
+                (
+                    (memo(f"invoice {slot}"), token_transfer(payer, wallet, slot)),
+                    None,
+                    {till: dollars},
+                ),
+                ((sol_transfer(payer, wallet, 2 * SOL + slot),), None, {wallet: lamports}),
+                (
+                    (memo("refused"), sol_transfer(payer, wallet, 1)),
+                    FAILURE,
+                    {wallet: self._held(slot)[0]},
+                ),
             ]:
                 balance = 5 * SOL + random.getrandbits(30)
-                intents.append(Intent(random.randbytes(64), payer, calls, error, balance=balance))
+                intents.append(
+                    Intent(
+                        random.randbytes(64), payer, calls, error, balance=balance, holding=holding
+                    )
+                )
         order = market_call(bytes([0, 100, 200, 0, 1]) + random.randbytes(19), *TRADERS)
         return [*intents, Intent(random.randbytes(64), TRADERS[0], (order,), None, balance=SOL)]
+
+    def _held(self, slot):
+        """Each wallet's lamports and dollars."""
+        paid = self.slots(self.first_slot, slot)
+        return SOL + 2 * SOL * len(paid) + sum(paid), sum(paid)
+
+    def account(self, key, slot):
+        for wallet in WALLETS:
+            if key == wallet:
+                return Account(self._held(slot)[0])
+            if key == token_account(wallet, DOLLAR):
+                return dollar_account(wallet, self._held(slot)[1])
+        return _OTHERS.get(key) or super().account(key, slot)
 
     def kept(self, slot, wallets):
         """The rows under a watch list. What is left out keeps its place, as a vote does."""

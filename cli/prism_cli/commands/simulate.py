@@ -53,6 +53,26 @@ def simulate(
         list[Path] | None, Option(help="Serve these saved blocks: files or folders.")
     ] = None,
     x_token: Annotated[str | None, Option(help="The token that gRPC clients must send.")] = None,
+    reward_rate: Annotated[
+        float,
+        Option(min=0, max=1, help="The share of blocks that pay each shop with no transaction."),
+    ] = 0,
+    drop_payment_rate: Annotated[
+        float,
+        Option(
+            min=0,
+            max=1,
+            help="The share of the shops' payments left out of their blocks.",
+            rich_help_panel=FAULTS,
+        ),
+    ] = 0,
+    evm_state_blocks: Annotated[
+        int | None,
+        Option(min=1, help="Keep EVM balances for so many blocks.", rich_help_panel=FAULTS),
+    ] = None,
+    no_evm_traces: Annotated[
+        bool, Option("--no-evm-traces", help="Refuse call traces.", rich_help_panel=FAULTS)
+    ] = False,
     drop_rate: Annotated[
         float,
         Option(min=0, max=1, help="The share of blocks not streamed.", rich_help_panel=FAULTS),
@@ -115,7 +135,9 @@ def simulate(
         start = FIRST_SLOT if tip_slot is None else tip_slot
         first = min(start, FIRST_SLOT)
         size, began = round(tps * slot_seconds), epoch - (start - first) * slot_seconds
-        chain = SeededChain(seed, size, first, epoch=began, slot_seconds=slot_seconds)
+        chain = SeededChain(
+            seed, size, first, epoch=began, slot_seconds=slot_seconds, reward_rate=reward_rate
+        )
         # Another seed is another cluster, which an existing store must be able to tell.
         genesis, what = address(f"genesis {seed}"), f"seed {seed}, {tps} transactions a second"
     moving = not blocks or tip_slot is not None
@@ -129,7 +151,7 @@ def simulate(
 
     def evm(port: int) -> SimulatedEvmNode:
         return SimulatedEvmNode(
-            EvmChain(seed, 20, int(epoch), _EVM_BLOCK_SECONDS),
+            EvmChain(seed, 20, int(epoch), _EVM_BLOCK_SECONDS, reward_rate),
             lambda: int(max(time.time() - epoch, 0) / _EVM_BLOCK_SECONDS),
             port,
         )
@@ -145,7 +167,9 @@ def simulate(
         evm_nodes = [others.enter_context(evm(each)) for each in evm_ports]
         providers: list[ProviderFaults] = [faults, *(each.faults for each in evm_nodes[:1])]
         for provider in providers:
-            provider.batch_limit = batch_limit
+            provider.batch_limit, provider.drop_payment_rate = batch_limit, drop_payment_rate
+        for each in evm_nodes[:1]:
+            each.faults.state_blocks, each.faults.no_traces = evm_state_blocks, no_evm_traces
         typer.echo(
             f"Simulated Solana node ({what}), at slot {tip}. This is not a live chain.\n"
             f"RPC_HTTP_ENDPOINT={','.join(each.http_url for each in nodes)}\n"

@@ -9,6 +9,8 @@ from prism_core.chain import ALL
 from prism_dev.local import up
 from prism_dev.local.child import Child
 from prism_dev.local.ports import LOOPBACK, free_port
+from prism_dev.simulator.evm.chain import SHOP as EVM_SHOP
+from prism_dev.simulator.evm.node import CHAIN_ID
 from prism_dev.simulator.solana.shop import SHOP
 from prism_runtime.logs import configure_logging
 from prism_runtime.settings import load_settings
@@ -23,8 +25,9 @@ _REAL = re.compile(
 _NOTE = (
     " Both chains are SIMULATED: none of this data is real.\n"
     "Other `prism` commands find this demo while no `prism up` runs and neither\n"
-    "DATABASE_URL nor KAFKA_BOOTSTRAP_SERVERS is set. A shop's wallet is watched:\n"
+    "DATABASE_URL nor KAFKA_BOOTSTRAP_SERVERS is set. A shop is watched on each chain:\n"
     f"see /api/addresses/{SHOP}/statement\n"
+    f"and /api/evm/{CHAIN_ID}/payments?to={EVM_SHOP}\n"
     "A program and a contract are decoded: see /api/decoded/market/evt_order_filled"
 )
 
@@ -65,7 +68,9 @@ def run() -> None:
     settings = load_settings()
     configure_logging(settings, "up")
     log.info("this demo indexes a SIMULATED chain, in %s", home)
-    flags = "--port {} --grpc-port {} --evm-port {} --spare {} {} {}"
-    ports = flags.format(*providers[0], *providers[1]).split()
-    simulator = Child("simulator", ["simulate", *ports, "--age-file", str(home / "chain-age")], {})
+    flags = "--port {} --grpc-port {} --evm-port {} --spare {} {} {} --reward-rate 0.01"
+    options = flags.format(*providers[0], *providers[1]).split()
+    simulator = Child(
+        "simulator", ["simulate", *options, "--age-file", str(home / "chain-age")], {}
+    )
     up.run(settings, [simulator], note, demo_tables=True)

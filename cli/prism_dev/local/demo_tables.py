@@ -1,9 +1,11 @@
-"""The decoders of the simulator's own program and contract."""
+"""The decoders of the simulator's own program and contract, and its EVM shop's wallet."""
 
 from prism_dev.simulator.evm import market as contract
+from prism_dev.simulator.evm.chain import SHOP
 from prism_dev.simulator.solana import market as program
 from prism_domain.decoders import changing
 from prism_domain.decoders.request import Request
+from prism_ops import watch
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import connect, scalar
 from prism_runtime.settings import Settings
@@ -20,3 +22,6 @@ def add_demo_tables(settings: Settings) -> None:
         for request in requests:
             if not scalar(connection, "SELECT true FROM decoders WHERE name = %s", [request.name]):
                 changing.add(connection, settings, Publisher(settings), request)
+        listed = scalar(connection, "SELECT true FROM watched_addresses WHERE address = %s", [SHOP])
+    if not listed:
+        watch.add(settings, {SHOP: "simulated shop"}, None, None)

@@ -34,6 +34,7 @@ __all__ = [
     "FAILURE",
     "MEMO_PROGRAMS",
     "PAYER",
+    "RENT",
     "SOL",
     "Call",
     "address",
@@ -50,12 +51,13 @@ __all__ = [
 ]
 
 SOL = 10**9
+RENT = 2_039_280
+"""The lamports of an account that is given no others."""
 EPOCH = 1_760_000_000
 PAYER = address("payer")
 FAILURE: ErrorJson = {"InstructionError": [0, {"Custom": 1}]}
 
 _U64_MAX = 2**64 - 1
-_RENT = 2_039_280
 _BLOCKHASH = key_bytes(address("recent blockhash"))
 _TABLE = key_bytes(address("lookup table"))
 _serial = count()
@@ -159,7 +161,7 @@ def _settle_lamports(
     meta: pb.Meta, calls: list[Call], index: dict[str, int], given: dict[str, int]
 ) -> None:
     moves = [move for call in calls for move in call.moves if move.mint is None]
-    before = [10 * SOL + meta.fee, *[_RENT] * (len(index) - 1)]
+    before = [10 * SOL + meta.fee, *[RENT] * (len(index) - 1)]
     for move in moves:
         source = index[move.source]
         before[source] = min(before[source] * move.transfer + move.amount, _U64_MAX)

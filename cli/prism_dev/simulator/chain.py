@@ -2,21 +2,25 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
-from functools import lru_cache
-from hashlib import blake2b
+from functools import cached_property, lru_cache
 from random import Random
 from typing import Protocol
 
 from prism_dev.simulator.block import SimBlock
 from prism_dev.simulator.build import EPOCH
-from prism_dev.simulator.solana.addresses import address
+from prism_dev.simulator.provider_faults import chance
+from prism_dev.simulator.solana.accounts import Account, StatedAccounts, dollar_account
+from prism_dev.simulator.solana.addresses import address, token_account
+from prism_dev.simulator.solana.calls import DOLLAR
 from prism_dev.simulator.solana.intent import Intent
-from prism_dev.simulator.solana.shop import shop_intents
-from prism_dev.simulator.solana.traffic import Rows, plan_block, rows_of
+from prism_dev.simulator.solana.merchants import Merchants
+from prism_dev.simulator.solana.shop import SHOP, TILL, shop_balances, shop_intents, shops_partners
+from prism_dev.simulator.solana.traffic import COIN, MERCHANTS, Rows, crowd, plan_block, rows_of
 
 FIRST_SLOT = 1000
 _ROOM_FOR_THE_SHOP = 4
 """Blocks with fewer transactions have none of the shop's."""
+_MERCHANT_OF = {token_account(merchant, DOLLAR): merchant for merchant in MERCHANTS}
 
 
 class Chain(Protocol):
@@ -30,16 +34,18 @@ class Chain(Protocol):
     def latest(self, slot: int) -> int:
         """The last slot up to this one that has a block; before the chain starts, itself."""
 
+    def account(self, key: str, slot: int) -> Account | None:
+        """As it stands after this slot."""
 
-def chance(label: str) -> float:
-    """A number from 0 to 1 that depends on the label alone."""
-    return int.from_bytes(blake2b(label.encode(), digest_size=4).digest()) / 2**32
+    def token_accounts(self, owner: str) -> Iterable[str]:
+        """Addresses among which are all that it ever had."""
 
 
 class SeededChain:
     """An endless chain. Any block is made on demand, without those before it.
 
     Votes come on top of `transactions_per_block`. `epoch` is the time of the first slot.
+    `reward_rate` is the share of slots in which the shop gains SOL by no transaction.
     """
 
     def __init__(
@@ -52,8 +58,11 @@ class SeededChain:
         skip_rate: float = 0.05,
         epoch: float = EPOCH,
         slot_seconds: float = 0.4,
+        reward_rate: float = 0,
     ) -> None:
-        self.seed, self.first_slot = seed, first_slot
+        self.seed, self.first_slot, self.reward_rate = seed, first_slot, reward_rate
+        self._has_shop = transactions_per_block >= _ROOM_FOR_THE_SHOP
+        self._merchants = Merchants(seed, first_slot, transactions_per_block, self._traffic)
         self._transactions = transactions_per_block
         self._votes = transactions_per_block // 4 if votes_per_block is None else votes_per_block
         self._skip_rate, self._epoch, self._slot_seconds = skip_rate, epoch, slot_seconds
@@ -82,9 +91,32 @@ class SeededChain:
     def intents(self, slot: int) -> list[Intent]:
         return self._plan(slot) if self.has_block(slot) else []
 
+    def account(self, key: str, slot: int) -> Account | None:
+        if key in _MERCHANT_OF:
+            merchant = _MERCHANT_OF[key]
+            return dollar_account(merchant, self._merchants.balance(merchant, slot))
+        if key in (SHOP, TILL) and self._has_shop:
+            lamports, dollars = shop_balances(
+                self.seed, max(self.latest(slot), self.first_slot - 1)
+            )
+            return Account(lamports) if key == SHOP else dollar_account(SHOP, dollars)
+        return self._others.get(key)
+
+    def token_accounts(self, owner: str) -> Iterable[str]:
+        return [token_account(owner, mint) for mint in (DOLLAR, COIN)]
+
+    @cached_property
+    def _others(self) -> dict[str, Account]:
+        return crowd(self._votes) | shops_partners()
+
     def _plan(self, slot: int) -> list[Intent]:
-        has_shop = self._transactions >= _ROOM_FOR_THE_SHOP
-        shop = shop_intents(self.seed, slot, self.latest(slot - 1)) if has_shop else []
+        return self._merchants.settled(slot)
+
+    def _traffic(self, slot: int) -> list[Intent]:
+        if not self.has_block(slot):
+            return []
+        parent = self.latest(slot - 1)
+        shop = shop_intents(self.seed, slot, parent, self.reward_rate) if self._has_shop else []
         return plan_block(Random(f"{self.seed}/{slot}"), self._transactions, self._votes, shop)
 
     def _make(self, slot: int) -> SimBlock:
@@ -107,6 +139,7 @@ class RecordedChain:
         self._slots = sorted(self._blocks)
         self.first_slot = min(self._slots, default=0)
         self.last_slot = max(self._slots, default=0)
+        self._stated, self._blocks_read = StatedAccounts(), 0
 
     def block(self, slot: int) -> SimBlock | None:
         return self._blocks.get(slot)
@@ -117,3 +150,15 @@ class RecordedChain:
     def latest(self, slot: int) -> int:
         position = bisect_right(self._slots, slot)
         return self._slots[position - 1] if position else slot
+
+    def account(self, key: str, slot: int) -> Account | None:
+        return self._accounts().at(key, slot)
+
+    def token_accounts(self, owner: str) -> Iterable[str]:
+        return self._accounts().by_owner.get(owner, ())
+
+    def _accounts(self) -> StatedAccounts:
+        for slot in self._slots[self._blocks_read :]:
+            self._stated.add(self._blocks[slot])
+            self._blocks_read += 1
+        return self._stated

@@ -2,9 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from typing import Any
 
 Json = dict[str, Any]
+
+
+def chance(label: str) -> float:
+    """A number from 0 to 1 that depends on the label alone."""
+    return int.from_bytes(blake2b(label.encode(), digest_size=4).digest()) / 2**32
 
 
 @dataclass(slots=True)
@@ -15,6 +21,16 @@ class ProviderFaults:
     quota_code: int = 429  # in the JSON, under HTTP 200
     rpc_down: bool = False  # 503
     rpc_delay: float = 0
+    dropped: set[str] = field(default_factory=set)  # signatures or hashes, left out of their blocks
+    drop_payment_rate: float = 0  # the same for a share of the payments to the chain's shop
+
+    @property
+    def dropping(self) -> bool:
+        return bool(self.dropped or self.drop_payment_rate)
+
+    def drops(self, name: str, pays_the_shop: bool) -> bool:
+        by_chance = pays_the_shop and chance(f"drop {name}") < self.drop_payment_rate
+        return by_chance or name in self.dropped
 
     def answer(self, asked: Any, one: Callable[[Any], Json]) -> tuple[int, Json | list[Json]]:
         """The HTTP status and the reply, for a call or a batch."""

@@ -12,10 +12,11 @@ import msgspec
 
 from prism_core.errors import PrismError
 from prism_dev.simulator.evm.chain import EvmChain, Json, Mined
+from prism_dev.simulator.evm.faults import EvmFaults
 from prism_dev.simulator.evm.logs import LogIndex, Refusal
 from prism_dev.simulator.evm.market import with_sales
+from prism_dev.simulator.evm.state import State
 from prism_dev.simulator.evm.traces import traces
-from prism_dev.simulator.provider_faults import ProviderFaults
 
 CHAIN_ID = 1337
 FINALITY_LAG = 8
@@ -29,7 +30,7 @@ class SimulatedEvmNode:
         self, chain: EvmChain, tip: Callable[[], int], port: int = 0, chain_id: int = CHAIN_ID
     ) -> None:
         self._chain, self._tip = chain, tip
-        self.faults = faults = ProviderFaults()
+        self.faults = faults = EvmFaults()
         self.finality_lag: int | None = FINALITY_LAG
         """By how many blocks `finalized` trails the tip. With None, the node has no such tag."""
         self.finality_stop: int | None = None
@@ -38,6 +39,7 @@ class SimulatedEvmNode:
         """By method."""
         self._receipts: dict[str, Json] = {}  # of the blocks served lately
         self.logs = LogIndex(self._by_number)
+        state = State(chain, tip, lambda: self.finalized, faults)
         self.methods: dict[str, Callable[..., Any]] = {
             "eth_chainId": lambda: hex(chain_id),
             "eth_getLogs": self.logs.get,
@@ -47,6 +49,9 @@ class SimulatedEvmNode:
             "eth_getBlockReceipts": lambda name: (mined := self._by_hash(name)) and mined.receipts,
             "eth_getTransactionReceipt": self._receipts.get,
             "debug_traceBlockByHash": self._traces,
+            "eth_getBalance": state.balance,
+            "eth_getTransactionCount": state.transaction_count,
+            "eth_call": state.call,
         }
         answer = self._answer
 
@@ -113,13 +118,17 @@ class SimulatedEvmNode:
             raise Refusal(-32000, "finalized block not found")
         if not 0 <= number <= tip:
             return None
-        mined = with_sales(self._chain.at(number, tip))
+        mined = self.faults.served(with_sales(self._chain.at(number, tip)))
         if len(self._receipts) > _KEPT_RECEIPTS:
             self._receipts.clear()
         self._receipts.update({receipt["transactionHash"]: receipt for receipt in mined.receipts})
         return mined
 
     def _traces(self, name: str, options: Json) -> list[Json]:
+        if self.faults.no_traces:
+            raise Refusal(
+                -32601, "the method debug_traceBlockByHash does not exist/is not available"
+            )
         if not (mined := self._by_hash(name)) or options != {"tracer": "callTracer"}:
             raise ValueError("no such block or tracer")
         return traces(mined)

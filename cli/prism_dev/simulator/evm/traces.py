@@ -2,15 +2,16 @@
 
 from random import Random
 
-from prism_dev.simulator.evm.chain import Json, Mined, any_wallet, digest
+from prism_dev.simulator.evm.chain import LAP, Json, Mined, any_wallet, digest, hash_in_lap
 
 _LIBRARY = digest("library", 40)
 
 
 def passed_on(transaction: Json) -> list[tuple[str, int]]:
     """Some receivers are contracts that try to pay a part of what they get to others."""
-    random, share = Random(transaction["hash"]), int(transaction["value"], 16) // 4
-    payees = [any_wallet(random) for _ in range(random.choice((0, 0, 0, 1, 3)))]
+    lap, share = int(transaction["blockNumber"], 16) // LAP, int(transaction["value"], 16) // 4
+    random = Random(hash_in_lap(int(transaction["hash"], 16), -lap))
+    payees = [any_wallet(random, lap) for _ in range(random.choice((0, 0, 0, 1, 3)))]
     return [(payee, share) for payee in payees if share and payee != transaction["to"]]
 
 

@@ -8,19 +8,16 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import msgspec
-from solders.pubkey import Pubkey
 from solders.signature import Signature
 
 from prism_dev.simulator.block import SimBlock
-from prism_dev.simulator.solana.addresses import base58
 from prism_dev.simulator.solana.errors import from_bincode
-from prism_dev.simulator.solana.methods import RpcError, VersionError, read_options
+from prism_dev.simulator.solana.methods import RpcError, VersionError, read_key, read_options
 from prism_dev.simulator.solana.node_state import NodeState
 from prism_dev.simulator.solana.rpc_json import Json
 
 _MAX_SIGNATURES = 1000
 _INDEX_BITS = 20  # a place is a slot, and below it the index in the block
-_ACCOUNT = {"lamports": 2_039_280, "data": ["", "base64"], "executable": False, "space": 165}
 
 
 class _Config(msgspec.Struct, rename="camel"):
@@ -38,7 +35,6 @@ class AddressIndex:
         self._state, self._next = state, state.chain.first_slot
         self._places: dict[bytes, array[int]] = defaultdict(lambda: array("Q"))
         self._signatures: dict[bytes, int] = {}
-        self._open: dict[bytes, tuple[str, str, str]] = {}  # owner, mint and program
 
     async def catch_up(self) -> None:
         while (slot := self._next) <= self._state.tip:
@@ -53,21 +49,17 @@ class AddressIndex:
             self._signatures[transaction.body.signatures[0]] = place
             for key in keys:
                 self._places[key].append(place)
-            if meta := transaction.meta:
-                for held in meta.pre_token_balances:
-                    self._open.pop(keys[held.account_index], None)
-                for held in meta.post_token_balances:
-                    self._open[keys[held.account_index]] = held.owner, held.mint, held.program_id
 
     def signatures(self, params: list[Any]) -> list[Json]:
         read_options(params)
-        config = self._config(params, 1)
+        config = self._config(params)
         if not 0 < config.limit <= _MAX_SIGNATURES:
             raise RpcError(-32602, f"Invalid limit; max {_MAX_SIGNATURES}")
         reach, low = self._reach(config.commitment), self._state.faults.indexed_from << _INDEX_BITS
         high = self._bound(config.before, reach) if config.before else reach + 1 << _INDEX_BITS
         low = self._bound(config.until, reach) + 1 if config.until else low
-        places = self._places.get(bytes(_key(params)), array("Q"))
+        key = read_key(msgspec.convert(params[:1], tuple[str])[0])
+        places = self._places.get(bytes(key), array("Q"))
         found = places[bisect_left(places, low) : bisect_left(places, high)]
         limit = min(config.limit, self._state.faults.signatures_a_page)
         return [self._mention(place) for place in reversed(found[-limit:])]
@@ -84,19 +76,8 @@ class AddressIndex:
         where = {"slot": block.slot, "blockTime": block.block_time}
         return where | transaction.to_json(options.encoding)
 
-    def token_accounts(self, params: list[Any]) -> Json:
-        """Those that are open at the tip, as if asked for none of their data."""
-        owner, config = str(_key(params)), self._config(params, 2)
-        wanted = msgspec.convert(params[1:2], tuple[dict[Literal["mint", "programId"], str]])[0]
-        value = [
-            {"pubkey": base58(key), "account": {"owner": program} | _ACCOUNT}
-            for key, (holder, mint, program) in self._open.items()
-            if holder == owner and wanted in ({"mint": mint}, {"programId": program})
-        ]
-        return {"context": {"slot": self._reach(config.commitment)}, "value": value}
-
-    def _config(self, params: list[Any], position: int) -> _Config:
-        config = msgspec.convert(params[position] if len(params) > position else {}, _Config)
+    def _config(self, params: list[Any]) -> _Config:
+        config = msgspec.convert(params[1] if len(params) > 1 else {}, _Config)
         if self._reach(config.commitment) < config.min_context_slot:
             raise RpcError(-32016, "Minimum context slot has not been reached")
         return config
@@ -136,15 +117,7 @@ class AddressIndex:
         }
 
 
-def _key(params: list[Any]) -> Pubkey:
-    try:
-        return Pubkey.from_string(msgspec.convert(params[:1], tuple[str])[0])
-    except ValueError:
-        raise RpcError(-32602, "Invalid param: Invalid") from None
-
-
 BY_ADDRESS: dict[str, Callable[[AddressIndex, list[Any]], Any]] = {
     "getSignaturesForAddress": AddressIndex.signatures,
     "getTransaction": AddressIndex.transaction,
-    "getTokenAccountsByOwner": AddressIndex.token_accounts,
 }

@@ -1,10 +1,12 @@
 """The ways in which the node can be told to misbehave. Each can change while it runs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from prism_dev.simulator.block import SimBlock
 from prism_dev.simulator.provider_faults import ProviderFaults
 from prism_dev.simulator.solana.geyser_config import GeyserConfig
+from prism_dev.simulator.solana.shop import pays_the_shop
 
 FromSlot = Literal["serve", "out_of_range", "unsupported", "ahead", "ignore"]
 
@@ -49,3 +51,10 @@ class Faults(ProviderFaults):
 
     # Everything
     dead: bool = False  # hangs up on each connection
+
+    def served(self, block: SimBlock) -> SimBlock:
+        """Without the dropped transactions, in every protocol, and with counts that agree."""
+        if not self.dropping:
+            return block
+        kept = [t for t in block.transactions if not self.drops(t.signature, pays_the_shop(t))]
+        return block if len(kept) == len(block.transactions) else replace(block, transactions=kept)

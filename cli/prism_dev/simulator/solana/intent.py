@@ -30,6 +30,8 @@ class Intent:
         if self.version == 0:
             steps = in_execution_order(self.calls)
             lookup = [move.destination for call, _ in steps for move in call.moves]
+        # A reference is an address with no account.
+        holding = {key: 0 for move in self.calls[-1].moves for key in move.references}
         return transaction(
             *self.calls,
             payer=self.payer,
@@ -38,6 +40,6 @@ class Intent:
             lookup=lookup,
             fee=self.fee,
             balance=self.balance,
-            holding=self.holding,
+            holding=holding | dict(self.holding or {}),
             signature=self.signature,
         )

@@ -22,7 +22,7 @@ PROGRAM = address("simulated market")
 IDL_FILE = Path(__file__).with_name("market.idl.json")
 TABLES = ("call_place_order", "call_cancel_order", "evt_order_filled", "evt_order_cancelled")
 
-_EVENT_AUTHORITY = address("simulated market's event authority")
+EVENT_AUTHORITY = address("simulated market's event authority")
 _SELF_INVOKED = bytes.fromhex("e445a52e51cb9a1d")
 _SIDES = ("buy", "sell")
 _SHARE = 86  # of 256
@@ -61,7 +61,7 @@ def _place(
 ) -> Call:
     """Each fill is both logged and self-invoked, and two fills of one order are equal."""
     accounts = {"trader": trader, "maker": maker, "venue": venue}
-    accounts |= {"event_authority": _EVENT_AUTHORITY, "program": PROGRAM}
+    accounts |= {"event_authority": EVENT_AUTHORITY, "program": PROGRAM}
     data = _discriminator("global:place_order") + struct.pack("<QBQ", order, side, amount)
     data += b"\0" if limit is None else struct.pack("<BQ", 1, limit)
     shared: Row = {"order_id": order, "side": {_SIDES[side]: {}}}
@@ -74,7 +74,7 @@ def _place(
         rows.append(("evt_order_filled", shared | fill))
         body = key_bytes(trader) + key_bytes(maker) + struct.pack("<QBQQ", order, side, part, price)
         events.append(_discriminator("event:OrderFilled") + body)
-    inner = tuple(Call(PROGRAM, (_EVENT_AUTHORITY,), _SELF_INVOKED + event) for event in events)
+    inner = tuple(Call(PROGRAM, (EVENT_AUTHORITY,), _SELF_INVOKED + event) for event in events)
     logs = _logs("PlaceOrder", events)
     return _MarketCall(PROGRAM, (*accounts.values(),), data, inner, logs=logs, rows=tuple(rows))
 

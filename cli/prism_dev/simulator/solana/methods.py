@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
+from solders.pubkey import Pubkey
 
 from prism_dev.simulator.block import SimBlock
 from prism_dev.simulator.solana.faults import Faults
@@ -42,6 +43,13 @@ def read_options(params: list[Any], needs_confirmed: bool = True) -> Options:
     if needs_confirmed and options.commitment == "processed":
         raise RpcError(-32602, "Method does not support commitment below `confirmed`")
     return options
+
+
+def read_key(text: str) -> Pubkey:
+    try:
+        return Pubkey.from_string(text)
+    except ValueError:
+        raise RpcError(-32602, "Invalid param: Invalid") from None
 
 
 def render_block(block: SimBlock, options: Options, faults: Faults) -> Any:
@@ -114,7 +122,7 @@ def _find_block(state: NodeState, slot: int, options: Options) -> SimBlock:
             -32001,
             f"Block {slot} cleaned up, does not exist on node. First available block: {first}",
         )
-    if slot in state.faults.hidden_slots or not (block := state.chain.block(slot)):
+    if slot in state.faults.hidden_slots or not (block := state.block(slot)):
         raise RpcError(
             -32007, f"Slot {slot} was skipped, or missing due to ledger jump to recent snapshot"
         )

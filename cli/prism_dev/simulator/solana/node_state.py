@@ -11,7 +11,8 @@ from time import monotonic
 from typing import Any, Literal, NamedTuple
 
 from prism_dev.simulator.block import SimBlock
-from prism_dev.simulator.chain import Chain, chance
+from prism_dev.simulator.chain import Chain
+from prism_dev.simulator.provider_faults import chance
 from prism_dev.simulator.solana.faults import Faults
 
 MAX_BACKLOG = 100_000
@@ -129,7 +130,12 @@ class NodeState:
         ]
 
     def block_of(self, event: SlotUpdate) -> SimBlock | None:
-        return event.block or self.chain.block(event.slot)
+        return event.block or self.block(event.slot)
+
+    def block(self, slot: int) -> SimBlock | None:
+        """As this provider serves it."""
+        block = self.chain.block(slot)
+        return block and self.faults.served(block)
 
     def _dropped(self, slot: int) -> bool:
         return slot in self.faults.drop_slots or chance(f"drop {slot}") < self.faults.drop_rate

@@ -12,6 +12,7 @@ from aiohttp import WSMsgType, web
 
 from prism_dev.simulator.block import SimBlock
 from prism_dev.simulator.provider_faults import failure
+from prism_dev.simulator.solana.account_methods import ACCOUNT_METHODS
 from prism_dev.simulator.solana.by_address import BY_ADDRESS, AddressIndex
 from prism_dev.simulator.solana.methods import (
     Options,
@@ -47,6 +48,8 @@ class RpcServer:
     def _methods(self, method: str, params: list[Any]) -> Any:
         if method in BY_ADDRESS:
             return BY_ADDRESS[method](self._index, params)
+        if method in ACCOUNT_METHODS:
+            return ACCOUNT_METHODS[method](self._state, params)
         return call_method(self._state, self._genesis, method, params)
 
     async def _post(self, request: web.Request) -> web.Response:

@@ -6,8 +6,10 @@ holds whatever takes them from its parent's to its own.
 
 from random import Random
 
+from prism_dev.simulator.block import SimTransaction
 from prism_dev.simulator.build import SOL
-from prism_dev.simulator.solana.addresses import address, token_account
+from prism_dev.simulator.solana.accounts import Account, dollar_account
+from prism_dev.simulator.solana.addresses import address, key_bytes, token_account
 from prism_dev.simulator.solana.calls import (
     DOLLAR,
     close_account,
@@ -20,8 +22,11 @@ from prism_dev.simulator.solana.intent import Intent
 
 SHOP = address("simulated shop")
 TILL = token_account(SHOP, DOLLAR)
+REWARD = 2 * 10**6
 
 _SUPPLIER = address("simulated supplier")
+_KEYS = frozenset(map(key_bytes, (SHOP, TILL)))
+_CUSTOMERS = 500
 _FEE = 5000
 _CENTS_A_SLOT = 2000
 _CREDIT_RATE = 0.1
@@ -34,12 +39,36 @@ def shop_balances(seed: int, slot: int) -> tuple[int, int]:
     return 50 * SOL + random.randrange(900) * 10**6, cents * 10_000
 
 
-def shop_intents(seed: int, slot: int, parent: int) -> list[Intent]:
+def shop_reward(slot: int, parent: int, rate: float) -> int:
+    """The lamports that it gains before the block's first transaction."""
+    return (int(slot * rate) - int(parent * rate)) * REWARD
+
+
+def shops_partners() -> dict[str, Account]:
+    """Their balances are new in each transaction."""
+    accounts = {_SUPPLIER: Account(None)}
+    for number in range(_CUSTOMERS):
+        buyer = address(f"buyer {number}")
+        accounts[buyer] = accounts[address(f"tipper {number}")] = Account(None)
+        accounts[token_account(buyer, DOLLAR)] = dollar_account(buyer, None)
+    return accounts
+
+
+def pays_the_shop(sent: SimTransaction) -> bool:
+    if _KEYS.isdisjoint(sent.keys):
+        return False
+    return any(row["owner"] == SHOP and row["post"] > row["pre"] for row in sent.balance_changes())
+
+
+def shop_intents(seed: int, slot: int, parent: int, reward_rate: float) -> list[Intent]:
     """One for each asset. Some raise a balance with no transfer."""
     random = Random(f"shop {seed}/{slot}")
     (lamports, dollars), after = shop_balances(seed, parent), shop_balances(seed, slot)
+    lamports += shop_reward(slot, parent, reward_rate)
     gained, sold = after[0] - lamports, after[1] - dollars
-    buyer, tipper = (address(f"{who} {random.randrange(500)}") for who in ("buyer", "tipper"))
+    buyer, tipper = (
+        address(f"{who} {random.randrange(_CUSTOMERS)}") for who in ("buyer", "tipper")
+    )
     order = f"order-{slot}"
 
     sale = memo(order), token_transfer(buyer, SHOP, sold, references=(address(order),))

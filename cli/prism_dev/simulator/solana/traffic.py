@@ -7,9 +7,20 @@ from typing import Any
 
 from solders.signature import Signature
 
-from prism_dev.simulator.build import SOL
-from prism_dev.simulator.solana.addresses import COMPUTE_BUDGET, MEMO_PROGRAMS, TOKEN_2022, address
+from prism_dev.simulator.build import RENT, SOL
+from prism_dev.simulator.solana.accounts import Account, Tokens, dollar_account
+from prism_dev.simulator.solana.addresses import (
+    COMPUTE_BUDGET,
+    MEMO_PROGRAMS,
+    SYSTEM,
+    TOKEN,
+    TOKEN_2022,
+    VOTE,
+    address,
+    token_account,
+)
 from prism_dev.simulator.solana.calls import (
+    DOLLAR,
     Call,
     in_execution_order,
     invoke,
@@ -19,7 +30,7 @@ from prism_dev.simulator.solana.calls import (
 )
 from prism_dev.simulator.solana.errors import ErrorJson
 from prism_dev.simulator.solana.intent import Intent
-from prism_dev.simulator.solana.market import market_call
+from prism_dev.simulator.solana.market import EVENT_AUTHORITY, PROGRAM, market_call
 from prism_dev.simulator.solana.wire import Version
 
 Rows = dict[str, list[dict[str, Any]]]
@@ -33,10 +44,10 @@ TABLES = (
 )
 FAILURE_RATE = 0.4
 MERCHANTS = tuple(address(f"merchant {number}") for number in range(4))
+COIN = address("simulated coin")
 
 _WALLETS = 2000
 _EXCHANGES = tuple(address(f"exchange {number}") for number in range(5))
-_COIN = address("simulated coin")
 _VERSIONS: tuple[Version, ...] = ("legacy",) * 4 + (0,) * 5 + (1,)
 _BUDGET = Call(COMPUTE_BUDGET, data=struct.pack("<BI", 2, 200_000))
 _NOTES = ("gm", "thanks for lunch", "rent", "café ☕", "ありがとう", '{"op":"mint","amt":"1000"}')
@@ -49,6 +60,20 @@ _REFUSALS: tuple[ErrorJson, ...] = (
     "MaxLoadedAccountsDataSizeExceeded",
     "ProgramAccountNotFound",
 )
+
+
+def crowd(votes: int) -> dict[str, Account]:
+    """The traffic's accounts, less the merchants'. A wallet's balances are new each time."""
+    validators = [address(f"validator {n}") for n in range(votes)]
+    programs = SYSTEM, VOTE, COMPUTE_BUDGET, TOKEN, TOKEN_2022, *MEMO_PROGRAMS, PROGRAM, *_EXCHANGES
+    still = *programs, EVENT_AUTHORITY, *(address(f"votes of {each}") for each in validators)
+    accounts = dict.fromkeys(still, Account(RENT))
+    accounts |= dict.fromkeys([*validators, DOLLAR, COIN], Account(None))
+    for wallet in (address(f"wallet {n}") for n in range(_WALLETS)):
+        coins = Account(RENT, TOKEN_2022, Tokens(wallet, COIN, 9, None))
+        accounts[wallet], accounts[token_account(wallet, COIN)] = Account(None), coins
+        accounts[token_account(wallet, DOLLAR)] = dollar_account(wallet, None)
+    return accounts
 
 
 def plan_block(
@@ -95,7 +120,7 @@ def _choose_calls(random: Random, payer: str, other: str) -> tuple[Call, ...]:
         return (note,) if kind < 0.39 else (note, invoke(memo("receipt"), program=exchange))
     if kind < 0.61:
         paid = token_transfer(payer, other, random.getrandbits(30), checked=False)
-        bought = token_transfer(other, payer, random.getrandbits(50), _COIN, 9, program=TOKEN_2022)
+        bought = token_transfer(other, payer, random.getrandbits(50), COIN, 9, program=TOKEN_2022)
         return (invoke(paid, bought, program=exchange),)
     data = random.randbytes(24)
     return (market_call(data, payer, other, exchange) or Call(exchange, (payer, other), data),)
