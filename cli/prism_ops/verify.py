@@ -42,7 +42,7 @@ class Findings:
     differing: set[int] = field(default_factory=set)
     unchecked: int = 0
     untraced: int = 0
-    """Blocks whose internal transfers were not compared, for want of EVM_TRACES."""
+    """Blocks whose internal transfers were not compared, for want of call traces."""
     repairs: list[RawBlock] = field(default_factory=list)
     decoded_repairs: int = 0
     """Blocks in which users' tables were repaired."""
@@ -74,7 +74,9 @@ async def verify(settings: Settings, node: Node, heights: Sequence[int], repair:
             differing = _compare(temp, blocks, passed, stored, found)
             for height in differing:
                 if repair and height in untraced:  # a repair replaces all of a block's rows
-                    print(f"{height}: not repaired: it has call traces; set EVM_TRACES=true")
+                    print(
+                        f"{height}: not repaired: its call traces were not fetched; see EVM_TRACES"
+                    )
                 elif repair:
                     found.repairs.append(_repair(republisher, blocks[height], stored[height]))
             # A block's repair starts its decoded rows over, so they are judged after it.

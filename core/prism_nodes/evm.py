@@ -2,19 +2,18 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from prism_core.chain import MAX_CHAIN_ID
+from prism_core.chain import MAX_CHAIN_ID, MAX_HEIGHT
 from prism_core.errors import FatalError
 from prism_core.pb.pipeline_pb2 import ORIGIN_FETCH
 from prism_decode.evm.lenient_fields import quantity
 from prism_nodes.block import Skipped, SourceBlock, Unavailable
 from prism_nodes.errors import (
-    METHOD_NOT_FOUND,
     HttpError,
     RateLimited,
     RpcError,
@@ -22,9 +21,11 @@ from prism_nodes.errors import (
     is_refusal,
 )
 from prism_nodes.evm_json import NULL, Header, Pairing
-from prism_nodes.evm_traces import TRACE_METHOD, TRACER
+from prism_nodes.evm_tracer import Tracer
+from prism_nodes.evm_traces import TRACE_METHOD
 from prism_nodes.rpc import TRY_AGAIN_SECONDS, HttpRpc, parse
 from prism_nodes.sockets import SocketRpc
+from prism_runtime.settings.sources import Traces
 
 _REMEMBERED_HASHES = 256
 
@@ -32,9 +33,13 @@ log = logging.getLogger(__name__)
 
 
 class EvmNode:
-    def __init__(self, url: str, traces: bool = False, per_second: float = 0) -> None:
+    def __init__(self, url: str, traces: Traces = False, per_second: float = 0) -> None:
         self._traces = traces
         self.rpc = (SocketRpc if url.startswith("ws") else HttpRpc)(url, per_second)
+        self.tracer = Tracer(self.rpc)
+        self.peers: Callable[[], Iterable[EvmNode]] = lambda: ()
+        """The chain's other providers that are fit, which may trace what this one does not."""
+        self._coin_logged_from = MAX_HEIGHT + 1
         self._finalized = -1
         self._final_hashes: dict[int, str] = {}  # of the latest blocks that the tag named
         self._block_receipts_due = 0.0
@@ -48,20 +53,16 @@ class EvmNode:
             raise FatalError(f"EVM_RPC_ENDPOINT: the chain id {chain_id} is not 1 to 2^53 - 1")
         if self.chain_id not in (0, chain_id):
             raise FatalError(f"EVM_RPC_ENDPOINT served chain {self.chain_id}, and now {chain_id}")
-        if self._traces and not self.chain_id:
-            await self._require_traces()
+        if (
+            self._traces is True
+            and not self.chain_id
+            and (error := await self.tracer.lacks_method())
+        ):
+            raise FatalError(
+                f"EVM_TRACES is true, but the node lacks {TRACE_METHOD}: {error}. "
+                "Use a node with the debug API, or unset EVM_TRACES"
+            )
         self.chain_id = chain_id
-
-    async def _require_traces(self) -> None:
-        """No block has this hash, so asking costs nothing. Other refusals show at each block."""
-        try:
-            await self.rpc.call(TRACE_METHOD, ["0x" + "0" * 64, TRACER], msgspec.Raw)
-        except SourceError as error:
-            if isinstance(error, RpcError) and error.code == METHOD_NOT_FOUND:
-                raise FatalError(
-                    f"EVM_TRACES is true, but the node lacks {TRACE_METHOD}: {error}. "
-                    "Use a node with the debug API, or unset EVM_TRACES"
-                ) from error
 
     async def _number(self, method: str) -> int:
         if (number := quantity(await self.rpc.call(method, [], object))) is None:
@@ -149,12 +150,17 @@ class EvmNode:
                 raise Unavailable("the node answered with another block")
             await self._add_receipts(pairing)
             pairing.settle()
-            if self._traces:
-                await self._add_traces(pairing)
+            if self._traces is True:
+                await self._require_traces(pairing)
+            elif self._traces:
+                await self._seek_traces(pairing)
         except RpcError as error:
             raise Unavailable(str(error)) from error
         block = pairing.block()
         block.header.parent = await self._parent_of(pairing.header)
+        if block.header.coin_logged:  # no fork takes that back, and a quiet block does not show it
+            self._coin_logged_from = min(self._coin_logged_from, height)
+        block.header.coin_logged = height >= self._coin_logged_from
         block.header.final, block.header.origin = final, ORIGIN_FETCH
         return block
 
@@ -171,8 +177,11 @@ class EvmNode:
         return await self._get_block(hex(height), full), False
 
     async def _add_receipts(self, pairing: Pairing) -> None:
-        """By the block's hash: its number may mean another block by now."""
-        if pairing.lacking and time.monotonic() >= self._block_receipts_due:
+        """By the block's hash: its number may mean another block by now.
+
+        Also for an empty block, which may have a receipt whose transaction it does not list.
+        """
+        if time.monotonic() >= self._block_receipts_due:
             try:
                 shape: Any = list[msgspec.Raw] | None
                 params = [pairing.header.hash]
@@ -186,17 +195,26 @@ class EvmNode:
         if lacking := [[name] for name in pairing.lacking]:
             pairing.add(await self.rpc.batch("eth_getTransactionReceipt", lacking))
 
-    async def _add_traces(self, pairing: Pairing) -> None:
-        """By hash too. An empty block has none to ask for, and nodes refuse to trace block 0."""
+    async def _require_traces(self, pairing: Pairing) -> None:
         try:
-            params, reply = [pairing.header.hash, TRACER], msgspec.Raw(b"[]")
-            if not pairing.is_empty:
-                reply = await self.rpc.call(TRACE_METHOD, params, msgspec.Raw)
-            pairing.add_traces(reply)
+            await self.tracer.add_to(pairing)
         except RateLimited:
             raise
         except SourceError as error:
             raise Unavailable(f"EVM_TRACES is true, but {TRACE_METHOD} failed: {error}") from error
+
+    async def _seek_traces(self, pairing: Pairing) -> None:
+        """Traces are asked for by hash, so any provider's will do. With none, it goes without."""
+        if await self.tracer.try_adding_to(pairing):
+            return
+        for peer in self.peers():
+            try:
+                if await peer.tracer.try_adding_to(pairing):
+                    return
+            except RateLimited as limit:
+                raise Unavailable(str(limit)) from limit
+            except SourceError:  # that one's trouble, and not this one's
+                continue
 
     async def close(self) -> None:
         await self.rpc.close()

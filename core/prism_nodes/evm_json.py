@@ -1,5 +1,6 @@
 """Pairs a block's transactions with their receipts, each as the node's own bytes."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import or_
@@ -8,6 +9,7 @@ from typing import Annotated, Any
 import msgspec
 
 from prism_core.chain import MAX_HEIGHT
+from prism_core.evm_coin import ALWAYS_LOGGED, COIN_LOGGERS
 from prism_core.pb.pipeline_pb2 import ENCODING_EVM_JSON, PROOF_COUNTS, RawBlock
 from prism_decode.evm.lenient_fields import quantity, seconds
 from prism_nodes.block import SourceBlock, Unavailable
@@ -18,6 +20,7 @@ from prism_runtime.clock import now_us
 
 NULL = msgspec.Raw(b"null")
 _NO_PARENT = "0x" + "0" * 64
+_COIN_LOG = re.compile(rb'"address"\s*:\s*"(?i:%b)"' % "|".join(COIN_LOGGERS).encode())
 
 Quantity = Annotated[str, msgspec.Meta(pattern=r"^0x[0-9a-fA-F]{1,64}\Z")]
 _Hash = Annotated[str, msgspec.Meta(pattern=r"^0x[0-9a-fA-F]{64}\Z")]
@@ -59,6 +62,12 @@ class _Receipt(msgspec.Struct, rename="camel"):
     transaction_hash: Any = None
     block_hash: Any = None  # null when it is pending again, after a reorg
     status: Any = None
+
+
+class _Unlisted(msgspec.Struct, rename="camel"):
+    transaction_hash: _Hash
+    sender: Any = msgspec.field(name="from", default=None)
+    to: Any = None
 
 
 class Pairing:
@@ -113,6 +122,20 @@ class Pairing:
                 )
             for name in lacking:
                 del self._places[name]
+        if unlisted := [raw for name, raw in self._receipts.items() if name not in self._places]:
+            self._add_unlisted(unlisted)
+
+    def _add_unlisted(self, receipts: list[msgspec.Raw]) -> None:
+        """A chain's own transactions, such as Polygon's state sync, may show only as receipts."""
+        used = quantity(parse(self._raw.header, _Json).get("gasUsed"))
+        if _gas_of(receipts) and _gas_of(self._receipts.values()) == used:
+            raise Unavailable("it omits a transaction that used some of its gas")
+        for raw in (raw for raw in receipts if parse(raw, _Json).get("logs")):
+            ran = parse(raw, _Unlisted)
+            name = ran.transaction_hash.lower()
+            sent = {"hash": name, "from": ran.sender, "to": ran.to, "unlisted": True}
+            self._places[name] = len(self._listed)
+            self._listed.append((name, msgspec.Raw(msgspec.json.encode(sent))))
 
     @property
     def is_empty(self) -> bool:
@@ -126,12 +149,19 @@ class Pairing:
     def block(self) -> SourceBlock:
         """After `settle`."""
         self._raw.left_out = len(self._listed) - len(self._places)
+        self._raw.coin_logged = self._raw.chain_id in ALWAYS_LOGGED or any(
+            _COIN_LOG.search(memoryview(self._receipts[name])) for name in self._places
+        )
         pair = b'{"transaction":%b,"receipt":%b%b}'
         pairs = [
             (place, pair % (self._listed[place][1], self._receipts[n], self._calls.get(n, b"")))
             for n, place in self._places.items()
         ]
         return SourceBlock(self._raw, pairs)
+
+
+def _gas_of(receipts: Iterable[msgspec.Raw]) -> int:
+    return sum(quantity(parse(raw, _Json).get("gasUsed")) or 0 for raw in receipts)
 
 
 class _Saved(msgspec.Struct):

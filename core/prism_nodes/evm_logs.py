@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from prism_decode.evm.token_logs import TRANSFER
+from prism_decode.evm.token_logs import DEPOSIT, TRANSFER, WITHDRAWAL
 from prism_nodes.errors import METHOD_NOT_FOUND, RateLimited, RpcError, SourceError
 from prism_nodes.evm_json import Quantity
 from prism_nodes.rpc import Rpc
@@ -18,8 +18,14 @@ _GROW_AFTER = 8
 _ATTEMPTS, _REFUSED = 5, Retry(0.5, 8)
 
 
-class _Log(msgspec.Struct, rename="camel"):
+class FoundLog(msgspec.Struct, rename="camel"):
     block_number: Quantity
+    address: str
+    topics: list[str | None]
+
+    @property
+    def height(self) -> int:
+        return int(self.block_number, 16)
 
 
 class EvmLogs:
@@ -30,20 +36,24 @@ class EvmLogs:
 
     async def heights(self, first: int, last: int, **wanted: Any) -> list[int]:
         """Of each log that matches."""
-        span = {"fromBlock": hex(first), "toBlock": hex(last)}
-        logs = await self._rpc.call("eth_getLogs", [span | wanted], list[_Log])
-        return [int(log.block_number, 16) for log in logs]
+        return [log.height for log in await self._get(first, last, **wanted)]
 
-    async def transfers(
+    async def _get(self, first: int, last: int, **wanted: Any) -> list[FoundLog]:
+        span = {"fromBlock": hex(first), "toBlock": hex(last)}
+        return await self._rpc.call("eth_getLogs", [span | wanted], list[FoundLog])
+
+    async def of_tokens(
         self, wallets: Sequence[str], floor: int, last: int
-    ) -> tuple[int, set[int]]:
-        """One window down from `last`: its start, and its blocks with the wallets' transfers."""
+    ) -> tuple[int, list[FoundLog]]:
+        """One window down from `last`: its start, and the wallets' transfers and wrapping."""
         topics, failures = [f"0x{wallet[2:]:0>64}" for wallet in wallets], 0
         while True:
             first = max(last - self._window + 1, floor)
             try:
-                sent = await self.heights(first, last, topics=[TRANSFER, topics])
-                received = await self.heights(first, last, topics=[TRANSFER, None, topics])
+                sent = await self._get(
+                    first, last, topics=[[TRANSFER, DEPOSIT, WITHDRAWAL], topics]
+                )
+                received = await self._get(first, last, topics=[TRANSFER, None, topics])
             except RateLimited:
                 raise
             except SourceError as error:
@@ -55,7 +65,7 @@ class EvmLogs:
             else:
                 if first == last or max(len(sent), len(received)) < _PERHAPS_CUT:
                     self._widen()
-                    return first, {h for h in sent + received if first <= h <= last}
+                    return first, [log for log in sent + received if first <= log.height <= last]
             self._window, self._answered = max((last - first + 1) // 2, 1), 0
 
     def _widen(self) -> None:

@@ -6,12 +6,11 @@ from typing import Any
 
 import msgspec
 
+from prism_decode.evm.token_logs import NOBODY
 from prism_nodes.errors import SourceError
 from prism_nodes.rpc import parse
 
 TRACE_METHOD, TRACER = "debug_traceBlockByHash", {"tracer": "callTracer"}
-
-_NOBODY = "0x" + "0" * 40
 
 # Anyone can nest calls 1,024 deep, which is twice that in JSON.
 sys.setrecursionlimit(max(sys.getrecursionlimit(), 3000))
@@ -26,7 +25,7 @@ class _Frame(msgspec.Struct):
     calls: "list[_Frame] | None" = None
 
 
-class _Trace(msgspec.Struct, rename="camel"):
+class Trace(msgspec.Struct, rename="camel"):
     tx_hash: str | None = None
     result: _Frame | None = None
     error: Any = None
@@ -36,6 +35,7 @@ class _Sent(msgspec.Struct):
     hash: str
     sender: Any = msgspec.field(name="from", default=None)
     to: Any = None
+    unlisted: Any = False
 
 
 def calls_of(
@@ -43,7 +43,7 @@ def calls_of(
 ) -> dict[int, bytes]:
     """The calls, as JSON, at each wanted place. Raises SourceError if the reply lacks any."""
     sent = [parse(raw, _Sent) for raw in transactions]
-    traces = parse(reply, list[_Trace])
+    traces = parse(reply, list[Trace])
     names = [trace.tx_hash for trace in traces]
     if not any(names):  # older nodes go by order alone
         traced = [tx for place, tx in enumerate(sent) if place in wanted]
@@ -57,7 +57,7 @@ def calls_of(
     found = {}
     for place in wanted:
         tx = sent[place]
-        trace = by_hash.get(tx.hash.lower(), _Trace())
+        trace = by_hash.get(tx.hash.lower(), Trace())
         if trace.result and not trace.error:
             found[place] = msgspec.json.encode(_flattened(trace.result))
         elif _is_state_sync(tx) and not trace.error:
@@ -68,8 +68,8 @@ def calls_of(
 
 
 def _is_state_sync(tx: _Sent) -> bool:
-    """Polygon lists these among a block's transactions, and as a rule does not trace them."""
-    return bool(tx.sender == tx.to == _NOBODY)
+    """Polygon's, and whatever else runs outside a block's list, is as a rule not traced."""
+    return bool(tx.unlisted or tx.sender == tx.to == NOBODY)
 
 
 def _flattened(top: _Frame) -> list[dict[str, Any]]:

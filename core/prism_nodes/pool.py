@@ -45,10 +45,12 @@ class Pool(Generic[N]):
     def add(self, provider: Provider[N]) -> None:
         self.providers = self.providers.copy()  # a question may be going through the old list
         insort(self.providers, provider, key=lambda each: each.place)
-        provider.node.rpc.pace.can_leave = lambda: self._has_rival(provider)
+        provider.node.rpc.pace.can_leave = lambda: bool(self._rivals(provider))
+        if isinstance(provider.node, EvmNode):
+            provider.node.peers = lambda: self._rivals(provider)
 
-    def _has_rival(self, provider: Provider[N]) -> bool:
-        return any(p is not provider and not p.health.trouble for p in self.in_order())
+    def _rivals(self, provider: Provider[N]) -> list[N]:
+        return [p.node for p in self.in_order() if p is not provider and not p.health.trouble]
 
     def in_order(self) -> list[Provider[N]]:
         """Those that may be asked, the fit ones first."""
@@ -60,7 +62,7 @@ class Pool(Generic[N]):
 
     def leave(self, provider: Provider[N]) -> None:
         """Ends the calls that wait on it, if another can take them."""
-        if self._has_rival(provider):
+        if self._rivals(provider):
             for call in provider.calls:
                 if not call.expired():
                     call.reschedule(0)

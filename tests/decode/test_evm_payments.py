@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import pytest
 
+from prism_core.evm_coin import ZKSYNC_BASE_TOKEN, ZKSYNC_BOOTLOADER
 from prism_decode.evm.token_logs import DEPOSIT, TRANSFER, WITHDRAWAL
 from prism_decode.rules import Rules
 from prism_domain.store.blocks import decode_block
@@ -175,6 +176,21 @@ def test_a_fee_in_doubt_is_absent_and_costs_no_row(kind, receipt, fees):
     tx, *rest = sent("a", SHOP, **{"effectiveGasPrice": "0xa"} | receipt)
     (row,) = decoded(block(1, 5, [(tx | {"type": kind}, *rest)]))["success"]
     assert tuple(getattr(row, name) or None for name in ("l1_fee", "blob_fee", "fee")) == fees
+
+
+@pytest.mark.parametrize(
+    ("fields", "payer", "fee"),
+    [
+        ({}, ANN, "10"),
+        ({}, SAFE, "0"),
+        ({"type": "0xff"}, ANN, "0"),
+        ({"feeCurrency": COIN}, ANN, "0"),
+    ],
+)
+def test_the_fee_is_only_what_the_sender_paid_in_the_coin(fields, payer, fee):
+    logs = [transfer(ZKSYNC_BOOTLOADER, 10, ZKSYNC_BASE_TOKEN, payer)]
+    tx, *rest = sent("a", SHOP, logs=logs, effectiveGasPrice="0xa")
+    assert decoded(block(324, 5, [(tx | fields, *rest)]))["success"][0].fee == fee
 
 
 def test_the_recorded_blocks_give_their_fees_and_withdrawals(recorded):

@@ -45,7 +45,7 @@ def test_payments_equal_the_nodes_balances_through_a_reorg_and_every_command(sta
         stack.env |= {"STREAM_MODE": "none", "EVM_RPC_ENDPOINT": node.ws_url}
         stack.start_pipeline(INDEX_SCOPE="watched")
         stack.run("watch", "add", SHOP)
-        ingest = stack.start("ingest", EVM_START_BLOCK=1, EVM_TRACES="true")
+        ingest = stack.start("ingest", EVM_START_BLOCK=1)
 
         def page():
             return get(api, f"/api/evm/{CHAIN}/payments", to=SHOP)
@@ -77,16 +77,18 @@ def test_payments_equal_the_nodes_balances_through_a_reorg_and_every_command(sta
         span, rows = ("--from", 1, "--to", 4, "--chain-id", CHAIN), snapshot(stack)
         stack.query("UPDATE evm_internal_transfers SET value = 9")
         stack.query("UPDATE evm_successful_transactions SET fee = 9 WHERE value = 100")
-        output = stack.run("verify", *span, "--repair", expect=1)
+        output = stack.run("verify", *span, "--repair", expect=1, EVM_TRACES="false")
         assert "2 differences" in output
-        assert "4: not repaired: it has call traces; set EVM_TRACES=true" in output
+        assert "4: not repaired: its call traces were not fetched" in output
         stack.run("rebuild")
         assert snapshot(stack) == rows
         stack.query("DELETE FROM evm_internal_transfers WHERE value = 3")
-        assert "Repaired 1 of 1" in stack.run("verify", *span, "--repair", EVM_TRACES="true")
+        assert "Repaired 1 of 1" in stack.run("verify", *span, "--repair")
 
         stack.run("watch", "add", LIBRARY)
-        assert "4 of them had been stored with call traces" in stack.run("backfill", *span)
+        assert "1 of them had been stored with call traces" in stack.run(
+            "backfill", *span, EVM_TRACES="false"
+        )
         wait_until_equal(claim, (1, 4, [kind for kind in EVERY if kind != "internal"]))
         assert paid() == before
         stack.run("backfill", *span, EVM_TRACES="true")

@@ -36,9 +36,9 @@ def _program():
 
 
 @contextmanager
-def anvil(chain_id, finality_lag=16):
+def anvil(chain_id, finality_lag=16, more=""):
     port = free_port()
-    flags = f"--port {port} --chain-id {chain_id} --slots-in-an-epoch {finality_lag // 2}"
+    flags = f"--port {port} --chain-id {chain_id} --slots-in-an-epoch {finality_lag // 2} {more}"
     process = subprocess.Popen([_program(), "--silent", "--no-mining", *flags.split()])
     try:
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as http:

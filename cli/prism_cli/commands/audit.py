@@ -70,7 +70,7 @@ def verify(
     if found.untraced:
         typer.echo(
             f"The internal transfers of {found.untraced:,} blocks were not compared; "
-            "EVM_TRACES=true compares them too."
+            "that takes a node that traces them, and EVM_TRACES on."
         )
     left = found.differing
     if found.repairs or found.decoded_repairs:

@@ -110,7 +110,7 @@ def backfill(first: First, last: Last, chain_id: ChainId = None) -> None:
     if untraced := republisher.untraced:
         typer.echo(
             f"{len(untraced):,} of them had been stored with call traces. Their internal transfers "
-            "stay, but count as complete only after a backfill with EVM_TRACES=true."
+            "stay, but count as complete only after a backfill from a node that traces them."
         )
     refused = republisher.refused
     for height, reason in sorted(refused.items()):

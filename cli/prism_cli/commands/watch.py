@@ -11,6 +11,7 @@ from prism_cli.commands.options import AsJson, ChainId
 from prism_cli.context import begin
 from prism_core.chain import MAX_HEIGHT, chain_name
 from prism_core.errors import PrismError
+from prism_core.family import EVM_FAMILY, family_of_address
 from prism_runtime.logs import inert
 
 if TYPE_CHECKING:
@@ -72,13 +73,21 @@ def add(
         typer.echo(f"Added {new:,} addresses{known}.")
         for line in _column_lines(preview):
             typer.echo(line)
+    if any(family_of_address(address) is EVM_FAMILY for address in wallets):
+        from prism_ops import untraced
+
+        for sentence in untraced.by_tables(settings, chain_id):
+            typer.echo(sentence, err=as_json)
     if history_from is not None and wait:
         from prism_history.steps import wait_for_history
 
-        wait_for_history(settings, version)
-    if history_from is not None and not as_json:
+        if limit := wait_for_history(settings, version):
+            typer.echo(f"The history from {history_from} is partial: {inert(limit)}.", err=as_json)
+        elif not as_json:
+            typer.echo(f"The history from {history_from} can be read.")
+    elif history_from is not None and not as_json:
         later = "is fetched by `prism history`; `prism watch list` shows how far it is"
-        typer.echo(f"The history from {history_from} {'can be read' if wait else later}.")
+        typer.echo(f"The history from {history_from} {later}.")
 
 
 @app.command()

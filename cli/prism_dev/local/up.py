@@ -26,6 +26,7 @@ from prism_dev.local.postgres import LocalPostgres
 from prism_dev.local.process import Member
 from prism_dev.local.supervisor import Supervisor
 from prism_domain.watchlist.control import ControlLog
+from prism_ops import untraced
 from prism_ops.migrate import migrate
 from prism_runtime.benchlog import start_bench_log
 from prism_runtime.health import Health
@@ -47,6 +48,7 @@ _SHARED = (
     "RPC_WS_ENDPOINT",
     "RPC_HTTP_ENDPOINT",
     "EVM_RPC_ENDPOINT",
+    "EVM_TRACES",
     "RPC_RATE_LIMIT",
 )
 
@@ -113,7 +115,8 @@ def run(
             # Not ingest: its node may be away, while the rest can already import and serve.
             if not health.started and all(c.feeds or c.probe("/ready") == 200 for c in services):
                 health.started = True
-                print(banner(settings, note, own_kafka), flush=True)
+                unseen = "".join(f"{sentence}\n" for sentence in untraced.by_nodes(settings))
+                print(banner(settings, note, own_kafka) + unseen, flush=True)
             time.sleep(0.5)
 
 

@@ -4,20 +4,19 @@ import asyncio
 from collections import Counter
 from collections.abc import Mapping
 
-import msgspec
-
 from prism_core.chain import chain_name
 from prism_nodes.block import Skipped
 from prism_nodes.connected import evm_providers
 from prism_nodes.errors import RpcError
 from prism_nodes.evm import EvmNode
-from prism_nodes.evm_traces import TRACE_METHOD, TRACER
 from prism_nodes.pool import Pool, Provider
 from prism_nodes.sockets import subscription
 from prism_ops.doctor import endpoints
 from prism_ops.doctor.endpoints import REACH, trying
 from prism_ops.doctor.findings import Notes
+from prism_ops.untraced import UNSEEN
 from prism_runtime.settings import Settings
+from prism_runtime.settings.sources import Traces
 
 _ARCHIVE = "add an archive node to EVM_RPC_ENDPOINT"
 
@@ -74,22 +73,30 @@ async def _node(
     await endpoints.check_batches(notes, node.rpc, "eth_blockNumber")
 
 
-async def _blocks(notes: Notes, node: EvmNode, wants_traces: bool) -> None:
+async def _blocks(notes: Notes, node: EvmNode, traces: Traces) -> None:
     block = None
     async with trying(notes.fault, "blocks", "use a node that serves full blocks and receipts"):
         header = await node.header("latest")
         block = await node.block(header.height if header else 0)
         notes.ok("blocks", f"block {block.header.height} is readable, with its receipts")
-    if not block:
-        return
-    lacking = notes.fault if wants_traces else notes.warning
-    advice = "use a node with the debug API" + (
-        ", or unset EVM_TRACES" if wants_traces else " if you need the value that contracts send"
-    )
+    if block and block.header.coin_logged and traces is not True:
+        notes.ok("traces", "not needed: the chain logs each movement of its coin")
+    elif block:
+        await _traces(notes, node, traces)
+
+
+async def _traces(notes: Notes, node: EvmNode, wanted: Traces) -> None:
+    lacking = notes.fault if wanted is True else notes.warning
+    advice = "use a node with the debug API" + ", or unset EVM_TRACES" * (wanted is True)
     async with trying(lacking, "traces", advice):
-        if block.header.height:  # nodes refuse to trace block 0
-            await node.rpc.call(TRACE_METHOD, [block.header.hash, TRACER], msgspec.Raw)
-            notes.ok("traces", "served" if wants_traces else "served; EVM_TRACES=true reads them")
+        if (refusal := await node.tracer.probe()) and wanted is True:
+            lacking("traces", refusal, advice)
+        elif refusal:
+            lacking("traces", f"{refusal}. Unless another provider traces, {UNSEEN}", advice)
+        elif wanted:
+            notes.ok("traces", "served")
+        else:
+            notes.warning("traces", f"served, but turned off, so {UNSEEN}", "unset EVM_TRACES")
 
 
 async def _finality(notes: Notes, node: EvmNode, tip: int) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from prism_core.evm_coin import COIN_LOGS
 from prism_core.pb import evm_pb2 as evm
 from prism_core.pb import pipeline_pb2 as pipeline
 from prism_decode.declaration import basis
@@ -60,6 +61,8 @@ class EvmBlock:
         )
         if not block.traced:
             self._manifest.projections.remove(evm_internal_transfers.PROJECTION.name)
+        if block.coin_logged:
+            self._manifest.projections.append(COIN_LOGS)
         try:
             self._own = self._block_records(block.header)
         except Undecodable:  # the block is then claimed for its transactions alone

@@ -123,6 +123,7 @@ def _read_leniently(given: dict[str, Any], odd: set[str]) -> Pair:
         to=to,
         type=sent.text("type", "tx_type", 31),
         gas_price=None if ran.given.get("effectiveGasPrice") else sent.text("gasPrice", price),
+        fee_currency=sent.given.get("feeCurrency"),
     )
     receipt = Receipt(
         ran.text("gasUsed", "gas_used", 64),
@@ -163,8 +164,11 @@ def _log(given: dict[str, Any], index: str) -> Log | None:
     named = [t for t in listed if t not in _EMPTY] if isinstance(listed, list) else []
     words = [quantity(topic) for topic in named]
     contract, data = address(given.get("address")), given.get("data")
+    is_transfer = words[:1] == [int(TRANSFER, 16)]
+    if is_transfer and data == "":
+        data = "0x"
     if contract and None not in words and isinstance(data, str) and data.startswith("0x"):
         return Log(contract, [f"0x{word:064x}" for word in words], data, index)
-    if len(words) == 3 and words[0] == int(TRANSFER, 16) and data not in ("", "0x"):
+    if is_transfer and not (len(words) == 4 and data in _EMPTY):  # which is an NFT's
         raise Undecodable("a Transfer log's token, addresses or amount are unreadable")
     return None

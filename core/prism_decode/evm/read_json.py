@@ -45,6 +45,7 @@ class Transaction(Struct, rename="camel"):
     to: Address | None = None
     type: _Small | None = None
     gas_price: Quantity | None = None
+    fee_currency: Any = None
 
 
 class Log(Struct, rename="camel"):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from math import prod
 
+from prism_core.evm_coin import ZKSYNC_BASE_TOKEN, ZKSYNC_BOOTLOADER
 from prism_core.pb.evm_pb2 import Transaction
 from prism_decode.declaration import (
     BOOLEAN,
@@ -17,10 +18,12 @@ from prism_decode.declaration import (
     Projection,
 )
 from prism_decode.evm.executed import Executed
+from prism_decode.evm.lenient_fields import address
 from prism_decode.evm.read_json import Quantity, checked, decimal
+from prism_decode.evm.token_logs import NOBODY, read_transfer
 from prism_decode.records import Undecodable
 
-_BLOB_TYPE = 3
+_BLOB_TYPE, _ZKSYNC_L1_TYPE = 3, 255
 
 
 def rule(executed: Executed) -> Iterable[Transaction]:
@@ -57,8 +60,23 @@ def _fees(executed: Executed) -> dict[str, str | None]:
     operator = 0 if all(term is None or _product(term) == 0 for term in terms) else None
     parts = gas, l1_fee, blob_fee, operator
     total = None if None in parts else sum(filter(None, parts))
+    if _is_paid_otherwise(executed):
+        total = 0
     found = {"l1_fee": l1_fee, "blob_fee": blob_fee, "fee": total}
     return {name: None if wei is None or wei >> 256 else str(wei) for name, wei in found.items()}
+
+
+def _is_paid_otherwise(executed: Executed) -> bool:
+    """Whether the gas was paid for with none of the sender's coin."""
+    tx = executed.tx
+    if address(tx.fee_currency) not in (None, NOBODY):  # Celo logs the token's Transfer
+        return True
+    logs = [log for log in executed.receipt.logs or () if log.address.lower() == ZKSYNC_BASE_TOKEN]
+    moves = filter(None, map(read_transfer, logs))
+    # On ZKsync a paymaster may pay, and a transaction from L1 has paid there.
+    payers = {moved.sender for moved in moves if moved.receiver == ZKSYNC_BOOTLOADER}
+    from_l1 = bool(logs) and int(tx.type or "0", 16) == _ZKSYNC_L1_TYPE
+    return from_l1 or (bool(payers) and tx.sender.lower() not in payers)
 
 
 def _product(*factors: object) -> int | None:

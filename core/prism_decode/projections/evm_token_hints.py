@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from prism_core.evm_coin import wei_per_unit
 from prism_core.pb.evm_pb2 import TokenHint
 from prism_decode.declaration import BIGINT, EVM_EVENT, EVM_KEY, TEXT, Index, Projection
 from prism_decode.evm import token_logs
@@ -21,6 +22,8 @@ def rule(executed: Executed) -> Iterable[TokenHint]:
         elif token_logs.is_unreadable_transfer(log):
             event, named = UNREADABLE, token_logs.addresses_in(log)
         else:
+            continue
+        if wei_per_unit(chain_id, log.address.lower()):  # no token: its balances are the coin's
             continue
         of_log = {"log_index": int(log.log_index, 16), "token_address": log.address.lower()}
         for wallet in named:

@@ -13,9 +13,10 @@ from psycopg.sql import SQL, Composable, Composed
 from psycopg.sql import Literal as Quoted
 
 from prism_core.chain import ALL, COUNTS, PARENT_LINKS, WATCHED
+from prism_core.evm_coin import COIN_LOGS
 from prism_core.family import EVM_FAMILY, SOLANA_FAMILY, family_of
 from prism_core.pb.pipeline_pb2 import ControlRecord
-from prism_decode.projections import balance_changes, large_transfers
+from prism_decode.projections import balance_changes, evm_internal_transfers, large_transfers
 from prism_domain.coverage.grants import (
     CHAIN,
     CHECKED,
@@ -137,6 +138,8 @@ def _subjects(blocks: Blocks) -> Iterator[Subject]:
             if blocks.balance_changes not in (ALL, WATCHED):
                 continue
             scope = blocks.balance_changes if scope == ALL else scope
+        elif projection == COIN_LOGS:
+            projection = evm_internal_transfers.PROJECTION.name
         yield Subject(f"{ROWS} {scope} {projection}", proof)
 
 

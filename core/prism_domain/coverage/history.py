@@ -122,7 +122,10 @@ class WalletHistory(BaseModel):
     )
     progress: float = Field(description="An estimate from 0 to 1, for all the request's wallets")
     complete_from: int | None = Field(description="How far down the tables hold it")
-    detail: str | None = Field(description="The step that is running, or what went wrong")
+    detail: str | None = Field(
+        description="The step that is running, or what went wrong. Once it is `done`, what it does "
+        "not count for, such as `tokens only`"
+    )
 
 
 def write_request(connection: Connection, version: int, parts: Sequence[WatchChange]) -> None:

@@ -13,14 +13,18 @@ from prism_core.chain import chain_name
 from prism_core.family import family_of
 from prism_domain.events.webhooks.filters import FINALIZED
 from prism_domain.events.webhooks.requests import WAKE_COURIERS, event_body
+from prism_domain.ledger.evm import names_coin
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, column
 
 _PLACE = ("slot", "tx_index", "ordinal", "block_number", "log_index")  # of a decoder's row
 
-WANTS = sql("""e.type = ANY(w.types) AND coalesce(w.chain_id, e.chain_id) = e.chain_id
+WANTS = sql(
+    """e.type = ANY(w.types) AND coalesce(w.chain_id, e.chain_id) = e.chain_id
     AND (w.wallet IS NULL OR w.wallet IN (e.wallet, e.account))
-    AND coalesce(w.asset, e.asset) = e.asset""")
+    AND (coalesce(w.asset, e.asset) = e.asset OR e.asset = 'native' AND {coin})""",
+    coin=names_coin("e.chain_id", "w.asset"),
+)
 """Whether the webhook `w` wants the event `e`."""
 
 _SAVE = sql(

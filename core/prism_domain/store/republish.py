@@ -14,6 +14,7 @@ from prism_domain.coverage.folding import folded_hashes
 from prism_domain.coverage.verdict import FINAL_HASH, PROJECTIONS_OF
 from prism_domain.store.blocks import open_publisher, publish_block
 from prism_domain.store.chain_tables import tables_of
+from prism_domain.store.stored_traces import restore_traces
 from prism_domain.watchlist.control import ControlLog
 from prism_nodes.block import SourceBlock
 from prism_runtime.postgres.compose import joined
@@ -133,13 +134,16 @@ class Republisher(ExitStack):
         self.control.read()
         headers = [block.header for block in blocks]
         found = self.stored(headers[0].chain_id, [h.height for h in headers]) if blocks else {}
-        for header in headers:
-            stored = found[header.height]
+        for block in blocks:
+            header, stored = block.header, found[block.header.height]
             if reason := self._wrong_slot(header) or refusal(header, stored):
                 self.refused[header.height] = reason
             else:
                 self.refused.pop(header.height, None)
                 header.revision = revision_for(header, stored)
+                was_traced = EVM_INTERNAL_TRANSFER.kind in (stored.projections or ())
+                if self.connection and was_traced and stored.loses_traces_to(header):
+                    restore_traces(self.connection, block, stored.counts or {})
                 self.widen(header, stored, self.control.in_force())
                 if stored.loses_traces_to(header) and header.rules_version > stored.rules_version:
                     self.untraced.add(header.height)

@@ -5,7 +5,15 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import BaseSettings
 
 from prism_core.family import (
@@ -16,6 +24,15 @@ from prism_core.family import (
 from prism_runtime.settings import endpoints
 from prism_runtime.settings.endpoints import GrpcUrls, StartBlocks, urls_of
 from prism_runtime.settings.kinds import Height, Limit, Lower, Seconds
+
+Traces = bool | Literal["auto"]
+
+
+def _traces(value: object) -> Traces:
+    try:
+        return "auto" if str(value).lower() == "auto" else TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise ValueError("must be auto, true or false") from None
 
 
 def _authorities(path: Path) -> Path:
@@ -43,7 +60,7 @@ class Sources(BaseSettings):
 
     evm_rpc_endpoint: Annotated[str, urls_of("wss", "ws", "https", "http")] | None = None
     evm_start_block: Annotated[StartBlocks, BeforeValidator(str)] | None = None
-    evm_traces: bool = False
+    evm_traces: Annotated[Traces, PlainValidator(_traces)] = "auto"
 
     @model_validator(mode="after")
     def _keep_tokens_secret(self) -> Self:

@@ -17,7 +17,11 @@ from prism_api.http.keys import require_private
 from prism_api.http.paging import Page, Paging, read_page
 from prism_api.periods import Branch, Period, SolanaPeriod, matching
 from prism_decode.declaration import Projection
-from prism_decode.projections import PROJECTIONS
+from prism_decode.projections import (
+    PROJECTIONS,
+    evm_failed_transactions,
+    evm_successful_transactions,
+)
 from prism_domain.coverage.claims import Scope
 from prism_domain.ledger.fields import row_model, type_of
 from prism_domain.tables import PROJECTED
@@ -51,6 +55,10 @@ def routes_of(projections: Iterable[Projection[Any]]) -> APIRouter:
 def _endpoint(projection: Projection[Any]) -> Callable[..., Any]:
     table = PROJECTED[projection.table]
     key = [column for column in projection.key if column != "chain_id"]
+    claimed = [projection]
+    if projection is evm_successful_transactions.PROJECTION:
+        # A history by balances lacks the transactions that moved nothing, as it lacks failed ones.
+        claimed.append(evm_failed_transactions.PROJECTION)
 
     async def list_rows(
         db: Db,
@@ -64,7 +72,7 @@ def _endpoint(projection: Projection[Any]) -> Callable[..., Any]:
         # Under a watch list, only a watched address has all its rows.
         wallet = next((value for value in equal.values() if isinstance(value, str)), None)
         read = partial(read_page, db, listing, paging)
-        return await with_range(db, read, period, claim_on(db, period, [projection], wallet))
+        return await with_range(db, read, period, claim_on(db, period, claimed, wallet))
 
     list_rows.__annotations__["period"] = _PERIODS[projection.chain]
     return list_rows

@@ -63,6 +63,8 @@ class Job:
         self.settings, self.connection, self.publisher = settings, connection, publisher
         self.state, self._tick = state, tick
         self.request = state.request
+        self.obstacle: str | None = None
+        """Why an EVM search could not prove the wallets' coin, if this attempt found that."""
 
     @property
     def chain_id(self) -> int:

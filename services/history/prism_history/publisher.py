@@ -61,7 +61,7 @@ class HistoryPublisher(Republisher):
         if not self.stamp([block]):
             return self.refused[header.height]
         if header.height in self.untraced:
-            raise PrismError(f"block {header.height} is stored with call traces; set EVM_TRACES")
+            raise PrismError(f"block {header.height} would lose its call traces; see EVM_TRACES")
         publish_block(self.publisher, block)
         self._in_flight.add(header.height)
         metrics.HISTORY_BLOCKS.labels(chain_name(header.chain_id)).inc()

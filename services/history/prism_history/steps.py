@@ -11,6 +11,7 @@ from typing import Any
 
 from prism_core.chain import chain_name
 from prism_core.errors import PrismError
+from prism_core.family import EVM_FAMILY
 from prism_core.pb.pipeline_pb2 import HistoryState, JournalEntry
 from prism_decode.records import Undecodable
 from prism_domain.coverage.history import (
@@ -23,7 +24,7 @@ from prism_domain.coverage.history import (
 from prism_domain.journal import position_key, read_journal
 from prism_domain.store.journal_rows import write_journal
 from prism_domain.watchlist.control import ControlLog
-from prism_history.evm import EvmSearch
+from prism_history.evm import EvmSearch, what_is_unproven
 from prism_history.from_raw import search_raw
 from prism_history.job import Impossible, Job, Unwanted
 from prism_history.patience import PIPELINE, Patience
@@ -113,7 +114,7 @@ def _run(job: Job, fetch: Callable[[], None]) -> None:
         job.save("retrying", describe(error))
     else:
         job.state.progress = 1
-        job.save("done")
+        job.save("done", what_is_unproven(job) if EVM_FAMILY.has(job.chain_id) else "")
 
 
 def _only_evm_chain(connection: Connection) -> int:
@@ -226,10 +227,10 @@ async def _wait_for_claims(job: Job) -> None:
         await patience.wait(missing, f"the tables do not hold block {missing} whole; {PIPELINE}")
 
 
-def wait_for_history(settings: Settings, request: int) -> None:
+def wait_for_history(settings: Settings, request: int) -> str | None:
     """`--wait`: follows a request, and does the work if no worker takes it.
 
-    Returns once the range is claimed.
+    Returns once the range is claimed, with what it does not count for.
     """
     control, own_at = ControlLog(settings), time.monotonic() + _LEFT_TO_WORKERS
     with connect(settings) as connection, progress("History, in percent", 100) as show:
@@ -241,7 +242,7 @@ def wait_for_history(settings: Settings, request: int) -> None:
             ((state, detail, done, failures),) = connection.execute(_PROGRESS, [request]).fetchall()
             show(int(done * 100))
             if state == "done":
-                return
+                return str(detail) if detail else None
             if state in ("failed", "stopped"):
                 raise PrismError(f"the history is not whole: {detail}")
             if state == "retrying" and failures >= _FAILURES:

@@ -1,11 +1,11 @@
 """All that an address received, and the range in which none of it is missing."""
 
-from collections.abc import Sequence
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from pydantic import Field
+from sqlalchemy import ColumnElement, Select, or_, select, union_all
 
 from prism_api.completeness import Complete, claim_on, with_range
 from prism_api.database import Database, Row
@@ -14,23 +14,29 @@ from prism_api.http.inputs import EvmAddress, EvmAsset
 from prism_api.http.paging import Listing, Page, Paging, read_page
 from prism_api.periods import Period, matching
 from prism_core.chain import NATIVE
+from prism_core.evm_coin import COIN_TOKENS, coin_contracts, wei_per_unit
+from prism_decode.projections.evm_token_hints import UNREADABLE
 from prism_domain.coverage.claims import Claim
+from prism_domain.coverage.spans import Span, chosen, singly, without
 from prism_domain.ledger.evm import (
     INTERNAL,
     KEY,
     KINDS,
     TOKEN,
+    TRANSACTION,
     WITHDRAWAL,
     EvmPayment,
     Kind,
     KindName,
     payment_rows,
 )
+from prism_domain.tables import evm_token_hints
 
 router = APIRouter(prefix="/api/evm/{chain_id}", tags=["Payments"], responses=NOT_INDEXED)
 
 # A block may have been stored without these.
 _OPTIONAL = (INTERNAL, WITHDRAWAL)
+_HINT, _NEAREST = evm_token_hints.c, 20
 
 
 class EvmPaymentPage(Complete, Page[EvmPayment]):
@@ -54,33 +60,91 @@ async def list_evm_payments(
 ) -> Row:
     """The chain's own coin and ERC-20 tokens that an address received, newest first."""
     period = await period.narrowed(chain.db)
-    kinds = [kind for kind in KINDS if token is None or (kind is TOKEN) != (token == NATIVE)]
-    wanted: Row = {"to_address": to}
-    if token != NATIVE:
-        wanted["token_address"] = token
-    branches = (
-        payment_rows(kind).where(*period.on(kind.table), *matching(kind.table, **wanted))
-        for kind in kinds
-    )
-    listing = Listing(f"evm {chain.id} payments", KEY, period.split(*branches))
+    unit = token and wei_per_unit(chain.id, token)
+    contract = None if unit else token
+
+    def branch(kind: Kind) -> Select[Any]:
+        row = kind.table.c
+        rows = payment_rows(kind).where(*period.on(kind.table), row.to_address == to)
+        if token and kind is TOKEN:
+            named = list(coin_contracts(chain.id)) if unit else [token]
+            rows = rows.where(or_(*(row.token_address == each for each in named)))
+        return rows.where(rows.selected_columns.received >= unit) if unit and unit > 1 else rows
+
+    kinds = [TOKEN] if contract else KINDS
+    listing = Listing(f"evm {chain.id} payments", KEY, period.split(*map(branch, kinds)))
     read = partial(read_page, chain.db, listing, paging)
-    return await with_range(chain.db, read, period, partial(_claim, chain.db, period, kinds, to))
+    claim = (
+        partial(_claim_of_token, chain.db, period, to, contract)
+        if contract
+        else partial(_claim, chain.db, period, to, bool(unit))
+    )
+    page = await with_range(chain.db, read, period, claim)
+    if unit and token != NATIVE:
+        page["data"] = [
+            {**row, "token": token, "received": int(row["received"]) // unit}
+            for row in page["data"]
+        ]
+    return page
 
 
-async def _claim(db: Database, period: Period, kinds: Sequence[Kind], wallet: str) -> Claim | None:
+async def _claim(db: Database, period: Period, wallet: str, only_coin: bool) -> Claim | None:
     """An optional kind is covered if it costs the range none of the blocks that were asked for."""
-    covered = [kind for kind in kinds if kind not in _OPTIONAL]
+    covered = [TRANSACTION, TOKEN]
 
     async def find(*more: Kind) -> Claim | None:
         return await claim_on(db, period, [k.projection for k in (*covered, *more)], wallet)()
 
     if not (claim := await find()):
         return None
+    asked = _asked_part(claim, period)
+    for kind in _OPTIONAL:
+        wider = claim.shared_with(await find(kind))
+        if wider and wider.span.first <= asked.first and wider.span.last >= asked.last:
+            claim, covered = wider, [*covered, kind]
+    if only_coin:
+        has_tokens = period.chain_id in COIN_TOKENS
+    else:
+        unreadable = _unreadable(period, wallet, asked).order_by(_HINT.block_number.desc())
+        has_tokens = not await db.rows(unreadable.limit(1))
+        # Or the range would pass over one that lies outside what was asked for.
+        claim = (has_tokens and await _readable(db, period, wallet, claim)) or claim
+    return claim._replace(covers=[k.name for k in covered if has_tokens or k is not TOKEN])
+
+
+async def _claim_of_token(db: Database, period: Period, wallet: str, token: str) -> Claim | None:
+    claim = await claim_on(db, period, [TOKEN.projection], wallet)()
+    claim = claim and await _readable(db, period, wallet, claim, _HINT.token_address == token)
+    return claim and claim._replace(covers=[TOKEN.name])
+
+
+def _asked_part(claim: Claim, period: Period) -> Span:
     first, last = claim.span
     low = min(max(first, period.first or 0), last)
-    high = max(last if period.last is None else min(last, period.last), low)
-    for kind in (kind for kind in kinds if kind in _OPTIONAL):
-        wider = claim.shared_with(await find(kind))
-        if wider and wider.span.first <= low and wider.span.last >= high:
-            claim, covered = wider, [*covered, kind]
-    return claim._replace(covers=[kind.name for kind in kinds if kind in covered])
+    return Span(low, max(last if period.last is None else min(last, period.last), low))
+
+
+def _unreadable(period: Period, wallet: str, span: Span) -> Select[Any]:
+    """The blocks with a Transfer that may have paid the wallet, and cannot be read."""
+    own = matching(evm_token_hints, chain_id=period.chain_id, to_address=wallet, event=UNREADABLE)
+    return select(_HINT.block_number).where(*own, _HINT.block_number.between(*span))
+
+
+async def _readable(
+    db: Database, period: Period, wallet: str, claim: Claim, *of_token: ColumnElement[bool]
+) -> Claim | None:
+    """Such a block breaks the range as a gap does, and the same rule chooses among the parts."""
+    height, (first, last) = _HINT.block_number, claim.span
+    top = _asked_part(claim, period).last
+    below, above = (
+        _unreadable(period, wallet, span).where(*of_token).distinct()
+        for span in (Span(first, top), Span(top + 1, last))
+    )
+    nearest = below.order_by(height.desc()).limit(_NEAREST), above.order_by(height).limit(1)
+    holes = sorted(
+        row["block_number"] for row in await db.rows(select(union_all(*nearest).subquery()))
+    )
+    if len(holes) >= _NEAREST:  # there may be more below
+        first = holes[0]
+    span = chosen(without([Span(first, last)], singly(holes)), top)
+    return span and claim._replace(span=span)
