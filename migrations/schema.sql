@@ -29,6 +29,18 @@ CREATE TABLE alembic_version (
     PRIMARY KEY (version_num)
 );
 
+-- Entries that came or went in a final block, and await their events
+CREATE TABLE amendments (
+    sequence bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
+    chain_id bigint NOT NULL,
+    height bigint NOT NULL,
+    happened_at timestamp with time zone NOT NULL DEFAULT now(),
+    hash text COLLATE "C" NOT NULL,
+    entry text COLLATE "C" NOT NULL,
+    PRIMARY KEY (sequence)
+);
+CREATE TRIGGER wake_notifier AFTER INSERT ON amendments FOR EACH ROW EXECUTE FUNCTION wake_notifier();
+
 CREATE TABLE asset_transfers (
     id bigint NOT NULL,
     slot bigint NOT NULL,
@@ -154,22 +166,6 @@ CREATE TRIGGER note_delete AFTER DELETE ON blocks REFERENCING OLD TABLE AS chang
 CREATE TRIGGER note_insert AFTER INSERT ON blocks REFERENCING NEW TABLE AS changed FOR EACH STATEMENT EXECUTE FUNCTION note_solana_change('1');
 CREATE TRIGGER note_update AFTER UPDATE ON blocks REFERENCING NEW TABLE AS changed FOR EACH STATEMENT EXECUTE FUNCTION note_solana_change('0');
 
--- The last of the balance changes that retention dropped. An unknown owner is empty
-CREATE TABLE carried_balances (
-    slot bigint NOT NULL,
-    tx_index integer NOT NULL,
-    ordinal integer NOT NULL,
-    decimals integer NOT NULL,
-    -- No transaction changed it up to chains.retained_from
-    proven boolean NOT NULL,
-    account text COLLATE "C" NOT NULL,
-    asset text COLLATE "C" NOT NULL,
-    owner text COLLATE "C" NOT NULL,
-    post numeric(20,0) NOT NULL,
-    PRIMARY KEY (account, asset, owner)
-);
-CREATE INDEX ON carried_balances USING btree (owner, asset, account) WHERE asset <> 'SOL'::text;
-
 CREATE TABLE chains (
     chain_id bigint NOT NULL,
     genesis text,
@@ -191,6 +187,8 @@ CREATE TABLE chains (
     finality jsonb NOT NULL DEFAULT '{}'::jsonb,
     -- Why, and since when, an expired partition is kept
     retention_hold jsonb,
+    -- To the hour, when the reconciler last gave a balance
+    observed_at timestamp with time zone,
     PRIMARY KEY (chain_id)
 );
 
@@ -368,6 +366,52 @@ CREATE INDEX ON deliveries USING btree (webhook, due_at, event) WHERE state = 'p
 CREATE INDEX ON deliveries USING btree (webhook, failures) WHERE state = 'pending'::text AND failures > 0;
 CREATE INDEX ON deliveries USING btree (webhook, state, event) WHERE state <> 'delivered'::text;
 
+-- Each movement of a watched wallet's money; see docs/ledger.md
+CREATE TABLE entries (
+    chain_id bigint NOT NULL,
+    height bigint NOT NULL,
+    -- Null where the block does not show the account's balance
+    holding bigint,
+    -- An unexplained change came after this height
+    since bigint,
+    block_time timestamp with time zone,
+    tx_index integer NOT NULL,
+    ordinal integer NOT NULL,
+    decimals integer,
+    finalized boolean NOT NULL,
+    credit boolean NOT NULL,
+    success boolean,
+    id text COLLATE "C" NOT NULL,
+    chain text COLLATE "C" NOT NULL GENERATED ALWAYS AS 
+CASE chain_id
+    WHEN 0 THEN 'solana'::text
+    ELSE ('evm-'::text || (chain_id)::text)
+END STORED,
+    wallet text COLLATE "C" NOT NULL,
+    account text COLLATE "C" NOT NULL,
+    asset text COLLATE "C" NOT NULL,
+    kind text COLLATE "C" NOT NULL,
+    change numeric NOT NULL,
+    -- What the block says, which a token's balance can overrule
+    stated numeric,
+    balance numeric,
+    block_hash text COLLATE "C" NOT NULL,
+    transaction text COLLATE "C",
+    counterparty text COLLATE "C",
+    payment text COLLATE "C",
+    replaces text COLLATE "C",
+    memos jsonb NOT NULL DEFAULT '[]'::jsonb,
+    "references" jsonb DEFAULT '[]'::jsonb,
+    PRIMARY KEY (chain_id, height, id)
+);
+CREATE INDEX ON entries USING btree (chain_id, block_time, height);
+CREATE INDEX ON entries USING btree (chain_id, height) WHERE NOT finalized;
+CREATE INDEX ON entries USING btree (holding, height) WHERE kind = 'unexplained'::text;
+CREATE INDEX ON entries USING btree (holding, height, tx_index, ordinal);
+CREATE INDEX ON entries USING btree (wallet, asset, chain_id, height, tx_index, ordinal);
+CREATE INDEX ON entries USING btree (wallet, chain_id, height, tx_index, ordinal);
+CREATE INDEX ON entries USING btree (wallet, chain_id, height, tx_index, ordinal) WHERE credit;
+
 CREATE TABLE events (
     sequence bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
     made_at timestamp with time zone NOT NULL DEFAULT now(),
@@ -384,6 +428,8 @@ CREATE TABLE events (
     account text COLLATE "C",
     asset text COLLATE "C",
     body text NOT NULL,
+    -- A payment whose money `credit.finalized` has told of
+    credited boolean NOT NULL DEFAULT false,
     PRIMARY KEY (sequence),
     UNIQUE (id)
 );
@@ -690,6 +736,30 @@ CREATE TABLE history_wallets (
 );
 CREATE INDEX ON history_wallets USING btree (request, batch);
 
+-- One asset of a wallet; on Solana, in one token account
+CREATE TABLE holdings (
+    id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
+    chain_id bigint NOT NULL,
+    -- The height of its highest entry
+    moved bigint NOT NULL DEFAULT '-1'::integer,
+    -- The node has been asked about its entries up to here
+    checked bigint NOT NULL DEFAULT '-1'::integer,
+    -- Of a first balance, which is not final yet
+    seen_height bigint,
+    decimals integer,
+    spam boolean NOT NULL DEFAULT false,
+    wallet text COLLATE "C" NOT NULL,
+    asset text COLLATE "C" NOT NULL,
+    account text COLLATE "C" NOT NULL,
+    seen_hash text COLLATE "C",
+    seen_balance numeric(78,0),
+    PRIMARY KEY (id),
+    UNIQUE (wallet, chain_id, asset, account)
+);
+CREATE INDEX ON holdings USING btree (account) WHERE account <> wallet;
+CREATE INDEX ON holdings USING btree (chain_id, asset) WHERE moved >= 0 AND asset <> 'native'::text AND NOT spam;
+CREATE INDEX ON holdings USING btree (chain_id, checked) WHERE moved > checked;
+
 CREATE TABLE large_transfers (
     id bigint NOT NULL,
     slot bigint NOT NULL,
@@ -752,6 +822,26 @@ CREATE TABLE notifier (
     CHECK (single),
     PRIMARY KEY (single)
 );
+
+-- The balances that nodes gave after final blocks
+CREATE TABLE observations (
+    holding bigint NOT NULL,
+    height bigint NOT NULL,
+    parent bigint NOT NULL,
+    repeats bigint,
+    block_time timestamp with time zone,
+    created_at timestamp with time zone NOT NULL,
+    chain_id bigint NOT NULL,
+    differs boolean NOT NULL,
+    spam boolean NOT NULL,
+    -- The entries since the one before lead to it
+    settled boolean NOT NULL,
+    balance numeric(78,0) NOT NULL,
+    block_hash text COLLATE "C" NOT NULL,
+    PRIMARY KEY (holding, height)
+);
+CREATE INDEX ON observations USING btree (chain_id, height) WHERE NOT settled;
+CREATE INDEX ON observations USING btree (holding, height) WHERE NOT settled;
 
 -- The room that expired rows left in a merged partition, by its file node
 CREATE TABLE partition_slack (

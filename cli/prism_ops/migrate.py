@@ -13,6 +13,8 @@ from prism_core import topics
 from prism_core.errors import PrismError
 from prism_domain.coverage.finality import follow_claims
 from prism_domain.coverage.watermark import grant_checked
+from prism_domain.ledger.posting import finalize_entries, post_old_blocks
+from prism_domain.ledger.settlement import settle_observations
 from prism_domain.store.locks import own_watermark, share_rows
 from prism_domain.watchlist.rule_rows import restore_rules
 from prism_ops.stopping import stop_old_services
@@ -77,16 +79,19 @@ def migrate(
 
 
 def carry_over_claims(connection: Connection) -> None:
-    """What was complete or final before an upgrade is so after it, before any writer has run."""
+    """Before any writer has run, what was complete or final is so again, and has its entries."""
     for chain_id in column(connection, "SELECT chain_id FROM chains"):
-        unfollowed = True
-        while unfollowed:
+        more = True
+        while more:
             with connection.transaction():
                 connection.execute(share_rows(chain_id))
                 connection.execute(own_watermark(chain_id))
                 grant_checked(connection, chain_id)
-                if unfollowed := bool(connection.execute(_UNFOLLOWED, [chain_id]).rowcount):
+                if more := bool(connection.execute(_UNFOLLOWED, [chain_id]).rowcount):
                     follow_claims(connection, chain_id)
+                finalize_entries(connection, chain_id)
+                more = more or post_old_blocks(connection, chain_id)
+                more = more or settle_observations(connection, chain_id)
 
 
 def upgrade_tables(

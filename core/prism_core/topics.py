@@ -11,7 +11,7 @@ from prism_core.family import (
     SOLANA_FAMILY,
     family_of,
 )
-from prism_core.pb import decoded_pb2, events_pb2
+from prism_core.pb import decoded_pb2, events_pb2, ledger_pb2
 from prism_core.pb import pipeline_pb2 as pipeline
 from prism_core.topic import M as M
 from prism_core.topic import Topic as Topic
@@ -63,6 +63,7 @@ EVM_ACCOUNT = evm_accounts.PROJECTION.topic
 EVM_DECODED = records.EVM_DECODED
 
 EVENTS = Topic("", "events", events_pb2.Event, "wallet")
+OBSERVATIONS = Topic("", "observations", ledger_pb2.Observation, "wallet")
 DLQ = records.DLQ
 CONTROL = Topic("", "control", pipeline.ControlRecord, "change")
 SNAPSHOTS = Topic("", "snapshots", pipeline.RulesSnapshot, "after")
@@ -76,9 +77,11 @@ TOPICS: tuple[Topic[Any], ...] = (
         for family, raw in _RAW.items()
         for topic in (raw, *(p.topic for p in of_chain(family.name)), records.DECODED_OF[family])
     ),
-    *(EVENTS, DLQ, CONTROL, SNAPSHOTS, JOURNAL, STATUS),
+    *(EVENTS, OBSERVATIONS, DLQ, CONTROL, SNAPSHOTS, JOURNAL, STATUS),
 )
-WRITTEN = tuple(topic for topic in TOPICS if topic.table or topic.kind == "decoded")
+WRITTEN = tuple(
+    topic for topic in TOPICS if topic.table or topic.kind in ("decoded", "observations")
+)
 """Those that fill tables."""
 
 

@@ -88,6 +88,7 @@ chains = _table(
     dead_letters=BigInteger,
     finality=JSONB,
     retention_hold=JSONB,
+    observed_at=_TIME,
 )
 
 coverage = _table("coverage", chain_id=BigInteger, subject=Text, proof=Text, heights=INT8MULTIRANGE)
@@ -133,17 +134,35 @@ reports = _table(
     "reports", chain_id=BigInteger, heard_at=_TIME, stage=Text, process=Text, report=JSONB
 )
 
-carried_balances = _table(
-    "carried_balances",
-    account=Text,
-    asset=Text,
-    owner=Text,
+holdings = _table(
+    "holdings",
+    **dict.fromkeys(("id", "chain_id", "moved", "checked", "seen_height"), BigInteger),
+    **dict.fromkeys(("wallet", "asset", "account", "seen_hash"), Text),
     decimals=Integer,
-    slot=BigInteger,
-    tx_index=Integer,
-    ordinal=Integer,
-    post=Numeric,
-    proven=Boolean,
+    spam=Boolean,
+    seen_balance=Numeric,
+)
+
+observations = _table(
+    "observations",
+    **dict.fromkeys(("holding", "height", "parent", "repeats", "chain_id"), BigInteger),
+    **dict.fromkeys(("block_time", "created_at"), _TIME),
+    **dict.fromkeys(("differs", "spam", "settled"), Boolean),
+    balance=Numeric,
+    block_hash=Text,
+)
+
+entries = _table(
+    "entries",
+    **dict.fromkeys(("id", "chain", "wallet", "account", "asset", "kind"), Text),
+    **dict.fromkeys(("change", "stated", "balance"), Numeric),
+    **dict.fromkeys(("chain_id", "height", "holding", "since"), BigInteger),
+    **dict.fromkeys(("tx_index", "ordinal", "decimals"), Integer),
+    **dict.fromkeys(("finalized", "credit", "success"), Boolean),
+    **dict.fromkeys(("block_hash", "transaction", "counterparty", "payment", "replaces"), Text),
+    block_time=_TIME,
+    memos=JSONB,
+    references=JSONB,
 )
 
 final_blocks = _table(
@@ -192,6 +211,7 @@ events = _table(
     height=BigInteger,
     subject=BigInteger,
     in_feed=Boolean,
+    credited=Boolean,
     id=Text,
     type=Text,
     hash=Text,

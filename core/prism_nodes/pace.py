@@ -25,6 +25,8 @@ class Pace:
         self._next_turn = self._not_before = 0.0
         self._warned_at = float(-_WARN_EVERY)
         self._pauses, self._reason = 0, ""
+        self.budget: Pace | None = None
+        """A cap that it shares with other endpoints."""
         self.can_leave: Callable[[], bool] = lambda: False
         """Whether another provider could answer, so that waiting out a pause is not worth it."""
 
@@ -48,7 +50,8 @@ class Pace:
                 if self.can_leave() or self._not_before > deadline:
                     raise RateLimited(self._reason, wait)
                 await asyncio.sleep(wait)
-            await self._take_turn(calls)
+            for cap in filter(None, (self.budget, self)):
+                await cap.take_turn(calls)
             try:
                 result = await attempt()
             except RateLimited as limit:
@@ -57,7 +60,7 @@ class Pace:
                 self._pauses = 0
                 return result
 
-    async def _take_turn(self, calls: int) -> None:
+    async def take_turn(self, calls: int) -> None:
         if self.per_second:
             now = time.monotonic()
             turn = max(self._next_turn, now)

@@ -66,6 +66,15 @@ BLOCKS_FOLDED = Counter("indexer_blocks_folded", "Idle final blocks folded into 
 HISTORY_BLOCKS = Counter("indexer_history_blocks", "Blocks published for wallets' past", _CHAIN)
 DECODED_HISTORY = Counter("indexer_decoded_history", "Blocks decoded for users' tables", _CHAIN)
 
+# Reconciler; the first is the writer's
+UNEXPLAINED = Counter("indexer_unexplained_entries", "Changes that no transaction explains", _CHAIN)
+RECONCILER_CALLS = Counter("indexer_reconciler_calls", "Calls to the chain's nodes", _CHAIN)
+OBSERVATIONS = Counter("indexer_observations", "Final balances published", _CHAIN)
+BLOCKS_REPAIRED = Counter("indexer_blocks_repaired", "Blocks that a provider gave short", _CHAIN)
+UNCHECKED = Gauge("indexer_unchecked_holdings", "Balances that moved and await a check", _CHAIN)
+DISPUTED = Gauge("indexer_disputed_holdings", "Balances whose difference is looked into", _CHAIN)
+IDLE_TURN_SECONDS = Gauge("indexer_idle_turn_seconds", "The last look at every wallet", _CHAIN)
+
 # Notifier
 _WEBHOOK = ["webhook"]
 EVENTS = Counter("indexer_events", "Events made for watched wallets", ["type"])

@@ -235,7 +235,7 @@ def test_the_coin_is_paid_once_under_each_of_its_names(
     (row,) = native["data"]
     assert {kind, "internal"} <= set(native["covers"])
     assert payments(api, chain_id, B)["data"] == [row]
-    named = row | {"token": contract, "received": str(received)}
+    named = row | {"token": contract, "received": str(received), "amount": str(received)}
     assert payments(api, chain_id, B, token=contract)["data"] == [named]
     assert not payments(api, chain_id, A)["data"]
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import pytest
 
-from prism_api.solana import balances, statements
+from prism_api.ledger import books as ledger
+from prism_api.ledger import statement_reader
 from prism_dev.simulator import build
 from prism_dev.simulator.build import DOLLAR, EPOCH, PAYER, address, memo, sol_transfer
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.solana import shop
 from prism_dev.simulator.solana.addresses import token_account
-from prism_domain.retention.limits import retain
 from prism_domain.store.store import Store
 from prism_runtime.postgres.connection import connect
 from tests.support.books import Books
@@ -59,9 +59,11 @@ def test_a_statement_shows_fees_failures_memos_and_what_no_transaction_explains(
     books.held[ANN] += 40  # a reward
     sent = books.send(sol_transfer(ANN, BOB, 3), payer=ANN)
     books.block(sent, books.send(sol_transfer(ANN, BOB, 3), payer=ANN, error=build.FAILURE))
+    lines = [("c", 7), ("u", 40), ("c", -5003), ("c", -5000)]
+    assert brief(books.statement(ANN)) == (100_000, lines, 90_044, False)
+    books.observe(ANN)
     for limit in (1, 2, 50):
         found = books.statement(ANN, limit=limit)
-        lines = [("c", 7), ("u", 40), ("c", -5003), ("c", -5000)]
         assert brief(found) == (100_000, lines, 90_044, True)
     assert [(r["fee"], r["success"], r["counterparties"]) for r in found["data"]] == [
         ("0", True, [PAYER]),
@@ -78,7 +80,7 @@ def test_a_statement_shows_fees_failures_memos_and_what_no_transaction_explains(
 def test_a_statement_is_complete_only_over_what_was_asked_and_is_proven(books):
     blocks = [books.block(pay(books, 1), slot=slot) for slot in (100, 105, 110)]
     finalize(books.store, 105, blocks[1].blockhash)
-    through(books.stack, books.store)
+    books.observe(ANN)
     for asked, changes, complete in [
         ({"since": EPOCH + 41, "until": EPOCH + 44}, 1, True),
         ({"since": EPOCH}, 3, False),
@@ -97,70 +99,94 @@ def test_a_statement_is_complete_only_over_what_was_asked_and_is_proven(books):
         assert books.http.get(f"/api/addresses/{ANN}/statement", params=refused).status_code == 400
 
 
-def test_a_balance_is_unknown_until_it_moves_and_outside_the_range(books):
+def test_a_balance_is_known_only_where_the_node_has_given_one(books):
     books.block(pay(books, 1, to=BOB))
     assert books.balances(ANN) == books.balances(BOB) == {"SOL": None}
     assert books.balances(ANN, mint=DOLLAR) == {DOLLAR: None}
     assert brief(books.statement(ANN)) == (None, [], None, False)
+    books.observe(ANN, listed=True)
+    assert books.balances(ANN) == {"SOL": 100_000}
+    assert books.balances(ANN, mint=DOLLAR) == {DOLLAR: 0}
     books.block(pay(books, 7))
     books.block()
-    found = [books.balances(ANN, slot=slot)["SOL"] for slot in range(99, 104)]
-    assert found == [None, 100_000, 100_007, 100_007, None]
-    assert brief(books.statement(ANN, to_slot=100)) == (100_000, [], 100_000, True)
+    books.observe(ANN)
+    books.block()
+    found = [books.balances(ANN, slot=slot)["SOL"] for slot in range(99, 105)]
+    assert found == [None, 100_000, 100_007, 100_007, None, None]
+    page = get(books.http, f"/api/addresses/{ANN}/balances")
+    assert (page["slot"], page["reconciled_from"], page["reconciled_through"]) == (102, 101, 102)
+    assert brief(books.statement(ANN)) == (100_000, [("c", 7)], 100_007, True)
+    assert brief(books.statement(ANN, to_slot=103))[3] is False
     assert brief(books.statement(ANN, to_slot=99)) == (None, [], None, False)
 
+
+def test_no_balance_is_known_on_the_way_to_an_unexplained_change(books):
+    books.block(pay(books, 7))
+    books.block()
+    books.held[ANN] += 40
+    books.block()
+    books.observe(ANN, differs=True)
+    found = [books.balances(ANN, slot=slot)["SOL"] for slot in (100, 101, 102)]
+    assert found == [100_007, None, 100_047]
+    assert brief(books.statement(ANN)) == (100_000, [("c", 7), ("u", 40)], 100_047, True)
+    assert not books.statement(ANN, to_slot=101)["complete"]
+    assert not books.statement(ANN, from_slot=102)["complete"]
+    (credit,) = get(books.http, "/api/payments", to=ANN, to_slot=101)["credits"]
+    assert (credit["kind"], credit["change"], credit["since"]) == ("unexplained", "40", 100)
+
+
+def test_what_moved_while_a_wallet_was_off_the_list_is_not_reconciled(books):
+    books.block(books.send(sol_transfer(ANN, BOB, 95_000), payer=ANN))
+    books.observe(ANN)
     books.watch(BOB)
     books.block(pay(books, 20))
     books.watch(ANN)
     books.block()
-    (sol,) = get(books.http, f"/api/addresses/{ANN}/balances")["data"]
-    assert (sol["balance"], sol["accounts"][0]["last_seen"]) == (None, "100007")
-    assert books.balances(ANN, slot=102) == {"SOL": 100_007}
-    assert brief(books.statement(ANN, from_slot=104)) == (None, [], None, False)
     books.block(pay(books, 1))
-    assert books.balances(ANN, slot=104) == {"SOL": 100_027}
-    assert brief(books.statement(ANN))[1:] == ([("c", 7), ("u", 20), ("c", 1)], 100_028, False)
-    assert brief(books.statement(ANN, from_slot=104))[::3] == (100_007, False)
-
-
-def test_an_account_that_was_left_empty_and_filled_unseen_has_no_proven_opening(books):
-    books.block(books.send(sol_transfer(ANN, BOB, 95_000), payer=ANN))
-    books.watch(BOB)
-    books.block(pay(books, 20))
-    books.watch(ANN)
-    books.block(pay(books, 1))
+    books.block()
+    books.observe(ANN)
     assert brief(books.statement(ANN, from_slot=102)) == (0, [("u", 20), ("c", 1)], 21, False)
+    assert brief(books.statement(ANN, from_slot=104)) == (21, [], 21, True)
+    assert books.statement(ANN, to_slot=100)["complete"]
+    assert get(books.http, "/api/payments", to=ANN)["credits"] == []
 
 
 def test_several_token_accounts_and_one_that_changes_owner_add_up(books):
     books.watch(ANN, BOB, SPARE)
     books.held.update({TILL: 10, SPARE: 500})
+    books.block()
+    books.observe(ANN, (DOLLAR, TILL), (DOLLAR, SPARE))
     books.block(pay_dollars(books, 1))
     books.block(pay_dollars(books, 2, SPARE), pay_dollars(books, 3))
     handed = pay_dollars(books, 0, SPARE)
     handed.meta.post_token_balances[1].owner = BOB
     books.block(handed)
+    for wallet in (BOB, SPARE):
+        books.observe(wallet, (DOLLAR, SPARE))
+    books.held[SPARE] = 0
+    books.observe(ANN, (DOLLAR, TILL), (DOLLAR, SPARE))
     for limit in (1, 3):
         found = books.statement(ANN, mint=DOLLAR, limit=limit)
         assert brief(found) == (510, [("c", 1), ("c", 2), ("c", 3), ("c", -502)], 14, True)
     assert (found["lower_bound"], found["decimals"]) == (True, 6)
-    assert brief(books.statement(ANN, mint=DOLLAR, to_slot=100)) == (510, [("c", 1)], 511, True)
+    assert brief(books.statement(ANN, mint=DOLLAR, to_slot=101)) == (510, [("c", 1)], 511, True)
     assert brief(books.statement(BOB, mint=DOLLAR)) == (0, [("c", 502)], 502, True)
     own = books.statement(SPARE, mint=DOLLAR)
-    assert brief(own) == (500, [("c", 2), ("c", -502), ("c", 502)], 502, True)
-    assert not own["lower_bound"]
-    assert [books.balances(ANN, slot=slot)[DOLLAR] for slot in (100, 101, 102)] == [511, 516, 14]
+    assert (brief(own), own["lower_bound"]) == ((500, [("c", 2)], 502, True), False)
+    assert [books.balances(ANN, slot=slot)[DOLLAR] for slot in (101, 102, 103)] == [511, 516, 14]
     for to, amounts in (BOB, ["502"]), (SPARE, []):
         credits = get(books.http, "/api/payments", to=to)["other_credits"]
         assert [credit["amount"] for credit in credits] == amounts
+    books.observe(ANN, listed=True)
+    assert not books.statement(ANN, mint=DOLLAR)["lower_bound"]
 
 
 def test_later_pages_ignore_new_blocks_and_are_refused_after_a_reorg(books):
     books.block(pay_dollars(books, 1))
     last = books.block(pay_dollars(books, 2))
+    books.observe(ANN, (DOLLAR, TILL))
     path, asked = f"/api/addresses/{ANN}/statement", {"mint": DOLLAR, "limit": 1}
     asked["cursor"] = get(books.http, path, **asked)["next_cursor"]
-    books.held[SPARE] = 500
     books.block(pay_dollars(books, 4, SPARE), pay_dollars(books, 8))
     assert brief(get(books.http, path, **asked)) == (0, [("c", 2)], 3, True)
     through(books.stack, books.store, withdrawal(books.stack, last, 1))
@@ -168,12 +194,13 @@ def test_later_pages_ignore_new_blocks_and_are_refused_after_a_reorg(books):
 
 
 def test_a_wallet_of_many_accounts_is_paged_or_refused(books, monkeypatch):
-    for module in (balances, statements):
-        monkeypatch.setattr(module, "MAX_ACCOUNTS", 2)
+    monkeypatch.setattr(ledger, "MAX_ACCOUNTS", 2)
     mints = [address(f"mint {n}") for n in range(4)]
     minted = [books.send(build.mint_to(PAYER, ANN, 5, mint)) for mint in mints]
     spread = [pay_dollars(books, 1, address(f"account {n}")) for n in range(3)]
     books.block(pay(books, 1), *minted, *spread)
+    accounts = [(mint, token_account(ANN, mint)) for mint in mints]
+    books.observe(ANN, *accounts, *((DOLLAR, address(f"account {n}")) for n in range(3)))
     found, cursor = [], {}
     while cursor is not None:
         page = get(books.http, f"/api/addresses/{ANN}/balances", **cursor)
@@ -186,9 +213,10 @@ def test_a_wallet_of_many_accounts_is_paged_or_refused(books, monkeypatch):
 
 
 def test_csv_has_the_whole_range_and_keeps_a_memo_text(books, monkeypatch):
-    monkeypatch.setattr(statements, "CSV_CHANGES_AT_ONCE", 2)
+    monkeypatch.setattr(statement_reader, "CSV_CHANGES_AT_ONCE", 2)
     notes = ["=1+1", 'a,"b"\ncafé', "@x"]
     books.block(*(pay(books, 1, memo(note)) for note in notes), books.send(payer=ANN))
+    books.observe(ANN)
     reply = books.http.get(f"/api/addresses/{ANN}/statement?format=csv&limit=1")
     assert reply.headers["content-type"] == "text/csv; charset=utf-8"
     rows = csv.DictReader(io.StringIO(reply.content.decode("utf-8-sig"), newline=""))
@@ -200,41 +228,6 @@ def test_csv_has_the_whole_range_and_keeps_a_memo_text(books, monkeypatch):
         ("change", "-5000", "95003", "", ""),
         ("closing", "", "95003", "", "true"),
     ]
-
-
-@pytest.mark.parametrize("lapse", [None, "removed", "none"])
-def test_retention_keeps_the_opening_and_vouches_for_it_only_if_it_was_watched_on(books, lapse):
-    def expire():
-        books.stack.query("UPDATE notifier SET read_through = 2 ^ 62")  # as if one had run
-        assert (
-            retain(books.store, books.stack.settings.model_copy(update={"retention_slots": 1}))
-            is None
-        )
-        assert books.stack.value("SELECT min(slot) FROM blocks") == books.slot
-
-    books.watch(BOB)
-    books.block()
-    books.watch(ANN)
-    books.block(pay(books, 7), pay_dollars(books, 9), slot=103)
-    books.block(slot=110)
-    expire()
-    assert books.balances(ANN) == {"SOL": 100_007, DOLLAR: 9}
-    books.watch(
-        BOB if lapse == "removed" else ANN, balance_changes=lapse if lapse == "none" else "watched"
-    )
-    books.block(slot=112)
-    books.watch(ANN, BOB)
-    books.block(slot=115)
-    books.block(slot=120)
-    expire()
-    held = None if lapse else 100_007
-    assert books.balances(ANN) == {"SOL": held, DOLLAR: held and 9}
-    assert brief(books.statement(ANN)) == (held, [], held, not lapse)
-    books.held[ANN] += 40
-    books.block(pay(books, 1))
-    lines = [("u", 40), ("c", 1)]
-    assert brief(books.statement(ANN)) == (100_007, lines, 100_048, not lapse)
-    assert brief(books.statement(ANN, from_slot=100)) == (100_007, lines, 100_048, False)
 
 
 def test_a_payment_is_found_by_reference_only_where_references_were_looked_for(books):
@@ -288,7 +281,10 @@ def test_the_simulated_shops_books_close(books):
     slots = chain.slots(100, 129)
     records = [r for s in slots for r in records_of(books.stack, chain.block(s), rules=books.rules)]
     through(books.stack, books.store, records)
-    for mint, held in zip(("SOL", DOLLAR), shop.shop_balances(1, slots[-1]), strict=True):
+    books.slot, books.last = slots[-1], chain.block(slots[-1])
+    books.held[shop.SHOP], books.held[shop.TILL] = ends = shop.shop_balances(1, slots[-1])
+    books.observe(shop.SHOP, (DOLLAR, shop.TILL))
+    for mint, held in zip(("SOL", DOLLAR), ends, strict=True):
         _, lines, closing, complete = brief(books.statement(shop.SHOP, mint=mint))
         assert ({kind for kind, _ in lines}, closing, complete) == ({"c"}, held, True)
     page = get(books.http, "/api/payments", to=shop.SHOP)
@@ -296,3 +292,4 @@ def test_the_simulated_shops_books_close(books):
     assert all(payment["references"] for payment in page["data"])
     stranger = books.http.get(f"/api/payments?to={shop.SHOP}", headers={"Via": "1.1 proxy"}).json()
     assert (stranger["data"], stranger["other_credits"]) == (page["data"], None)
+    assert (stranger["credits"], stranger["reconciled_through"]) == (None, None)

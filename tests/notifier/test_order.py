@@ -128,7 +128,7 @@ def test_a_block_that_comes_back_is_confirmed_again_and_a_late_withdrawal_is_not
     mine(till, 5, fork="x", revision=3)
     mine(till, 5, 1, revision=4, final=True)
     steps = [*["confirmed", "withdrawn"] * 2, "confirmed", "finalized"]
-    assert brief(till.feed()) == [(step, 1) for step in steps]
+    assert brief(till.feed(types="payment")) == [(step, 1) for step in steps]
     assert deliver(till) == ["confirmed", "finalized"]
 
 
@@ -137,7 +137,7 @@ def test_the_feed_has_no_withdrawal_of_an_orphan_that_is_found_after_its_payment
     mine(till, 5, 1, 2, fork="x")
     mine(till, 9, 1, final=True)
     mine(till, 5, revision=1)
-    assert brief(till.feed())[-2:] == [("finalized", 1), ("withdrawn", 2)]
+    assert brief(till.feed(types="payment"))[-2:] == [("finalized", 1), ("withdrawn", 2)]
 
 
 def test_of_a_decoders_rows_only_the_finalized_one_loses_its_withdrawal(till, receiver):

@@ -101,6 +101,7 @@ def test_an_upgrade_puts_right_the_tables_that_an_older_writer_did_not_know(stac
     stack.query(
         """UPDATE chains SET retained_from = 20;
         INSERT INTO partitions VALUES (0, 20, 30), (7, 0, 10);
+        INSERT INTO watched_addresses (address, added) VALUES ('a', 1);
         CREATE TABLE blocks_20 PARTITION OF blocks FOR VALUES FROM (20) TO (30);
         CREATE TABLE evm_blocks_7_0 PARTITION OF evm_blocks FOR VALUES FROM (7, 0) TO (7, 10);
         CREATE TABLE balance_changes_10 PARTITION OF balance_changes FOR VALUES FROM (10) TO (20);
@@ -112,9 +113,10 @@ def test_an_upgrade_puts_right_the_tables_that_an_older_writer_did_not_know(stac
     upgrade_tables(stack.settings.database)
     assert stack.value("SELECT to_regclass('balance_changes_10')") is None
     assert stack.value("SELECT sum(total) FROM row_counts") == 0
-    assert stack.query("SELECT post, proven FROM carried_balances") == [
-        {"post": 5, "proven": False}
-    ]
+    carried = (
+        "SELECT wallet, asset, height, balance FROM observations JOIN holdings ON id = holding"
+    )
+    assert stack.query(carried) == [{"wallet": "a", "asset": "native", "height": 12, "balance": 5}]
     assert stack.count("balance_changes_20") == stack.count("evm_withdrawals_7_0") == 0
 
 

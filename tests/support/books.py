@@ -3,10 +3,14 @@
 from collections import Counter
 from dataclasses import replace
 
+from prism_core.pb.ledger_pb2 import Observation
 from prism_core.pb.pipeline_pb2 import ControlRecord
 from prism_decode.rules import Rules
 from prism_dev.simulator.build import PAYER, SOL, make_block, transaction
+from prism_domain.ledger.entry import TOKEN_ACCOUNTS
+from prism_domain.ledger.observations import write_observations
 from prism_domain.watchlist.rule_rows import write_rule
+from prism_runtime.clock import now_us
 from prism_runtime.postgres.connection import column
 from tests.support.serving import get
 from tests.support.storing import begin, records_of, through
@@ -48,9 +52,27 @@ class Books:
 
     def block(self, *transactions, slot=None):
         parent, self.slot = self.slot, slot or self.slot + 1
-        block = make_block(self.slot, transactions, parent)
+        self.last = block = make_block(self.slot, transactions, parent)
         through(self.stack, self.store, records_of(self.stack, block, rules=self.rules))
         return block
+
+    def observe(self, wallet, *tokens, differs=False, listed=False):
+        """As the reconciler would, after the last block. A token is (mint, account)."""
+        names = [("native", wallet), *tokens, *([(TOKEN_ACCOUNTS, None)] if listed else [])]
+        place = {"height": self.slot, "parent": self.slot - 1, "block_hash": self.last.blockhash}
+        place |= {"final": True, "differs": differs, "created_at_us": now_us()}
+        observations = [
+            Observation(
+                wallet=wallet,
+                asset=asset,
+                account=account or wallet,
+                balance=str(self.held[account]),
+                **place,
+            )
+            for asset, account in names
+        ]
+        write_observations(self.store.connection, observations)
+        through(self.stack, self.store)
 
     def statement(self, wallet, **params):
         """The first page, with the lines of all. It must add up."""

@@ -3,6 +3,7 @@
 import pytest
 
 from prism_dev.simulator.build import address
+from prism_domain.events.amendments import announce_amendments
 from prism_domain.events.announce import announce
 from prism_domain.store.store import Store
 from prism_runtime.postgres.connection import connect
@@ -24,7 +25,7 @@ class Till(Books):
         through(self.stack, self.store)
 
     def announce(self):
-        while announce(self.store.connection):
+        while announce(self.store.connection) | announce_amendments(self.store.connection):
             pass
 
     def feed(self, **params):

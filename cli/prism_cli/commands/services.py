@@ -68,6 +68,15 @@ def history() -> None:
 
 
 @app.command(rich_help_panel=PANEL)
+def reconciler() -> None:
+    """Check watched wallets' entries against the balances that the nodes give."""
+    settings = begin("reconciler")
+    from prism_reconciler.service import run
+
+    _serve(run, settings)
+
+
+@app.command(rich_help_panel=PANEL)
 def notifier() -> None:
     """Make the events of watched wallets, and deliver them to webhooks."""
     settings = begin("notifier")

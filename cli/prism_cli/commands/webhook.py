@@ -24,7 +24,9 @@ def add(
     url: Annotated[str, typer.Argument(help="Each event is one POST to it.")],
     events: Annotated[
         list[str] | None,
-        typer.Option(help="Types, separated by commas.", show_default="payment.finalized"),
+        typer.Option(
+            help="Types, separated by commas.", show_default="payment.finalized,credit.finalized"
+        ),
     ] = None,
     to: Annotated[str | None, typer.Option(help="Only this watched wallet's.")] = None,
     mint: Annotated[str | None, typer.Option(help="Only SOL, native, or this token.")] = None,
@@ -38,7 +40,7 @@ def add(
     from prism_runtime.postgres.connection import connect
 
     wanted = filters.Wanted(
-        _read("--events", filters.read_types, events or [filters.DEFAULT_TYPE]),
+        _read("--events", filters.read_types, events or filters.DEFAULT_TYPES),
         None if to is None else _read("--to", read_address, to),
         None if mint is None else _read("--mint", filters.read_asset, mint),
         chain_id,

@@ -13,6 +13,7 @@ from prism_domain.coverage.grants import CHECKED, ROWS, RULES, THIS_CHAIN, read,
 from prism_domain.coverage.plans import planned
 from prism_domain.coverage.spans import Span
 from prism_domain.coverage.verdict import ORPHAN, StoredBlock, Verdict, judge_blocks
+from prism_domain.ledger.posting import post_blocks
 from prism_domain.store.accounts import derive_accounts
 from prism_domain.store.block_facts import note_final
 from prism_domain.store.chain_tables import ChainTables
@@ -142,6 +143,7 @@ def check_blocks(
         uncheck(connection, chain_id, gone)
         connection.execute(_NONE_STORED, [chain_id, list(gone)])
     planned(connection, _RELINK, {"chain": chain_id, "heights": list(heights)})
+    post_blocks(connection, chain_id, heights - {v.block.height for v in every if v.stands})
 
 
 def uncheck(connection: Connection, chain_id: int, heights: Collection[int]) -> None:

@@ -24,6 +24,7 @@ from prism_domain.coverage.grants import (
     ROWS,
     RULES,
     THIS_CHAIN,
+    UNPOSTED,
     Subject,
     grant,
     read,
@@ -185,17 +186,7 @@ def heights_under(
     )
 
 
-_OLDEST = """(
-SELECT split_part(subject, ' ', 3)::int FROM coverage
-WHERE chain_id = {chain} AND subject >= {lowest} AND subject < {beyond} AND heights && {heights}
-ORDER BY subject LIMIT 1)"""
 _EVERY_VERSION = {"lowest": rules_row(Quoted(0)), "beyond": rules_row(Quoted(_NO_END))}
-
-
-def oldest_version(chain: Part, heights: Composable) -> Composed:
-    """SQL for the lowest under which any of these heights was decoded."""
-    return sql(_OLDEST, chain=chain, heights=heights, **_EVERY_VERSION)
-
 
 # Each branch of the last condition has a partial index.
 _ENTRIES = """watched_addresses w WHERE w.address IN ({wallets}) AND w.chain_id IN (0, {chain})
@@ -278,7 +269,7 @@ FROM (SELECT {threshold} AS threshold, {watched} AS watched OFFSET 0) asked,
             range_agg(heights) FILTER (WHERE raw) AS raw,
             range_agg(heights) FILTER (WHERE final) AS final
         FROM ({history}) segments) history,
-    unnest(live + own) span
+    unnest(live + own - {unposted}) span
 ORDER BY (lower(span) <= {upto}) IS TRUE DESC, span DESC LIMIT 1
 """
 _LOW_ENOUGH = (
@@ -288,19 +279,26 @@ _NO_HISTORY = SQL("SELECT true AS raw, true AS final, int8multirange() AS height
 
 
 def claim_query(
-    chain: Composable, projections: Composable, upto: Composable, wallet: Composable | None = None
+    chain: Composable,
+    projections: Composable,
+    upto: Composable,
+    wallet: Composable | None = None,
+    posted: bool = False,
 ) -> Composed:
     """For the newest unbroken range, or the newest that starts at or before `upto`.
 
-    It gives no row if nothing is covered, and else one for `Claim.of`.
+    It gives no row if nothing is covered, and else one for `Claim.of`. With `posted`, it is
+    for the wallet's entries, which only the blocks that were decoded with it on the list have.
     """
     projection = SQL("projection")
+    everyone = rows_of(chain, ALL, projection, _LOW_ENOUGH)
     return sql(
         _CLAIM,
         threshold=_threshold_now(chain),
         watched=watched_heights(chain, wallet) if wallet else SQL("'{[0,)}'::int8multirange"),
         projections=projections,
-        everyone=rows_of(chain, ALL, projection, _LOW_ENOUGH),
+        everyone=sql("{all} * watched", all=everyone) if posted else everyone,
+        unposted=read(chain, UNPOSTED) if posted else SQL("int8multirange()"),
         listed=rows_of(chain, WATCHED, projection, _LOW_ENOUGH),
         unknown=SQL("int8multirange()") if wallet else rows_of(chain, UNKNOWN, projection),
         history=own_history(chain, wallet, projections) if wallet else _NO_HISTORY,

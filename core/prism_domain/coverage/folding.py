@@ -73,7 +73,7 @@ ORDER BY c.height
 _NO_ROW = """(SELECT true FROM {table} t WHERE {on_t} AND t.{height} = c.height
     AND t.{height} BETWEEN %(first)s AND %(last)s LIMIT 1) IS NULL"""
 _NOT_NAMED = "(SELECT true FROM {table} WHERE {here} LIMIT 1) IS NULL"
-_NEED_A_CHECK = ("events", "decoded_blocks", "history_blocks", "dead_letters")
+_NEED_A_CHECK = ("events", "decoded_blocks", "history_blocks", "dead_letters", "entries")
 _FOLDED_AWAY = ("block_checks", "final_blocks", "block_events")
 
 

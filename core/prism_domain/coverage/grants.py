@@ -7,6 +7,7 @@
     history <segment>          what a search for some wallets' past has proven
     decoder <id> <edition>     those that a decoder has stored, under this edition or a later one
     folded                     final blocks whose check, if they have no rows, is only this range
+    unposted                   blocks from before the ledger, whose entries are still to be made
 
 A block speaks for its height, and for the skipped heights between its parent and itself.
 """
@@ -22,7 +23,7 @@ from prism_runtime.postgres.compose import Part, sql
 from prism_runtime.postgres.connection import Connection
 
 CHAIN, CHECKED, ROWS, RULES = "chain", "checked", "rows", "rules"
-HISTORY, DECODER, FOLDED = "history", "decoder", "folded"
+HISTORY, DECODER, FOLDED, UNPOSTED = "history", "decoder", "folded", "unposted"
 
 _GRANT = """
 INSERT INTO coverage AS old

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Set
 from itertools import starmap
 from typing import LiteralString
 
+from psycopg.sql import Literal
 from psycopg.types.json import Jsonb
 
 from prism_core.chain import MAX_HEIGHT, PARENT_LINKS
@@ -18,11 +19,13 @@ from prism_domain.coverage.finality import (
     note_finality_pace,
 )
 from prism_domain.coverage.gaps import listed_gaps, open_holes
-from prism_domain.coverage.grants import CHAIN, DECODER, Subject, grant, revoke
+from prism_domain.coverage.grants import CHAIN, DECODER, UNPOSTED, Subject, grant, revoke
 from prism_domain.coverage.history import prove_history
 from prism_domain.coverage.plans import planned
 from prism_domain.coverage.spans import Span, inside, singly, without
 from prism_domain.coverage.verdict import ORPHAN
+from prism_domain.ledger.posting import finalize_entries, post_old_blocks
+from prism_domain.ledger.settlement import settle_observations
 from prism_domain.store.chain_tables import tables_of
 from prism_domain.store.locks import own_watermark, rows_key
 from prism_runtime.postgres.compose import sql
@@ -30,7 +33,12 @@ from prism_runtime.postgres.connection import Connection, column, scalar
 
 _BUSY = sql(
     """SELECT chain_id FROM changes
-    UNION SELECT chain_id FROM chains WHERE EXISTS (SELECT FROM {due})""",
+    UNION SELECT chain_id FROM chains WHERE EXISTS (SELECT FROM {due})
+    UNION SELECT chain_id FROM coverage JOIN chains USING (chain_id) WHERE subject = {unposted}
+    UNION SELECT chain_id FROM watermarks w WHERE EXISTS (
+        SELECT FROM observations
+        WHERE chain_id = w.chain_id AND NOT settled AND height <= complete_through)""",
+    unposted=Literal(UNPOSTED),
     due=DUE_CLAIMS,
 ).as_string()
 
@@ -131,6 +139,9 @@ def _advance_chain(connection: Connection, chain_id: int, thorough: bool) -> Non
         _move_range(connection, chain_id, heights | orphans)
     if thorough:
         note_finality_pace(connection, chain_id)
+    finalize_entries(connection, chain_id)
+    post_old_blocks(connection, chain_id)
+    settle_observations(connection, chain_id)
     emit_block_events(connection, chain_id, heights | orphans)
 
 

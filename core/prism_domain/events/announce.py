@@ -3,41 +3,36 @@
 Each round is one transaction, on one snapshot of the rows.
 """
 
-import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import datetime
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pydantic import BaseModel
-from sqlalchemy import BigInteger, Integer, Select, Table, Text, bindparam, cast, func, select, true
-from sqlalchemy.dialects.postgresql import ARRAY
+from psycopg.sql import Literal
 
-from prism_core.chain import chain_name
-from prism_core.family import EVM_FAMILY, SOLANA_FAMILY, family_of
-from prism_core.key_material import servable
-from prism_decode.projections import balance_changes
-from prism_decode.watch import EVERY_CHAIN
+from prism_domain.coverage.grants import UNPOSTED
 from prism_domain.events.decoded import RETURNS, queue_notices
-from prism_domain.events.event import Block, EventRow, Fact, event_of, save_events, turn
+from prism_domain.events.event import (
+    Block,
+    EventRow,
+    Fact,
+    before_finality,
+    event_of,
+    events_of,
+    fact_of,
+    save_events,
+    turn,
+)
+from prism_domain.events.facts import read_facts
 from prism_domain.events.webhooks.filters import (
-    BALANCE_CHANGE,
     CONFIRMED,
     FINALIZED,
-    PAYMENT,
     WITHDRAWN,
 )
-from prism_domain.ledger import evm
-from prism_domain.ledger.evm import EvmPayment
-from prism_domain.ledger.fields import row_model
-from prism_domain.ledger.finality import finalized
-from prism_domain.ledger.solana import Payment, payment_rows
-from prism_domain.tables import PROJECTED, asset_transfers, watched_addresses
+from prism_domain.ledger.tokens import AWAITS_BALANCES
 from prism_runtime import metrics
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, scalar
-from prism_runtime.postgres.selects import Compiled
 
 BLOCKS_AT_ONCE = 20
 
@@ -53,7 +48,8 @@ WITH due AS (
     ORDER BY sequence LIMIT %(most)s)
     UNION ALL
     (SELECT e.* FROM deferred_blocks JOIN block_events e USING (sequence)
-    JOIN block_checks c USING (chain_id, height) WHERE c.whole LIMIT %(most)s)
+    JOIN block_checks c USING (chain_id, height) WHERE c.whole AND NOT {awaits}
+    LIMIT %(most)s)
 )
 SELECT e.sequence, e.kind, e.happened_at, e.chain_id, e.height, e.hash,
     coalesce(first.rules_version, e.rules_version),
@@ -68,7 +64,7 @@ SELECT e.sequence, e.kind, e.happened_at, e.chain_id, e.height, e.hash,
     OR EXISTS (
         SELECT FROM events WHERE (chain_id, height, hash) = (e.chain_id, e.height, e.hash)
             AND type LIKE '%%.%%.confirmed' AND in_feed AND made_at >= first.happened_at),
-    {returns}
+    {returns}, e.kind = 'finalized' AND {awaits}
 FROM due e JOIN chains USING (chain_id) LEFT JOIN block_checks c USING (chain_id, height)
 CROSS JOIN LATERAL (
     SELECT (SELECT created_at FROM manifests WHERE (chain_id, height) = (e.chain_id, e.height))
@@ -77,9 +73,13 @@ LEFT JOIN LATERAL (
     SELECT sequence, happened_at, rules_version FROM block_events
     WHERE (chain_id, height, hash) = (e.chain_id, e.height, e.hash) ORDER BY sequence LIMIT 1
 ) first ON true
+WHERE NOT EXISTS (SELECT FROM coverage WHERE subject = {unposted} AND chain_id = ANY(ARRAY(
+    SELECT chain_id FROM chains)) AND EXISTS (TABLE watched_addresses))
 ORDER BY e.sequence
 """,
     returns=RETURNS,
+    awaits=AWAITS_BALANCES,
+    unposted=Literal(UNPOSTED),
 )
 _MOVE_ON = """
 WITH done AS (DELETE FROM deferred_blocks WHERE sequence = ANY(%(done)s::int8[])),
@@ -106,6 +106,7 @@ class _Notice(NamedTuple):
     whole_hash: str | None
     news: bool
     returns: int
+    awaits_balances: bool
 
 
 def announce(connection: Connection) -> bool:
@@ -118,10 +119,13 @@ def announce(connection: Connection) -> bool:
         ]
         if not notices:
             return False
-        # A final block that is being repaired has its turn once it is whole, and holds up no other.
-        deferred = [n for n in notices if n.step == FINALIZED and not n.whole_hash]
+        # A final block that is being repaired or reconciled has its turn later, and holds up none.
+        deferred = [
+            n for n in notices if n.step == FINALIZED and (not n.whole_hash or n.awaits_balances)
+        ]
         ready = [notice for notice in notices if notice not in deferred]
-        made = save_events(connection, list(_events(connection, ready)), in_feed=True)
+        events = before_finality(connection, list(_events(connection, ready)))
+        made = save_events(connection, events, in_feed=True)
         queue_notices(connection, [notice.sequence for notice in ready if notice.news])
         moved = {"done": [n.sequence for n in ready], "deferred": [n.sequence for n in deferred]}
         connection.execute(_MOVE_ON, moved | {"last": notices[-1].sequence})
@@ -143,7 +147,7 @@ def _events(connection: Connection, notices: list[_Notice]) -> Iterator[EventRow
             # So each that was confirmed is settled, even one that a repair has removed since.
             for key, fact in emitted.items():
                 step = FINALIZED if key in rows else WITHDRAWN
-                yield event_of(rows.get(key, fact), step, notice.at, notice.returns)
+                yield from events_of(rows.get(key, fact), step, notice.at, notice.returns)
 
 
 _Facts = defaultdict[Block, dict[tuple[str, str], Fact]]
@@ -167,106 +171,10 @@ def _facts(connection: Connection, notices: list[_Notice]) -> tuple[_Facts, _Fac
     return stored, announced
 
 
-class _Source(NamedTuple):
-    type_prefix: str
-    model: type[BaseModel]
-    rows: Select[Any]
-    table: Table
-    wallet: str
-    account: str | None = None
-
-
-_CHANGES = PROJECTED[balance_changes.PROJECTION.table]
-_SOURCES = {
-    SOLANA_FAMILY: [
-        _Source(
-            PAYMENT, Payment, payment_rows(), asset_transfers, "destination_owner", "destination"
-        ),
-        _Source(
-            BALANCE_CHANGE,
-            row_model(balance_changes.PROJECTION, "BalanceChange"),
-            select(_CHANGES, finalized(_CHANGES)),
-            _CHANGES,
-            "owner",
-            "account",
-        ),
-    ],
-    EVM_FAMILY: [
-        _Source(PAYMENT, EvmPayment, evm.payment_rows(kind), kind.table, "to_address")
-        for kind in evm.KINDS
-    ],
-}
-
-
-def read_facts(connection: Connection, versions: Mapping[Block, int]) -> Iterator[Fact]:
-    """The rows of one chain's blocks, exactly as the API serves them.
-
-    Each block is read for the wallets that its version of the rules lists.
-    """
-    by_height = {block.height: block for block in versions}
-    chain_id = next(iter(versions)).chain_id
-    family = family_of(chain_id)
-    given = {
-        "chain": chain_id,
-        "heights": [block.height for block in versions],
-        "hashes": [block.hash for block in versions],
-        "versions": list(versions.values()),
-        "lowest": min(by_height),
-        "highest": max(by_height),
-    }
-    for source in _SOURCES[family]:
-        for row in _query(source).rows(connection, **given):
-            data = source.model.model_validate(row).model_dump(mode="json")
-            data |= {"chain": chain_name(chain_id), "label": servable(row["label"])}
-            wallet, account = row["wallet"], row[source.account] if source.account else None
-            asset = row.get("mint") or row.get("token") or family.native
-            block, other = by_height[row["height"]], account if account != wallet else None
-            yield Fact(block, source.type_prefix, wallet, other, asset, data)
-
-
 def confirmed_facts(connection: Connection, chain_id: int, heights: list[int]) -> Iterator[Fact]:
     """As they were announced, since a withdrawal takes the rows away.
 
     None of a finalized block, which the log names anew if it is dropped and then stored again.
     """
-    for height, hash_, kind, *parties, body in connection.execute(_CONFIRMED, [chain_id, heights]):
-        wallet, account, asset = parties
-        prefix, data = kind.rpartition(".")[0], json.loads(body)["data"]
-        yield Fact(Block(chain_id, height, hash_), prefix, wallet, account, asset, data)
-
-
-@cache
-def _query(source: _Source) -> Compiled:
-    row, listed, chain = source.table.c, watched_addresses.c, bindparam("chain", 0, BigInteger)
-    arrays = {"heights": BigInteger, "hashes": Text, "versions": Integer}
-    given: list[Any] = [cast(bindparam(name, None), ARRAY(kind)) for name, kind in arrays.items()]
-    asked = func.unnest(*given).table_valued("height", "hash", "version").render_derived()
-    ends = [row[name] for name in (source.wallet, source.account) if name]
-    watched = (
-        select(listed.label)
-        .where(listed.address.in_(ends), listed.chain_id.in_([EVERY_CHAIN, chain]))
-        .where(listed.added <= asked.c.version)
-        .where(func.coalesce(listed.removed > asked.c.version, true()))
-        .order_by(listed.label.is_(None), listed.address != ends[0], listed.chain_id.desc())
-        .limit(1)
-        .correlate_except(watched_addresses)
-        .lateral()
-    )
-    # Rows of another block can lie among a block's own until the watermark has looked again.
-    own: list[Any]
-    if "slot" in row:
-        height, own = row.slot, [row.block_mark.in_([0, func.block_mark(asked.c.hash)])]
-    else:
-        height, own = row.block_number, [row.chain_id == chain, row.block_hash == asked.c.hash]
-    tables = asked.join(source.table, height == asked.c.height).join(watched, true())
-    return Compiled(
-        source.rows.add_columns(asked.c.height, watched.c.label, ends[0].label("wallet"))
-        .select_from(tables)
-        .where(*own, height.between(bindparam("lowest", 0), bindparam("highest", 0)))
-        .order_by(*(row[name] for name in _key(source.table)))
-    )
-
-
-def _key(table: Table) -> list[str]:
-    names = ("slot", "block_number", "tx_index", "log_index", "ordinal")
-    return [name for name in names if name in table.c]
+    for height, hash_, *event in connection.execute(_CONFIRMED, [chain_id, heights]):
+        yield fact_of(Block(chain_id, height, hash_), *event)

@@ -18,7 +18,14 @@ from prism_decode.decoders.plan import Table
 from prism_domain.decoders.catalogue import Decoder, by_id
 from prism_domain.decoders.coverage import proven_heights
 from prism_domain.decoders.rows import queried, served
-from prism_domain.events.event import Block, EventRow, save_events, table_event, turn
+from prism_domain.events.event import (
+    Block,
+    EventRow,
+    before_finality,
+    save_events,
+    table_event,
+    turn,
+)
 from prism_domain.events.webhooks.filters import CONFIRMED, FINALIZED, WITHDRAWN
 from prism_domain.store.chain_tables import family_name
 from prism_runtime import metrics
@@ -131,7 +138,7 @@ def _announce(connection: Connection, decoder_id: int, sequences: list[int]) -> 
                 busy = isinstance(error, psycopg.errors.LockNotAvailable)
                 _warn_once(decoder.name, "its tables are locked" if busy else describe(error))
                 break
-            made += save_events(connection, events, in_feed=True)
+            made += save_events(connection, before_finality(connection, events), in_feed=True)
             connection.execute(_DONE, [decoder_id, sequence])
             done += 1
     for kind in made:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
 from hashlib import sha256
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from prism_core.chain import chain_name
 from prism_core.family import family_of
-from prism_domain.events.webhooks.filters import FINALIZED
+from prism_domain.events.webhooks.filters import CREDIT, ENTRY, FINALIZED, PAYMENT
 from prism_domain.events.webhooks.requests import WAKE_COURIERS, event_body
 from prism_domain.ledger.evm import names_coin
 from prism_runtime.postgres.compose import sql
@@ -22,21 +22,22 @@ _PLACE = ("slot", "tx_index", "ordinal", "block_number", "log_index")  # of a de
 WANTS = sql(
     """e.type = ANY(w.types) AND coalesce(w.chain_id, e.chain_id) = e.chain_id
     AND (w.wallet IS NULL OR w.wallet IN (e.wallet, e.account))
-    AND (coalesce(w.asset, e.asset) = e.asset OR e.asset = 'native' AND {coin})""",
+    AND (coalesce(w.asset, e.asset) = e.asset OR e.asset = 'native' AND {coin})
+    AND NOT (e.credited AND 'credit.finalized' = ANY(w.types))""",
     coin=names_coin("e.chain_id", "w.asset"),
 )
-"""Whether the webhook `w` wants the event `e`."""
+"""Whether the webhook `w` wants the event `e`. It is told of a sum once."""
 
 _SAVE = sql(
     """
 WITH made AS (
     INSERT INTO events (
-        chain_id, height, hash, subject, id, type, wallet, account, asset, body, in_feed)
+        chain_id, height, hash, subject, id, type, wallet, account, asset, body, credited, in_feed)
     SELECT *, %s FROM unnest(
         %b::int8[], %b::int8[], %b::text[], %b::int8[], %b::text[], %b::text[], %b::text[],
-        %b::text[], %b::text[], %b::text[])
+        %b::text[], %b::text[], %b::text[], %b::bool[])
     ON CONFLICT (id) DO NOTHING
-    RETURNING sequence, chain_id, subject, type, wallet, account, asset, in_feed
+    RETURNING sequence, chain_id, subject, type, wallet, account, asset, credited, in_feed
 ), queued AS (
     INSERT INTO deliveries (webhook, event, subject)
     SELECT w.number, e.sequence, e.subject FROM made e JOIN webhooks w ON e.in_feed AND {wants}
@@ -63,7 +64,7 @@ class Fact:
 
     block: Block
     type_prefix: str
-    """`payment` or `balance_change`."""
+    """`payment`, `balance_change`, `entry` or `credit`."""
     wallet: str | None
     account: str | None
     """A token account, by which the wallet may be asked for too."""
@@ -84,6 +85,14 @@ class EventRow(NamedTuple):
     account: str | None
     asset: str
     body: str
+    credited: bool = False
+
+
+def fact_of(
+    block: Block, kind: str, wallet: str | None, account: str | None, asset: str, body: str
+) -> Fact:
+    """From the columns of its event."""
+    return Fact(block, kind.rpartition(".")[0], wallet, account, asset, json.loads(body)["data"])
 
 
 def event_id(block: Block, row_id: str, kind: str, returns: int = 0) -> str:
@@ -94,14 +103,23 @@ def event_id(block: Block, row_id: str, kind: str, returns: int = 0) -> str:
     return f"evt_{sha256(named.encode()).hexdigest()[:32]}"
 
 
-def event_of(fact: Fact, step: str, at: datetime, returns: int = 0) -> EventRow:
+def event_of(fact: Fact, step: str, at: datetime, returns: int = 0, row_id: str = "") -> EventRow:
     """`finalized` follows the type, so that a late `confirmed` event cannot be credited too."""
     kind, data = f"{fact.type_prefix}.{step}", fact.data.copy()
     data["finalized"] = step == FINALIZED
-    own = event_id(fact.block, data["id"], kind, returns)
-    subject = _subject(data.get(family_of(fact.block.chain_id).transaction) or data["id"])
-    body = event_body(kind, own, at, data)
-    return EventRow(*fact.block, subject, own, kind, fact.wallet, fact.account, fact.asset, body)
+    own = event_id(fact.block, row_id or data["id"], kind, returns)
+    transaction = data.get(family_of(fact.block.chain_id).transaction, data.get("transaction"))
+    parties, body = (fact.wallet, fact.account, fact.asset), event_body(kind, own, at, data)
+    credited = fact.type_prefix == PAYMENT and "replaces" in data
+    subject = _subject(transaction or data["id"])
+    return EventRow(*fact.block, subject, own, kind, *parties, body, credited)
+
+
+def events_of(fact: Fact, step: str, at: datetime, returns: int = 0) -> Iterator[EventRow]:
+    """With the one more that a final credit gives."""
+    yield event_of(fact, step, at, returns)
+    if step == FINALIZED and fact.type_prefix == ENTRY and fact.data["credit"]:
+        yield event_of(replace(fact, type_prefix=CREDIT), step, at)
 
 
 def table_event(
@@ -147,14 +165,14 @@ def turn(connection: Connection) -> Iterator[None]:
 
 def save_events(connection: Connection, events: Sequence[EventRow], in_feed: bool) -> list[str]:
     """Returns the types of the new ones. Call it in a `turn`."""
-    if not (events := _before_finality(connection, events) if in_feed else events):
+    if not events:
         return []
     made = column(connection, _SAVE, [in_feed, *map(list, zip(*events, strict=True))])
     connection.execute(WAKE_COURIERS)
     return made
 
 
-def _before_finality(connection: Connection, events: Sequence[EventRow]) -> Sequence[EventRow]:
+def before_finality(connection: Connection, events: Sequence[EventRow]) -> Sequence[EventRow]:
     """An orphan can be found after its payment has become final in another block."""
     subjects = list({event.subject for event in events if not event.type.endswith(FINALIZED)})
     found = connection.execute(_FINAL, [subjects]).fetchall() if subjects else []

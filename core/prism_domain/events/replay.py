@@ -7,8 +7,9 @@ from typing import Any
 from psycopg.types.json import Jsonb
 
 from prism_core.chain import SOLANA
-from prism_domain.events.announce import BLOCKS_AT_ONCE, read_facts
-from prism_domain.events.event import WANTS, Block, event_of, save_events, turn
+from prism_domain.events.announce import BLOCKS_AT_ONCE
+from prism_domain.events.event import WANTS, Block, events_of, save_events, turn
+from prism_domain.events.facts import read_facts
 from prism_domain.events.webhooks.filters import CONFIRMED, FINALIZED
 from prism_domain.events.webhooks.requests import REQUEUE, WAKE_COURIERS
 from prism_runtime.postgres.compose import sql
@@ -103,7 +104,7 @@ def _queue_blocks(connection: Connection, given: dict[str, Any]) -> dict[str, An
         return {"height": height}
     ((version, now),) = connection.execute(_NOW).fetchall()
     facts = read_facts(connection, dict.fromkeys(blocks, int(version)))
-    events = [event_of(fact, step, now) for fact in facts for step in (CONFIRMED, FINALIZED)]
+    events = [e for f in facts for step in (CONFIRMED, FINALIZED) for e in events_of(f, step, now)]
     save_events(connection, events, in_feed=False)
     connection.execute(_OF_BLOCKS, given | {"ids": [event.id for event in events]})
     return {"height": blocks[-1].height + 1}

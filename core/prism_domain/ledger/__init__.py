@@ -1,1 +1,1 @@
-"""Rows as clients see them: the API serves them, and events carry them."""
+"""Watched wallets' money: payments, entries, and the balances that they are checked against."""

@@ -10,6 +10,7 @@ from prism_decode.declaration import Projection
 
 Digits = Annotated[str, Field(pattern=r"^\d+$"), BeforeValidator(lambda number: str(int(number)))]
 """A whole number as a decimal string: JavaScript rounds numbers above 2^53."""
+Signed = Annotated[str, Field(pattern=r"^-?\d+$"), BeforeValidator(lambda number: str(int(number)))]
 
 Received = Annotated[datetime, Field(description="When Prism received the block")]
 Finalized = Annotated[bool, Field(description="The block is known to be on the finalized chain")]

@@ -80,7 +80,7 @@ def transfer_rows(table: FromClause = asset_transfers) -> Select[Any]:
 
 def payment_rows(table: FromClause = asset_transfers) -> Select[Any]:
     """Leaves out a block until it has all its rows: before that, a memo may be missing."""
-    rows = transfer_rows(table).add_columns(memos_of(table), _references_of(table))
+    rows = transfer_rows(table).add_columns(memos_of(table), references_of(table))
     return rows.where(_checked(table))
 
 
@@ -93,7 +93,7 @@ def memos_of(table: FromClause) -> ColumnElement[Any]:
     return func.coalesce(carried, func.json_build_array()).label("memos")
 
 
-def _references_of(table: FromClause) -> ColumnElement[Any]:
+def references_of(table: FromClause) -> ColumnElement[Any]:
     listed, check = transfer_references.alias(), block_checks.c
     found = select(
         func.json_agg(aggregate_order_by(listed.c.reference, listed.c.place), type_=JSON)

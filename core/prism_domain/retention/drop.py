@@ -6,10 +6,8 @@ from contextlib import suppress
 from psycopg.errors import LockNotAvailable, QueryCanceled
 from psycopg.sql import Composable
 
-from prism_core.topics import BALANCE_CHANGE
 from prism_domain.coverage.expiry import expire_heights
 from prism_domain.decoders.partitions import mark_expired
-from prism_domain.retention.carry import carry_balances
 from prism_domain.retention.slack import delete_range
 from prism_domain.store.locks import own_rows, partition_key
 from prism_domain.store.partitions import (
@@ -67,8 +65,6 @@ def _remove_rows(connection: Connection, heights: Range) -> int:
     # Counting a day's rows takes long, so it holds up only those who write to this range.
     for home in emptied.values():
         connection.execute(sql("LOCK {home} IN SHARE MODE", home=home.sql))
-    if BALANCE_CHANGE.table in homes:
-        carry_balances(connection, heights.low, heights.high)
     counts = {
         table: scalar(connection, sql("SELECT count(*) FROM {home}", home=home.sql))
         if table in emptied

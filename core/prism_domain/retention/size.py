@@ -11,7 +11,7 @@ from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, scalar
 
 _BY_HEIGHT = ["block_checks", "final_blocks", "block_events", "decoded_blocks"]
-_GROWING = [*_BY_HEIGHT, "carried_balances", *(p.table for p in PROJECTIONS)]
+_GROWING = [*_BY_HEIGHT, *(p.table for p in PROJECTIONS)]
 _DECODED = sql("""(
     SELECT d.name AS schema, p.*, to_regclass(format('%%I.%%I', d.name, p.name)) AS part
     FROM decoded_partitions p JOIN decoders d ON d.id = p.decoder WHERE NOT expired) decoded""")

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 
 import psycopg
@@ -39,20 +39,29 @@ def save_reports(connection: Connection, reports: Iterable[Report]) -> None:
 
 
 def report_to_tables(
-    service: Service, stage: str, chains: Callable[[Connection], list[int]]
+    service: Service, stage: str, chains: Callable[[Connection], Iterable[int]]
 ) -> None:
-    """The loop of a service that has a database, and so needs no writer to pass its word on."""
+    """The loop of a service that has a database, and so needs no writer to pass its word on.
+
+    `chains` gives those that it serves, perhaps as a mapping to each one's own problems.
+    """
     process, health, began = secrets.token_hex(6), service.health, time.monotonic()
 
     def report(connection: Connection) -> None:
         require_same_database(connection, health)
         served, problems = chains(connection), list(_problems(stage_name(stage), health))
-        own = (None if chain_id == NO_CHAIN else chain_id for chain_id in served)
-        save_reports(
-            connection,
-            (Report(stage=stage, process=process, chain_id=c, problems=problems) for c in own),
-        )
-        connection.execute(_DISOWN, [stage, process, served])
+        own = served if isinstance(served, Mapping) else dict.fromkeys(served, ())
+        reports = [
+            Report(
+                stage=stage,
+                process=process,
+                chain_id=None if chain_id == NO_CHAIN else chain_id,
+                problems=[*problems, *more],
+            )
+            for chain_id, more in own.items()
+        ]
+        save_reports(connection, reports)
+        connection.execute(_DISOWN, [stage, process, list(own)])
 
     with closing(Session(service.settings, health, "reports")) as session:
         while not service.stopping.is_set():

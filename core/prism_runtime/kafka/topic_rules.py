@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from prism_core.errors import PrismError
-from prism_core.topics import CONTROL, EVENTS, JOURNAL, SNAPSHOTS, STATUS, Topic
+from prism_core.topics import CONTROL, EVENTS, JOURNAL, OBSERVATIONS, SNAPSHOTS, STATUS, Topic
 from prism_runtime.settings import Settings
 
 LARGEST_BATCH = 1_000_000
 """librdkafka fills a batch up to this, whatever the size of its records."""
 
-OWN_RETENTION = (CONTROL, SNAPSHOTS, JOURNAL, STATUS)
+OWN_RETENTION = (CONTROL, SNAPSHOTS, JOURNAL, OBSERVATIONS, STATUS)
 """Those that the retention settings leave alone."""
 
 DISPENSABLE = ("segment.bytes", "segment.ms", "max.message.bytes", "flush.messages")
@@ -22,6 +22,10 @@ SYNCED_TOPICS = (CONTROL, EVENTS)
 
 SYNCED = {"flush.messages": "1"}
 
+_COMPACTED: dict[Topic[Any], str] = {
+    JOURNAL: "ingest's position would expire",
+    OBSERVATIONS: "the balances that a rebuild needs would expire",
+}
 _UNLIMITED = "-1"
 _DAY_MS = 86_400_000
 _SEGMENTS = 8  # Kafka removes only whole segments, so a limit is divided among this many
@@ -44,7 +48,7 @@ def new_config(settings: Settings, topic: Topic[Any]) -> dict[str, str]:
     config = {"max.message.bytes": "1048588"}  # Kafka's default, which a broker may have lowered
     if topic in SYNCED_TOPICS:
         config |= SYNCED
-    if topic in (JOURNAL, SNAPSHOTS):
+    if topic in (JOURNAL, SNAPSHOTS, OBSERVATIONS):
         # They are read whole at a start, and compaction skips the open segment.
         return config | {"cleanup.policy": "compact", "segment.bytes": str(8 << 20)}
     if topic is CONTROL:
@@ -93,11 +97,11 @@ def faults(topic: Topic[Any], found: Existing) -> Iterator[str]:
     if "cleanup.policy" in config and topic is not SNAPSHOTS:  # which may be lost
         policy = set(config["cleanup.policy"].replace(",", " ").split())
         endless = config.get("retention.ms") == config.get("retention.bytes") == _UNLIMITED
-        if topic is not JOURNAL:
+        if topic not in _COMPACTED:
             if "compact" in policy:
                 yield fault("cleanup.policy", "delete", "compaction drops records that share a key")
         elif "delete" in policy and not endless:
-            yield fault("cleanup.policy", "compact", "ingest's position would expire")
+            yield fault("cleanup.policy", "compact", _COMPACTED[topic])
         elif "compact" not in policy:
             yield fault("cleanup.policy", "compact", "it would grow without end")
     for name in ("retention.ms", "retention.bytes"):

@@ -1,7 +1,8 @@
 """A connection that waits for PostgreSQL to come back, and then does the work again."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -81,6 +82,15 @@ class Session:
         self._health.found(POSTGRESQL, self._name)
         return result
 
+    async def run_async(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+        """The same for work that waits on others between its queries."""
+        while True:
+            connection = self.run(_checked)
+            with suppress(*_AWAY):  # the next check tells of it, and waits
+                return await work(connection)
+            self.close()
+            await asyncio.sleep(OUTAGE.delay(0))
+
     def _connect(self) -> Connection:
         with ExitStack() as on_failure:
             connection = on_failure.enter_context(connect(self._settings, own_session=True))
@@ -96,6 +106,11 @@ class Session:
         if self._connection:
             self._connection.close()
             self._connection = None
+
+
+def _checked(connection: Connection) -> Connection:
+    connection.execute("")
+    return connection
 
 
 def require_same_database(connection: Connection, health: Health) -> None:

@@ -17,6 +17,7 @@ from prism_runtime.settings.kinds import (
     Addresses,
     Amount,
     Brokers,
+    Contracts,
     Count,
     DatabaseUrl,
     Height,
@@ -64,6 +65,9 @@ class Settings(Sources, KafkaSecurity, ApiAccess):
     retention_gb: Limit = 0
     fold_after_hours: Limit = 24
     min_free_gb: Limit = 2
+
+    reconcile_rate: Annotated[float, Field(gt=0, le=1000)] = 2
+    reconcile_tokens: Contracts | None = None
 
     webhook_private_hosts: Annotated[str, AfterValidator(check_hosts)] | None = None
     event_retention_days: Limit = 30

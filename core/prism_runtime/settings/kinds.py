@@ -36,12 +36,15 @@ def _brokers(value: str, info: ValidationInfo) -> str:
     return ",".join(brokers)
 
 
-def _addresses(value: str) -> str:
+def _pasted(value: str) -> list[str]:
     """A pasted list may bring brackets and quotes along."""
     if looks_secret(value):  # whole, since a seed phrase would be quoted in pieces
         raise ValueError("holds what looks like a private key or a seed phrase; give addresses")
-    addresses = re.findall(r"[^\s,;\[\]'\"\ufeff\u200b]+", value)
-    if not addresses:
+    return re.findall(r"[^\s,;\[\]'\"\ufeff\u200b]+", value)
+
+
+def _addresses(value: str) -> str:
+    if not (addresses := _pasted(value)):
         raise ValueError("holds no address; leave it unset to keep every transaction")
     for position, text in enumerate(addresses, 1):
         try:
@@ -49,6 +52,14 @@ def _addresses(value: str) -> str:
         except ValueError:
             raise ValueError(f"entry {position}: {quoted(text)} is not a Solana address") from None
     return ",".join(dict.fromkeys(addresses))
+
+
+def _contracts(value: str) -> str:
+    contracts = [text.lower() for text in _pasted(value)]
+    for position, text in enumerate(contracts, 1):
+        if not re.fullmatch("0x[0-9a-f]{40}", text):
+            raise ValueError(f"entry {position}: {quoted(text)} is not an EVM contract's address")
+    return ",".join(dict.fromkeys(contracts))
 
 
 Lower = BeforeValidator(str.lower)
@@ -61,4 +72,5 @@ Limit = Annotated[float, Field(ge=0, le=1_000_000)]
 """0 turns the limit off."""
 Brokers = Annotated[str, AfterValidator(_brokers)]
 Addresses = Annotated[str, AfterValidator(_addresses)]
+Contracts = Annotated[str, AfterValidator(_contracts)]
 DatabaseUrl = Annotated[str, AfterValidator(_database_url)]

@@ -19,9 +19,11 @@ from prism_api.http.keys import Keys, require_private
 from prism_api.http.observe import Observe
 from prism_api.http.openapi import COMMON_ERRORS, DESCRIPTION, DescribedApi
 from prism_api.http.parameters import CheckParameters
-from prism_api.solana import balances, failures, memos, payments, statements
+from prism_api.ledger import balances, entries, statements
+from prism_api.solana import failures, memos, payments
 from prism_api.solana import routes as solana
 from prism_api.stream import feed, rows
+from prism_api.stream.event_models import describe_webhooks
 from prism_api.stream.hub import Hub
 from prism_core import __version__
 from prism_runtime.health import Health
@@ -48,6 +50,7 @@ def create_app(database: Database | None, health: Health | None, settings: Setti
     app.state.load = Load()
     app.state.began = time.monotonic()
     handle_errors(app)
+    describe_webhooks(app.webhooks)
     # A request meets the last one first.
     app.add_middleware(Admit, app.state.keys, app.state.load)
     app.add_middleware(Observe)
@@ -68,7 +71,7 @@ def create_app(database: Database | None, health: Health | None, settings: Setti
         decoded,
     )
     # Balances are kept for watched wallets, so they show who is watched.
-    private = (balances, statements, feed, watch, decoders)
+    private = (entries, balances, statements, feed, watch, decoders)
     modules = (*public, *private, webhooks)  # which asks for an admin key itself
     check = Depends(CheckParameters([module.router for module in modules]))
     for module in modules:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from prism_domain.events.amendments import announce_amendments
 from prism_domain.events.announce import announce
 from prism_domain.events.decoded import announce_decoded
 from prism_domain.events.expiry import expire_some
@@ -61,12 +62,13 @@ def run(settings: Settings) -> None:
     new_notices = threading.Event()
 
     def of_wallets(connection: Connection) -> bool:
-        more = announce(connection)
+        more = announce(connection) | announce_amendments(connection)
         new_notices.set()
         return more | replay_some(connection)
 
     wakers = {
         "prism_block_events": [new_blocks.set],
+        "prism_amendments": [new_blocks.set],
         "prism_deliveries": [courier.wake, new_events.set],
     }
     loops: list[Callable[[], None]] = [

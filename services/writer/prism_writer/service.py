@@ -72,7 +72,7 @@ def run(settings: Settings, names: Sequence[str]) -> None:
 
 
 def _choose(settings: Settings, names: Sequence[str]) -> list[Topic[Any]]:
-    """The journal goes with the manifests: the watermark needs both."""
+    """The journal and the observations go with the manifests, so a released list lacks neither."""
     try:
         chosen = {topics.find_topic(name, settings.topic_prefix) for name in names}
     except LookupError as error:
@@ -88,7 +88,7 @@ def _choose(settings: Settings, names: Sequence[str]) -> list[Topic[Any]]:
     if topics.EVENTS in chosen:
         raise FatalError("--topic: `prism notifier` fills the events topic, from the tables")
     if any(topic.kind == "blocks" for topic in chosen):
-        chosen.add(topics.JOURNAL)
+        chosen |= {topics.JOURNAL, topics.OBSERVATIONS}
     written = [t for t in topics.TOPICS if t in topics.WRITTEN or t is topics.JOURNAL]
     return [topic for topic in written if topic in chosen or not names]
 

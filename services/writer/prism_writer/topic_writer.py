@@ -19,6 +19,7 @@ from prism_core.pb.pipeline_pb2 import DeadLetter, JournalEntry
 from prism_core.topics import Topic
 from prism_domain.decoders.store import write_decoded
 from prism_domain.journal import report_loss
+from prism_domain.ledger.observations import write_observations
 from prism_domain.store.journal_rows import write_journal
 from prism_domain.store.packed import Packed, pack
 from prism_domain.store.partitions import range_size
@@ -71,6 +72,9 @@ def write_records(store: Store, topic: Topic[Any], records: Sequence[Any]) -> di
     if topic is topics.JOURNAL:
         write_journal(store.connection, records)
         return {}
+    if topic is topics.OBSERVATIONS:
+        write_observations(store.connection, records)
+        return {}
     if topic.kind == "decoded":
         for name, rows in write_decoded(store, records).items():
             metrics.DECODED_ROWS.labels(name).inc(rows)
@@ -121,6 +125,8 @@ class TopicWriter(ConsumeLoop):
             return
         if topic is topics.JOURNAL:
             self._note_finality(records)
+        elif topic is topics.OBSERVATIONS:
+            self._on_final()
         elif topic.family and records:
             metrics.BATCHES.labels(topic.label).inc()
             metrics.FLUSH_SECONDS.labels(topic.label).observe(time.monotonic() - began)
@@ -197,7 +203,7 @@ class TopicWriter(ConsumeLoop):
 
     def _batching(self) -> Batching:
         settings = self.settings
-        small = self._topic.family and self._topic.table
+        small = (self._topic.family and self._topic.table) or self._topic is topics.OBSERVATIONS
         most = max(MAX_BATCH, settings.batch_size) if small else _MAX_LARGE_MESSAGES
         own = {"account": settings.account_batch_timeout_ms, "journal": _JOURNAL_MS}
         timeout_ms = own.get(self._topic.kind, settings.batch_timeout_ms)
@@ -214,7 +220,7 @@ class TopicWriter(ConsumeLoop):
         return not self._service.stopping.is_set()
 
     def lost(self, place: Place, offset: int, held: range) -> None:
-        if offset < held.start and self._topic.kind not in ("journal", "decoded"):
+        if offset < held.start and self._topic.kind not in ("journal", "decoded", "observations"):
             group = group_id(self.settings, self._topic)
             report_loss(Publisher(self.settings), group, *place, range(offset, held.start))
 

@@ -58,15 +58,17 @@ def test_a_payment_is_confirmed_then_finalized_with_the_apis_row_and_a_derived_i
     assert [e["type"] for e in events] == [
         f"{family}.{step}"
         for step in ("confirmed", "finalized")
-        for family in ("payment", "balance_change")
+        for family in ("payment", "balance_change", "entry")
     ]
     extra = {"chain": "solana", "label": "till\n7"}
     (row,) = get(till.http, "/api/payments", to=ANN)["data"]
     (change,) = get(till.http, "/api/tables/balance_changes", owner=ANN)["data"]
-    assert [e["data"] for e in events[2:]] == [row | extra, change | extra]
+    (entry,) = get(till.http, "/api/entries", wallet=ANN)["data"]
+    assert [e["data"] for e in events[3:]] == [row | extra, change | extra, entry | extra]
+    assert (entry["payment"], entry["memos"], entry["change"]) == (row["id"], row["memos"], "7")
     assert events[0]["data"] == row | extra | {"finalized": False}
     named = f"solana|{block.blockhash}|{row['id']}|payment.finalized"
-    assert events[2]["id"] == f"evt_{sha256(named.encode()).hexdigest()[:32]}"
+    assert events[3]["id"] == f"evt_{sha256(named.encode()).hexdigest()[:32]}"
 
 
 def test_a_stored_label_that_looks_like_a_private_key_is_not_sent(till):
@@ -232,7 +234,7 @@ def test_each_kind_of_evm_payment_gives_events_and_a_reorg_keeps_its_id(till):
         till.announce()
     finalize(till.store, 5, own.header.hash, chain_id=7)
     through(till.stack, till.store)
-    events = till.feed(chain="7", to=evm.SHOP.upper().replace("0X", "0x"))
+    events = till.feed(types="payment", chain="7", to=evm.SHOP.upper().replace("0X", "0x"))
     amounts = [1, 2, 3, 4 * 10**9]
     assert brief(events) == [
         *(("confirmed", 1), ("withdrawn", 1)),
@@ -296,10 +298,10 @@ def test_the_stream_gives_the_same_events_and_resumes_after_any_of_them(till):
 
     till.block(pay(till, 1))
     till.announce()
-    live = read(2, lambda: (till.block(pay(till, 2, memo("a\n\nevent: x"))), till.announce()))
-    assert [(name, event) for _, name, event in live] == [(e["type"], e) for e in till.feed()[2:]]
-    assert read(1, **{"Last-Event-ID": live[0][0]}) == live[1:]
-    assert read(4, **{"Last-Event-ID": "0"})[2:] == live
+    live = read(3, lambda: (till.block(pay(till, 2, memo("a\n\nevent: x"))), till.announce()))
+    assert [(name, event) for _, name, event in live] == [(e["type"], e) for e in till.feed()[3:]]
+    assert read(2, **{"Last-Event-ID": live[0][0]}) == live[1:]
+    assert read(6, **{"Last-Event-ID": "0"})[3:] == live
 
 
 def test_retention_waits_for_the_notifier_and_expiry_keeps_what_is_undelivered(till, receiver):
@@ -315,7 +317,7 @@ def test_retention_waits_for_the_notifier_and_expiry_keeps_what_is_undelivered(t
     cursor = get(till.http, "/api/events", limit=1)["next_cursor"]
     till.stack.query("UPDATE events SET made_at = made_at - interval '2 days'")
     expire_some(till.store.connection, 1, 0)
-    assert len(till.feed()) == 4  # the topic does not have them yet
+    assert len(till.feed()) == 6  # the topic does not have them yet
     till.stack.query("UPDATE notifier SET published_through = (SELECT max(sequence) FROM events)")
     expire_some(till.store.connection, 1, 0)
     assert brief(till.feed()) == queued(till) == [("finalized", 1)]

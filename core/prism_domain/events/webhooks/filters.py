@@ -9,10 +9,14 @@ from prism_core.errors import PrismError
 from prism_core.family import FAMILIES, SOLANA_FAMILY, ChainFamily, family_of, family_of_address
 from prism_domain.watchlist.wallets import NoAddress, read_address
 
-PAYMENT, BALANCE_CHANGE = _PREFIXES = ("payment", "balance_change")
+PAYMENT, BALANCE_CHANGE, ENTRY = _PREFIXES = ("payment", "balance_change", "entry")
+CREDIT = "credit"
 CONFIRMED, FINALIZED, WITHDRAWN = STEPS = ("confirmed", "finalized", "withdrawn")
-TYPES = tuple(f"{prefix}.{step}" for prefix in _PREFIXES for step in STEPS)
-DEFAULT_TYPE, TEST_TYPE = "payment.finalized", "webhook.test"
+DEFAULT_TYPES = (f"{PAYMENT}.{FINALIZED}", f"{CREDIT}.{FINALIZED}")
+"""Together they tell of each sum that reaches a wallet, once."""
+
+TYPES = (*(f"{prefix}.{step}" for prefix in _PREFIXES for step in STEPS), DEFAULT_TYPES[1])
+TEST_TYPE = "webhook.test"
 
 _OF_A_TABLE = re.compile(r"([a-z][a-z0-9_]{0,39}\.(?:call|evt)_[a-z0-9_]{1,59})(?:\.([a-z*]+))?")
 
@@ -73,7 +77,7 @@ class Wanted:
             )
         only_balances = all(name.startswith(f"{BALANCE_CHANGE}.") for name in self.types)
         if only_balances and families - {SOLANA_FAMILY}:
-            raise PrismError("balance changes are Solana's; an EVM chain gives only payments")
+            raise PrismError("balance changes are Solana's; an EVM chain has entries")
 
 
 def _family_of(wallet_or_asset: str) -> ChainFamily:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 from prism_api.admin.watch_models import AnyAddress, ChainId
 from prism_api.http.bodies import Body
 from prism_api.http.parameters import ListReply, Reply
-from prism_domain.events.webhooks.filters import DEFAULT_TYPE, TYPES, read_asset, read_types
+from prism_domain.events.webhooks.filters import DEFAULT_TYPES, TYPES, read_asset, read_types
 from prism_domain.events.webhooks.listing import Attempt, Webhook
 from prism_domain.events.webhooks.subscriptions import MAX_OVERLAP_HOURS, MAX_URL, OVERLAP_HOURS
 from prism_runtime.moments import TIME_FORMS
@@ -17,7 +17,7 @@ from prism_runtime.moments import TIME_FORMS
 class NewWebhook(Body):
     url: str = Field(max_length=MAX_URL, examples=["https://shop.example/prism"])
     events: Annotated[list[str], Field(max_length=100), AfterValidator(read_types)] = Field(
-        [DEFAULT_TYPE], examples=[list(TYPES)]
+        list(DEFAULT_TYPES), examples=[list(TYPES)]
     )
     to: AnyAddress | None = Field(None, description="With none, every watched wallet")
     mint: Annotated[str, Field(max_length=200), AfterValidator(read_asset)] | None = Field(

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 from pydantic import Field
 from sqlalchemy import ColumnElement, Select, or_, select, union_all
 
@@ -11,7 +11,9 @@ from prism_api.completeness import Complete, claim_on, with_range
 from prism_api.database import Database, Row
 from prism_api.evm.filters import NOT_INDEXED, Chain, EvmPeriod
 from prism_api.http.inputs import EvmAddress, EvmAsset
+from prism_api.http.keys import private_refusal
 from prism_api.http.paging import Listing, Page, Paging, read_page
+from prism_api.ledger.entries import Credits, CreditsBeside
 from prism_api.periods import Period, matching
 from prism_core.chain import NATIVE
 from prism_core.evm_coin import COIN_TOKENS, coin_contracts, wei_per_unit
@@ -25,11 +27,10 @@ from prism_domain.ledger.evm import (
     TOKEN,
     TRANSACTION,
     WITHDRAWAL,
-    EvmPayment,
     Kind,
     KindName,
-    payment_rows,
 )
+from prism_domain.ledger.tokens import VerifiedPayment, verified_rows
 from prism_domain.tables import evm_token_hints
 
 router = APIRouter(prefix="/api/evm/{chain_id}", tags=["Payments"], responses=NOT_INDEXED)
@@ -39,7 +40,7 @@ _OPTIONAL = (INTERNAL, WITHDRAWAL)
 _HINT, _NEAREST = evm_token_hints.c, 20
 
 
-class EvmPaymentPage(Complete, Page[EvmPayment]):
+class EvmPaymentPage(Credits, Complete, Page[VerifiedPayment]):
     """Newest first."""
 
     covers: list[KindName] = Field(
@@ -50,6 +51,7 @@ class EvmPaymentPage(Complete, Page[EvmPayment]):
 
 @router.get("/payments", response_model=EvmPaymentPage)
 async def list_evm_payments(
+    request: Request,
     chain: Chain,
     to: Annotated[EvmAddress, Query(description="The receiving address")],
     paging: Paging,
@@ -65,7 +67,7 @@ async def list_evm_payments(
 
     def branch(kind: Kind) -> Select[Any]:
         row = kind.table.c
-        rows = payment_rows(kind).where(*period.on(kind.table), row.to_address == to)
+        rows = verified_rows(kind).where(*period.on(kind.table), row.to_address == to)
         if token and kind is TOKEN:
             named = list(coin_contracts(chain.id)) if unit else [token]
             rows = rows.where(or_(*(row.token_address == each for each in named)))
@@ -79,13 +81,16 @@ async def list_evm_payments(
         if contract
         else partial(_claim, chain.db, period, to, bool(unit))
     )
+    credits = await CreditsBeside.open(request, chain.db, period, to, NATIVE if unit else token)
     page = await with_range(chain.db, read, period, claim)
+    if private_refusal(request):  # only a watched wallet's tokens are verified
+        page["data"] = [row | {"verified": not row["token"], "spam": False} for row in page["data"]]
     if unit and token != NATIVE:
         page["data"] = [
-            {**row, "token": token, "received": int(row["received"]) // unit}
+            row | {"token": token} | {n: int(row[n]) // unit for n in ("received", "amount")}
             for row in page["data"]
         ]
-    return page
+    return await credits.added_to(page)
 
 
 async def _claim(db: Database, period: Period, wallet: str, only_coin: bool) -> Claim | None:

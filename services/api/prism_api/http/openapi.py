@@ -47,6 +47,8 @@ class DescribedApi(FastAPI):
                     open_to_all = method.upper() in READING and "403" not in operation["responses"]
                     optional: list[dict[str, Any]] = [{}] if open_to_all else []
                     operation["security"] = [*({name: []} for name in _SCHEMES), *optional]
+        for operations in document["webhooks"].values():
+            operations["post"]["responses"] = {"2XX": {"description": "It was accepted"}}
         document["components"]["securitySchemes"] = _SCHEMES
         for name in ("HTTPValidationError", "ValidationError"):
             document["components"]["schemas"].pop(name, None)

@@ -14,9 +14,10 @@ from prism_api.database import Database, Db, Row
 from prism_api.http.inputs import Address, Mint
 from prism_api.http.keys import private_refusal
 from prism_api.http.paging import Listing, Page, Paging, read_page
+from prism_api.ledger.entries import Credits, CreditsBeside
 from prism_api.periods import Conditions, Period, SolanaPeriod, within
 from prism_api.solana.memos import ExactMemo, memo_is
-from prism_core.chain import MAX_HEIGHT, SOL
+from prism_core.chain import MAX_HEIGHT, NATIVE, SOL
 from prism_decode.projections import PROJECTIONS
 from prism_decode.projections.balance_changes import PROJECTION as BALANCE_CHANGES
 from prism_decode.projections.transfer_references import PROJECTION as REFERENCES
@@ -80,7 +81,7 @@ class OtherCredits(BaseModel):
     other_credits_through: int | None = Field(description="From there to here, none is missing")
 
 
-class PaymentPage(OtherCredits, Complete, Page[Payment]):
+class PaymentPage(Credits, OtherCredits, Complete, Page[Payment]):
     """Newest first."""
 
 
@@ -105,9 +106,11 @@ async def list_payments(
         branches = await _branches(db, to, period, exact, mint)
     listing = Listing("payments", KEY, branches)
     needed = [*_READ, REFERENCES] if reference else _READ
+    credits = await CreditsBeside.open(request, db, period, to, NATIVE if mint == SOL else mint)
     page = await with_range(
         db, lambda: read_page(db, listing, paging), period, claim_on(db, period, needed, to)
     )
+    page = await credits.added_to(page)
     if private_refusal(request):  # only a watched wallet has other credits
         return page | _NOT_KEPT
     # Afterwards, so that their range ends no earlier than the page's.

@@ -3,11 +3,10 @@
 import json
 from collections.abc import Set
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 from fastapi import APIRouter, Header, Query, Request, Response
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, Field
 from sqlalchemy import select, union_all
 
 from prism_api.admin.watch_models import AnyAddress
@@ -18,6 +17,7 @@ from prism_api.http.errors import BadInput
 from prism_api.http.paging import MAX_LIMIT
 from prism_api.http.parameters import ListReply
 from prism_api.periods import Conditions, matching
+from prism_api.stream.event_models import Event
 from prism_api.stream.hub import Client
 from prism_api.stream.response import RESPONSES, EventStream
 from prism_api.stream.source import Batch, Head, Message, Position, frame
@@ -40,13 +40,6 @@ _END = sql(
 _Types = Annotated[list[str], AfterValidator(read_types)]
 _Chain = Annotated[str, Field(max_length=40), AfterValidator(read_chain)]
 _Cursor = Annotated[str, Field(max_length=300)]
-
-
-class Event(BaseModel):
-    type: str = Field(examples=list(TYPES))
-    id: str = Field(description="The same in webhooks and on the topic, and after a rebuild")
-    timestamp: datetime = Field(description="When Prism learnt of it")
-    data: dict[str, Any] = Field(description="The row, with `chain` and the wallet's `label`")
 
 
 class EventPage(ListReply):

@@ -311,6 +311,8 @@ def _supersedes(other: _Delivery, event: _Delivery, held: Collection[int]) -> bo
     earlier, same_block = other.sequence < event.sequence, other.hash == event.hash
     if other.step == FINALIZED and not same_block:  # a reorg moved the transaction
         return other.sent
+    if other.step == FINALIZED and event.step == WITHDRAWN and earlier:
+        return False  # a final entry, which a later explanation has replaced
     # A replay sends a row's events again in order, so one that is pending comes after this one.
     passed = other.sent and (
         not other.pending or other.sequence in held or event.failures >= policy.ORDERED_FAILURES

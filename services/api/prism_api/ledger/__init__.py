@@ -1,0 +1,1 @@
+"""Watched wallets' entries, balances and statements, on every chain."""

@@ -1,0 +1,1 @@
+"""`prism reconciler`: holds the ledger against the balances that nodes give."""

@@ -1,0 +1,101 @@
+"""Turns a queue of holdings into one question for a node, and its answer into readings."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from prism_core.chain import NATIVE
+from prism_domain.ledger.entry import TOKEN_ACCOUNTS, Holding
+from prism_nodes import evm_balances, solana_balances
+from prism_nodes.block import Unavailable
+from prism_nodes.evm import EvmNode
+from prism_nodes.evm_balances import Asked, EvmBalances
+from prism_nodes.solana_balances import TOKEN_PROGRAMS, list_token_accounts, read_accounts
+from prism_reconciler.nodes import Nodes
+from prism_reconciler.readings import Reading
+from prism_reconciler.stored import Block, Stored, blocks_at
+from prism_runtime.postgres.connection import Connection
+
+_MOST_SLOTS_BEHIND = 150
+
+
+class EvmAsking:
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
+        self._balances: dict[EvmNode, EvmBalances] = {}
+
+    async def read(
+        self, holdings: Iterable[Holding], block: Block, patient: bool = False
+    ) -> dict[Holding, Reading]:
+        """As many of the first as one question takes."""
+        first = list(islice(holdings, evm_balances.MOST_IN_A_CALL))
+        asked = [Asked(wallet, None if asset == NATIVE else asset) for wallet, asset, _ in first]
+
+        async def question(node: EvmNode) -> list[int | None]:
+            own = self._balances.setdefault(node, EvmBalances(node.rpc))
+            return await own.after(block.hash, asked)
+
+        balances = await self._nodes.ask(question, patient)
+        return {h: Reading(block, balance) for h, balance in zip(first, balances, strict=False)}
+
+    async def block(
+        self, connection: Connection, chain_id: int, height: int, stored: Stored
+    ) -> Block:
+        """One that the tables lack, from a node that has their final chain."""
+        final = blocks_at(connection, chain_id, [stored.final or 0]).get(stored.final or 0)
+
+        async def question(node: EvmNode) -> Block:
+            ours = final and height <= final.height and await node.confirmed_hash(final.height)
+            if not final or ours != final.hash:
+                raise Unavailable("it does not show the final chain up to that block")
+            return Block(height, await node.confirmed_hash(height), height - 1)
+
+        return await self._nodes.ask(question)
+
+
+class SolanaAsking:
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
+
+    async def read(
+        self, holdings: Iterable[Holding], final: bool, stored: Stored
+    ) -> dict[Holding, Reading]:
+        """As many of the first as one question takes."""
+        first = list(islice(holdings, solana_balances.MOST_IN_A_CALL))
+        accounts = list(dict.fromkeys(holding.account for holding in first))
+        slot, held = await self._nodes.ask(
+            lambda node: read_accounts(node.rpc, accounts, final, _reached(stored))
+        )
+        by_account, block, found = dict(zip(accounts, held, strict=True)), Block(slot), {}
+        for holding in first:
+            wallet, asset, account = holding
+            lamports, tokens = by_account[account]
+            ours = tokens if tokens and wallet in (tokens.owner, account) else None
+            if asset == NATIVE:
+                found[holding] = Reading(block, lamports)
+                if ours:  # the address on the list is itself a token account
+                    found[Holding(wallet, ours.mint, account)] = Reading(block, ours.amount)
+            else:
+                found[holding] = Reading(block, ours.amount if ours and ours.mint == asset else 0)
+        return found
+
+    async def list_tokens(self, wallet: str, stored: Stored) -> dict[Holding, Reading]:
+        """Each token account, and last the listing itself."""
+
+        async def question(node: Any) -> dict[Holding, Reading]:
+            found, slots = {}, []
+            for program in TOKEN_PROGRAMS:
+                slot, listed = await list_token_accounts(
+                    node.rpc, wallet, program, _reached(stored)
+                )
+                slots.append(slot)
+                for account, tokens in listed.items():
+                    reading = Reading(Block(slot), tokens.amount, tokens.decimals)
+                    found[Holding(wallet, tokens.mint, account)] = reading
+            return found | {Holding(wallet, TOKEN_ACCOUNTS, wallet): Reading(Block(min(slots)), 0)}
+
+        return await self._nodes.ask(question)
+
+
+def _reached(stored: Stored) -> int:
+    return max((stored.final or 0) - _MOST_SLOTS_BEHIND, 0)

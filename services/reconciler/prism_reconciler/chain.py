@@ -1,0 +1,272 @@
+"""One chain's reconciler. A step publishes what is final, and then asks its nodes one thing."""
+
+import time
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from itertools import count
+from typing import Any
+
+from prism_core import topics
+from prism_core.chain import chain_name
+from prism_core.family import EVM_FAMILY, family_of
+from prism_core.pb.ledger_pb2 import Observation
+from prism_domain.ledger.entry import TOKEN_ACCOUNTS, Holding
+from prism_domain.ledger.observations import key_of
+from prism_reconciler.asking import EvmAsking, SolanaAsking
+from prism_reconciler.judge import Judge, Probe, Stretch
+from prism_reconciler.nodes import Nodes, Refused
+from prism_reconciler.readings import Reading, Readings, Track
+from prism_reconciler.refetch import Refetch
+from prism_reconciler.schedule import Queue, Schedule
+from prism_reconciler.stored import Stored, block_by, blocks_at, read_stored
+from prism_runtime import metrics
+from prism_runtime.kafka.clients import Publisher
+from prism_runtime.postgres.connection import Connection, scalar
+from prism_runtime.settings import Settings
+
+_MOST_WAITING = 50_000  # holdings; about 30 MB
+_PATIENCE_SECONDS = 300  # for a provider that is away, and may have what the others lack
+_WRITER_SECONDS = 60
+_FLOOR_SECONDS = 60
+_REFETCH_CALLS = 4
+
+_OBSERVED = """
+SELECT true FROM observations WHERE height >= %(height)s AND holding = (
+    SELECT id FROM holdings
+    WHERE (wallet, chain_id, asset, account) = (%(wallet)s, %(chain)s, %(asset)s, %(account)s))
+LIMIT 1
+"""
+_REPAIRED = """
+SELECT true FROM revisions JOIN watermarks USING (chain_id)
+WHERE (chain_id, height) = (%(chain)s, %(height)s) AND revision >= %(revision)s
+    AND complete_through >= height
+"""
+
+Lane = Callable[[Connection, Stored], Awaitable[bool]]
+
+
+class ChainReconciler:
+    def __init__(self, settings: Settings, chain_id: int, publisher: Publisher) -> None:
+        self.chain_id, self._publisher = chain_id, publisher
+        self._evm = family_of(chain_id) is EVM_FAMILY
+        self.nodes = Nodes(chain_id, settings.reconcile_rate)
+        self._evm_asking, self._solana_asking = EvmAsking(self.nodes), SolanaAsking(self.nodes)
+        self._schedule = Schedule(
+            chain_id, filter(None, (settings.reconcile_tokens or "").split(","))
+        )
+        self._readings = Readings()
+        self._judge = Judge(chain_id, self._readings)
+        self._refetch = Refetch(chain_id, self.nodes, publisher)
+        self._wanted: list[Probe | Stretch] = []
+        self._awaited: tuple[str, Mapping[str, Any], float] | None = None
+        """A query that tells when the tables have what was last published."""
+        self._judged: Stored | None = None
+        self._steps, self._floor_until = count(), 0.0
+
+    async def step(self, connection: Connection) -> bool:
+        """Returns whether it asked a node. Raises SourceError or Refused if none would answer."""
+        if not (stored := read_stored(connection, self.chain_id)):
+            return False
+        self.nodes.genesis = None if self._evm else stored.genesis
+        if time.monotonic() > self._floor_until:
+            self._judge.floor = -1
+        if self._tables_are_current(connection):
+            self._schedule.look(connection, self._readings.is_asked)
+            if stored != self._judged:
+                self._judged = stored
+                self._conclude(connection, stored)
+        for lane in self._lanes() if self.nodes.providers else ():
+            if await lane(connection, stored):
+                self._judged = None
+                return True
+        return False
+
+    def _lanes(self) -> list[Lane]:
+        """What is urgent takes most turns, and never all."""
+        step = next(self._steps)
+        lanes: list[Lane] = [self._urgent, self._inquire]
+        rest: list[Lane] = [self._idle] if self._evm else [self._idle, self._list]
+        lanes, rest = (lanes if step % 3 else lanes[::-1]), (rest if step % 4 else rest[::-1])
+        return [*lanes, *rest] if step % 11 else [*rest, *lanes]
+
+    def _tables_are_current(self, connection: Connection) -> bool:
+        if self._awaited:
+            query, asked, deadline = self._awaited
+            if not scalar(connection, query, asked) and time.monotonic() < deadline:
+                return False
+        self._awaited = None
+        return True
+
+    def _await(self, query: str, **asked: Any) -> None:
+        self._awaited = query, asked | {"chain": self.chain_id}, time.monotonic() + _WRITER_SECONDS
+        self._wanted = []
+
+    def _conclude(self, connection: Connection, stored: Stored) -> None:
+        """An EVM reading is judged at once, while a pruned node still has the blocks before it."""
+        final = -1 if stored.final is None else stored.final
+        through = stored.through if self._evm else final
+        self._drop_orphans(connection, stored, through)
+        wanted = self._judge.judge(connection, through)
+        metrics.DISPUTED.labels(chain_name(self.chain_id)).set(len({each.track for each in wanted}))
+        if any(track.unjudged(through) for track in self._readings) and not wanted:
+            self._judged = None  # a reading was dropped, and the next has another stretch
+        done = [each for track in self._readings for each in self._final(track, final)]
+        self._readings.tidy()
+        self._publish(done)
+        metrics.OBSERVATIONS.labels(chain_name(self.chain_id)).inc(len(done))
+        if last := next((each for each in reversed(done) if each.HasField("balance")), None):
+            names = {name: getattr(last, name) for name in (*Holding._fields, "height")}
+            self._await(_OBSERVED, **names)
+        self._wanted = wanted
+
+    def _drop_orphans(self, connection: Connection, stored: Stored, through: int) -> None:
+        """Those of a block that the chain has left out. A Solana reading learns its block here."""
+        due = [
+            (track, reading)
+            for track in self._readings
+            for reading in track.readings
+            if stored.first <= reading.height <= through and (self._evm or not reading.block.hash)
+        ]
+        blocks = blocks_at(connection, self.chain_id, {reading.height for _, reading in due})
+        for track, reading in due:
+            if (block := blocks.get(reading.height)) and reading.block.hash in ("", block.hash):
+                reading.block = block
+            else:
+                track.drop(reading)
+
+    def _final(self, track: Track, final: int) -> list[Observation]:
+        readings, done = track.readings, []
+        while readings and readings[0].verdict and readings[0].height <= final:
+            if track.holding.asset == TOKEN_ACCOUNTS and self._has_open(track, readings[0].height):
+                break
+            if track.past and not all(each.verdict for each in readings):
+                break
+            done.append(readings.pop(0).observation(self.chain_id, track.holding, final=True))
+        return done
+
+    def _has_open(self, listing: Track, height: int) -> bool:
+        """A listing speaks for the wallet's token accounts, so it waits for their own balances."""
+        wallet = listing.holding.wallet
+        others = (t for t in self._readings if t.holding.wallet == wallet and t is not listing)
+        return any(each.readings and each.readings[0].height <= height + 32 for each in others)
+
+    def _publish(self, observations: Collection[Observation]) -> None:
+        for each in observations:
+            self._publisher.send(topics.OBSERVATIONS, key_of(each), each.SerializeToString())
+        if observations:
+            self._publisher.flush()
+
+    async def _urgent(self, connection: Connection, stored: Stored) -> bool:
+        crowded = len(self._readings) >= _MOST_WAITING
+        return await self._read(connection, stored, self._schedule.urgent, final=crowded)
+
+    async def _idle(self, connection: Connection, stored: Stored) -> bool:
+        if stored.final is None or len(self._readings) >= _MOST_WAITING:
+            return False
+        queue = self._schedule.idle(connection, stored.final)
+        return await self._read(connection, stored, queue, final=True)
+
+    async def _read(
+        self, connection: Connection, stored: Stored, queue: Queue, final: bool
+    ) -> bool:
+        if not queue:
+            return False
+        if not self._evm:
+            found = await self._solana_asking.read(queue, final, stored)
+        else:
+            final = final and stored.final is not None and stored.final > self._judge.floor
+            height = stored.final if final and stored.final is not None else stored.through
+            if not (block := block_by(connection, self.chain_id, height)):
+                return False
+            try:
+                found = await self._evm_asking.read(queue, block)
+            except Refused:
+                if height == stored.through:
+                    raise
+                self._note_floor(height)
+                return True
+        fresh = {holding.wallet for holding in found if queue.pop(holding, False)}
+        self._publish(
+            [
+                reading.observation(self.chain_id, holding, final=False)
+                for holding, reading in found.items()
+                if holding.wallet in fresh and reading.balance is not None
+            ]
+        )
+        self._keep(found, stored)
+        return True
+
+    def _keep(self, found: Mapping[Holding, Reading], stored: Stored) -> None:
+        for holding, reading in found.items():
+            track = self._readings.track(holding)
+            if stored.final is None:  # none will be published, so the newest is enough
+                track.readings.clear()
+            track.add(reading)
+
+    async def _list(self, connection: Connection, stored: Stored) -> bool:
+        if stored.final is None or not (wallet := self._schedule.to_list(connection, stored.final)):
+            return False
+        found = await self._solana_asking.list_tokens(wallet, stored)
+        self._keep(found, stored)
+        self._schedule.hurry(connection, wallet, found)
+        return True
+
+    def _note_floor(self, height: int) -> None:
+        self._judge.floor = max(self._judge.floor, height)
+        self._floor_until = time.monotonic() + _FLOOR_SECONDS
+
+    async def _inquire(self, connection: Connection, stored: Stored) -> bool:
+        """The holding that has cost least goes first, with all that need the same block."""
+        if not (wanted := self._wanted):
+            return False
+        first, self._wanted, self._judged = min(wanted, key=lambda each: each.track.calls), [], None
+        began = first.track.disputed_at
+        patient = bool(began) and time.monotonic() < began + _PATIENCE_SECONDS
+        first.track.calls += 1  # also if it fails, so that the others have their turn
+        if isinstance(first, Probe):
+            alike = [each for each in wanted if isinstance(each, Probe)]
+            tracks = [first.track, *(each.track for each in alike if each.height == first.height)]
+            await self._probe(connection, stored, first.height, tracks, patient)
+        elif (suspects := first.high.suspects) is None:
+            asked = first.track.holding, first.low.height, first.high.height
+            first.high.suspects = await self._refetch.suspects(connection, *asked, patient)
+        else:
+            searches = [each for each in wanted if isinstance(each, Stretch)]
+            await self._fetch_again(connection, suspects[0], searches, patient)
+        return True
+
+    async def _probe(
+        self,
+        connection: Connection,
+        stored: Stored,
+        height: int,
+        tracks: list[Track],
+        patient: bool,
+    ) -> None:
+        holdings = dict.fromkeys(track.holding for track in tracks)
+        try:
+            block = block_by(connection, self.chain_id, height)
+            block = block or await self._evm_asking.block(connection, self.chain_id, height, stored)
+            found = await self._evm_asking.read(holdings, block, patient)
+        except Refused:
+            return self._note_floor(height)
+        for track in tracks:
+            if (reading := found.get(track.holding)) and reading.balance is not None:
+                track.add(Reading(block, reading.balance))
+            if reading and (reading.balance is None or block.height < height):
+                track.floor = height
+        return None
+
+    async def _fetch_again(
+        self, connection: Connection, height: int, searches: list[Stretch], patient: bool
+    ) -> None:
+        alike = [each for each in searches if each.low.height < height <= each.high.height]
+        accounts = {each.track.holding.account for each in alike}
+        revision = await self._refetch.repair(connection, height, accounts, patient)
+        for track, _, low, high in alike:
+            if revision:
+                track.calls, high.suspects = 0, None
+            elif high.suspects is not None or low.height + 1 == high.height:
+                high.suspects = [each for each in high.suspects or () if each != height]
+                track.calls += _REFETCH_CALLS
+        if revision:
+            self._await(_REPAIRED, height=height, revision=revision)

@@ -1,0 +1,193 @@
+"""Whose balances to ask for next: new and just-moved wallets, and then all the others in turn."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from psycopg.rows import class_row
+from psycopg.sql import SQL
+
+from prism_core.chain import NATIVE, chain_name
+from prism_core.family import EVM_FAMILY, family_of
+from prism_domain.ledger.entry import TOKEN_ACCOUNTS, Holding
+from prism_runtime import metrics
+from prism_runtime.postgres.compose import sql
+from prism_runtime.postgres.connection import Connection, column
+
+Queue = dict[Holding, bool]
+"""In order. True for one that the node has never given a final balance for."""
+
+_LOOK_SECONDS = 1
+_TURN_SECONDS, _LISTING_TURN_SECONDS = 5, 60
+_NEW_AT_ONCE, _IDLE_AT_ONCE = 1000, 1000
+_BESIDE_A_MOVE = 20
+_COMMON_TOKENS = 4
+
+_LISTED = SQL(
+    """watched_addresses WHERE removed IS NULL AND starts_with(address, '0x') = %(evm)s"""
+)
+# Each of the two chain ids is a stretch of the list's index.
+_NEW = sql(
+    """
+SELECT address, added FROM unnest(ARRAY[0, %(chain)s]) chain, LATERAL (
+    SELECT * FROM {listed} AND chain_id = chain AND added > %(after)s
+    ORDER BY added DESC, address DESC LIMIT %(most)s) own
+ORDER BY added DESC LIMIT %(most)s""",
+    listed=_LISTED,
+)
+_NEXT = sql(
+    """
+SELECT added, address FROM unnest(ARRAY[0, %(chain)s]) chain, LATERAL (
+    SELECT * FROM {listed} AND chain_id = chain AND (added, address) > (%(added)s, %(address)s)
+    ORDER BY added, address LIMIT %(most)s) own
+GROUP BY 1, 2 ORDER BY 1, 2 LIMIT %(most)s""",
+    listed=_LISTED,
+)
+_ANYWHERE = """
+SELECT added, address FROM watched_addresses
+WHERE id >= (SELECT (max(id) * random())::int8 FROM watched_addresses) ORDER BY id LIMIT 1
+"""
+_MOVED = """
+SELECT wallet, asset, account, moved, spam, checked < 0 AS fresh
+FROM holdings h WHERE chain_id = %(chain)s AND moved > checked
+    AND (SELECT true FROM watched_addresses
+        WHERE address = wallet AND removed IS NULL AND chain_id IN (0, h.chain_id) LIMIT 1)
+    AND (SELECT true FROM observations
+        WHERE holding = h.id AND height >= moved AND NOT settled LIMIT 1) IS NULL
+ORDER BY checked LIMIT 20000
+"""
+_HELD = """
+SELECT h.wallet, asset, account, spam, NOT EXISTS (SELECT FROM observations WHERE holding = h.id)
+FROM unnest(%(wallets)s::text[]) asked, LATERAL (
+    SELECT * FROM holdings WHERE wallet = asked AND chain_id = %(chain)s AND asset <> %(listing)s
+    ORDER BY asset <> 'native', spam, moved DESC LIMIT %(most)s) h
+"""
+_COMMON = """
+SELECT asset FROM holdings
+WHERE chain_id = %s AND moved >= 0 AND asset <> 'native' AND NOT spam AND checked >= moved
+GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT %s
+"""
+
+
+class _Moved(NamedTuple):
+    wallet: str
+    asset: str
+    account: str
+    moved: int
+    spam: bool
+    fresh: bool
+
+
+class _Turn:
+    """Goes round the list. It starts anywhere, so that restarts leave no wallet out."""
+
+    def __init__(self, chain_id: int, seconds: float) -> None:
+        self._asked = {"chain": chain_id, "evm": family_of(chain_id) is EVM_FAMILY}
+        self._seconds, self._final, self._began = seconds, -1, 0.0
+        self._place: tuple[int, str] | None = None
+        self._started = False
+        self.took: float | None = None
+
+    def next(self, connection: Connection, final: int, most: int) -> list[str]:
+        now = time.monotonic()
+        if not self._started:
+            self._started, self._place = True, connection.execute(_ANYWHERE).fetchone()
+        if not self._place:
+            if final <= self._final or (self._began and now < self._began + self._seconds):
+                return []
+            self._place, self._final, self._began = (-1, ""), final, now
+        place = dict(zip(("added", "address"), self._place, strict=True))
+        found = connection.execute(_NEXT, self._asked | place | {"most": most}).fetchall()
+        self._place = found[-1] if found else None
+        if not found and self._began:
+            self.took = now - self._began
+        return [wallet for _, wallet in found]
+
+
+class Schedule:
+    def __init__(self, chain_id: int, named_tokens: Iterable[str]) -> None:
+        self._chain_id, self._evm = chain_id, family_of(chain_id) is EVM_FAMILY
+        self.urgent: Queue = {}
+        self._idle: Queue = {}
+        self._spam: Queue = {}
+        self._unlisted: list[str] = []
+        self._turn = _Turn(chain_id, _TURN_SECONDS)
+        self._listing_turn = _Turn(chain_id, _LISTING_TURN_SECONDS)
+        self._added, self._look_at, self._count_at = 0, 0.0, 0.0
+        self._named = self._tokens = sorted(named_tokens) if self._evm else []
+
+    def look(self, connection: Connection, is_asked: Callable[[Holding, int], bool]) -> None:
+        """`is_asked` tells whether a balance from that height or later awaits finality."""
+        if time.monotonic() < self._look_at:
+            return
+        self._look_at = time.monotonic() + _LOOK_SECONDS
+        self._count_tokens(connection)
+        cursor = connection.cursor(row_factory=class_row(_Moved))
+        moved = cursor.execute(_MOVED, {"chain": self._chain_id}).fetchall()
+        metrics.UNCHECKED.labels(chain_name(self._chain_id)).set(len(moved))
+        due: Queue = {}
+        self._spam = {}
+        for each in moved:
+            holding = Holding(each.wallet, each.asset, each.account)
+            if holding not in self.urgent and not is_asked(holding, each.moved):
+                (self._spam if each.spam else due)[holding] = each.fresh
+        # With the wallet's other assets, so that its books are reconciled to one height.
+        wallets = dict.fromkeys(holding.wallet for holding in due)
+        self.urgent |= self._holdings(connection, wallets, _BESIDE_A_MOVE) | due
+        self._find_new(connection)
+
+    def _find_new(self, connection: Connection) -> None:
+        """The newest go first. The rest of a long list is left to the idle turn."""
+        asked = {"chain": self._chain_id, "evm": self._evm, "most": _NEW_AT_ONCE}
+        if found := connection.execute(_NEW, asked | {"after": self._added}).fetchall():
+            self._added = found[0][1]
+            held = self._holdings(connection, dict.fromkeys(wallet for wallet, _ in found), None)
+            new = dict.fromkeys(each.wallet for each, fresh in held.items() if fresh)
+            self.urgent = {h: fresh for h, fresh in held.items() if h.wallet in new} | self.urgent
+            self._unlisted = [] if self._evm else [*new, *self._unlisted][:_NEW_AT_ONCE]
+
+    def hurry(self, connection: Connection, wallet: str, found: Iterable[Holding]) -> None:
+        """For a wallet of which a listing has found new token accounts."""
+        held = self._holdings(connection, [wallet], None)
+        if new := [h for h in found if h not in held and h.asset != TOKEN_ACCOUNTS]:
+            self.urgent |= held | dict.fromkeys(new, True)
+
+    def idle(self, connection: Connection, final: int) -> Queue:
+        """Spam that has moved rides along, and so takes no call of its own."""
+        if not self._idle:
+            wallets = self._turn.next(connection, final, _IDLE_AT_ONCE)
+            self._idle = self._holdings(connection, wallets, None)
+            if self._turn.took is not None:
+                metrics.IDLE_TURN_SECONDS.labels(chain_name(self._chain_id)).set(self._turn.took)
+        if self._idle and self._spam:
+            self._idle, self._spam = self._spam | self._idle, {}
+        return self._idle
+
+    def to_list(self, connection: Connection, final: int) -> str | None:
+        """The next Solana wallet whose token accounts to look for."""
+        if self._unlisted:
+            return self._unlisted.pop(0)
+        return next(iter(self._listing_turn.next(connection, final, 1)), None)
+
+    def _holdings(self, connection: Connection, wallets: Iterable[str], most: int | None) -> Queue:
+        """The coin, the common tokens, and what else each is known to hold, less spam."""
+        by_wallet = {
+            wallet: {Holding(wallet, asset, wallet): True for asset in (NATIVE, *self._tokens)}
+            for wallet in wallets
+        }
+        asked = {"chain": self._chain_id, "wallets": list(by_wallet), "listing": TOKEN_ACCOUNTS}
+        for *names, spam, fresh in (
+            connection.execute(_HELD, asked | {"most": most}) if by_wallet else ()
+        ):
+            own, holding = by_wallet[names[0]], Holding(*names)
+            own[holding] = fresh
+            if spam:
+                del own[holding]
+        return {holding: fresh for own in by_wallet.values() for holding, fresh in own.items()}
+
+    def _count_tokens(self, connection: Connection) -> None:
+        """No EVM node lists a wallet's tokens, so each is asked for those that most others hold."""
+        if self._evm and (began := time.monotonic()) >= self._count_at:
+            common = column(connection, _COMMON, [self._chain_id, _COMMON_TOKENS])
+            self._tokens = sorted({*self._named, *common})
+            self._count_at = began + max(_TURN_SECONDS, 1000 * (time.monotonic() - began))

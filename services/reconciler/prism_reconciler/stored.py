@@ -1,0 +1,64 @@
+"""How far a chain's tables have come, and the blocks that they hold."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from psycopg.rows import class_row
+
+from prism_runtime.postgres.connection import Connection
+
+# One reconciler works on a chain. The lock goes with its session, and another then takes over.
+_RANGE = """
+SELECT complete_from, complete_through, genesis, (
+    SELECT max(height) FROM final_blocks
+    WHERE chain_id = w.chain_id AND stored AND hash <> '' AND height <= complete_through)
+FROM watermarks w JOIN chains USING (chain_id)
+WHERE chain_id = %s AND complete_through IS NOT NULL
+    AND pg_try_advisory_lock(hashtext('prism.reconciler.' || chain_id))
+"""
+_BLOCKS = """
+SELECT height, hash, parent, extract(epoch FROM block_time)::int8 AS time FROM manifests
+WHERE chain_id = %s AND height = ANY(%s::int8[])
+"""
+_PARENT = """
+SELECT parent AS height, parent_hash AS hash, parent - 1 AS parent, NULL AS time FROM manifests
+WHERE chain_id = %(chain)s AND height > %(height)s AND height <= %(height)s + 100
+    AND parent <= %(height)s ORDER BY manifests.height LIMIT 1
+"""
+
+
+class Block(NamedTuple):
+    height: int
+    hash: str = ""
+    """Empty for a Solana slot that the tables have yet to show as final."""
+    parent: int = 0
+    time: int | None = None
+
+
+class Stored(NamedTuple):
+    first: int
+    through: int
+    """The two ends of the complete range."""
+    genesis: str | None
+    final: int | None
+    """The highest final block in that range."""
+
+
+def read_stored(connection: Connection, chain_id: int) -> Stored | None:
+    """None while there is no range, or another reconciler has the chain."""
+    found = connection.execute(_RANGE, [chain_id], prepare=True).fetchone()
+    return Stored(*found) if found else None
+
+
+def blocks_at(connection: Connection, chain_id: int, heights: Collection[int]) -> dict[int, Block]:
+    cursor = connection.cursor(row_factory=class_row(Block))
+    found = cursor.execute(_BLOCKS, [chain_id, list(heights)]) if heights else ()
+    return {block.height: block for block in found}
+
+
+def block_by(connection: Connection, chain_id: int, height: int) -> Block | None:
+    """The last one up to this height, if it is stored or its child is."""
+    if block := blocks_at(connection, chain_id, [height]).get(height):
+        return block
+    cursor = connection.cursor(row_factory=class_row(Block))
+    return cursor.execute(_PARENT, {"chain": chain_id, "height": height}).fetchone()
