@@ -59,6 +59,7 @@ CREATE TABLE asset_transfers (
     received numeric(20,0),
     rules_version integer NOT NULL DEFAULT 0,
     block_mark integer NOT NULL DEFAULT 0,
+    token_2022 boolean,
     PRIMARY KEY (slot, tx_index, ordinal)
 ) PARTITION BY RANGE (slot);
 CREATE INDEX ON asset_transfers USING btree (destination, slot) WHERE mint IS NOT NULL;

@@ -23,6 +23,7 @@ BASIS = ("rules_version", "block_mark", "projections", "scope", "proof", "origin
 """The columns that say how a row was made, and not what it holds."""
 
 _LATE = "coalesce(t.{c}, CASE t.rules_version WHEN 0 THEN s.{c} END)"
+_IF_STATED = {"token_2022": "coalesce(t.{c}, s.{c})"}  # null in both releases' rows
 _BOOKKEEPING = ("revisions", "withdrawn_blocks", "final_blocks", "dead_letters")
 _CHAINS = """
 SELECT %s FROM pg_temp.blocks UNION SELECT chain_id FROM pg_temp.evm_blocks
@@ -48,7 +49,9 @@ def same_row(topic: Topic[Any], basis_too: bool = False) -> Composed:
     return sql(
         "{key} AND ({real}) IS NOT DISTINCT FROM ({copied})",
         key=same_key(topic),
-        real=joined(sql(_LATE if name in late else "t.{c}", c=name) for name in rest),
+        real=joined(
+            sql(_LATE if name in late else _IF_STATED.get(name, "t.{c}"), c=name) for name in rest
+        ),
         copied=of("s", rest),
     )
 

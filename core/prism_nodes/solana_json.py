@@ -3,12 +3,14 @@
 from binascii import a2b_base64
 from typing import Annotated, Literal
 
+import based58
 import msgspec
-from solders.pubkey import Pubkey
 from solders.transaction import Legacy, VersionedTransaction
 
 from prism_core.chain import MAX_BLOCK_TIME, MAX_HEIGHT
 from prism_core.pb.pipeline_pb2 import ENCODING_SOLANA_JSON, PROOF_COUNTS, RawBlock
+from prism_decode.solana.programs import VOTE, VOTING, VOTING_TAGS
+from prism_decode.solana.transaction import address
 from prism_nodes.block import SourceBlock
 from prism_nodes.errors import SourceError
 from prism_nodes.rpc import parse
@@ -21,8 +23,8 @@ OPTIONS = {
     "maxSupportedTransactionVersion": 1,  # with 0, one newer transaction fails the whole block
 }
 
-_VOTE = "Vote111111111111111111111111111111111111111"
-_VOTE_BYTES = bytes(Pubkey.from_string(_VOTE))
+_VOTE = address(VOTE)
+_LONGEST_VOTE = 2000  # in base58, which takes quadratic time; a legacy transaction is shorter
 _Hash = Annotated[str, msgspec.Meta(pattern=r"^[1-9A-HJ-NP-Za-km-z]{32,44}$")]
 
 
@@ -37,6 +39,12 @@ class _Result(msgspec.Struct, rename="camel"):
 class _Instruction(msgspec.Struct, rename="camel"):
     program_id_index: int = 0
     program_id: str | None = None  # jsonParsed
+    data: str = ""
+    parsed: msgspec.Raw = msgspec.Raw()
+
+
+class _Parsed(msgspec.Struct):
+    type: str
 
 
 class _Unread(msgspec.Struct):
@@ -112,17 +120,25 @@ def read_saved_block(data: bytes, slot: int) -> SourceBlock:
 
 
 def _is_vote(entry: _Entry) -> bool:
-    """Yellowstone's test: legacy, fewer than 3 signatures, one instruction, the Vote program."""
+    """Legacy, with fewer than 3 signatures, and one instruction: of the Vote program, that votes.
+
+    Yellowstone's flag lacks the last condition, and so is set for a withdrawal too.
+    """
     if entry.version not in (None, "legacy"):
         return False
     if isinstance(entry.transaction, tuple):
         wire = a2b_base64(entry.transaction[0])
-        return _VOTE_BYTES in wire and _is_wire_vote(VersionedTransaction.from_bytes(wire))
+        return VOTE in wire and _is_wire_vote(VersionedTransaction.from_bytes(wire))
     message = entry.transaction.message
     if len(entry.transaction.signatures) >= 3 or len(message.instructions) != 1:
         return False
     only = message.instructions[0]
-    return (only.program_id or message.account_keys[only.program_id_index]) == _VOTE
+    if (only.program_id or message.account_keys[only.program_id_index]) != _VOTE:
+        return False
+    if only.parsed:
+        return msgspec.json.decode(only.parsed, type=_Parsed).type in VOTING
+    text = only.data.encode()
+    return len(text) < _LONGEST_VOTE and based58.b58decode(text)[:4] in VOTING_TAGS
 
 
 def _is_wire_vote(transaction: VersionedTransaction) -> bool:
@@ -132,5 +148,6 @@ def _is_wire_vote(transaction: VersionedTransaction) -> bool:
         isinstance(transaction.version(), Legacy)
         and len(transaction.signatures) < 3
         and len(instructions) == 1
-        and bytes(message.account_keys[instructions[0].program_id_index]) == _VOTE_BYTES
+        and bytes(message.account_keys[instructions[0].program_id_index]) == VOTE
+        and instructions[0].data[:4] in VOTING_TAGS
     )

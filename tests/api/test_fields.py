@@ -53,12 +53,12 @@ def test_a_successful_transaction_shows_exact_bytes_of_unclean_memos(api):
     assert shown == [(ids[0], "ab", None), (ids[1], "ab", "610062")]
 
 
-def test_a_signature_in_two_slots_gives_the_later(api, shared_stack):
+def test_a_signature_that_succeeded_and_came_again_as_failed_gives_the_success(api, shared_stack):
     move = "UPDATE failed_transactions SET signature = %s WHERE slot = 1025 AND tx_index = 1"
     shared_stack.query(move, signature(1003, 0))
     found = get(api, f"/api/transactions/{signature(1003, 0)}")
     shared_stack.query(move, signature(1025, 1))
-    assert (found["slot"], found["success"]) == (1025, False)
+    assert (found["slot"], found["success"]) == (1003, True)
 
 
 def test_a_slot_is_a_bare_array_in_block_order(api):

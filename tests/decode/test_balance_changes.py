@@ -73,13 +73,16 @@ def assert_equal(form, payloads, wanted):
     found = refract(chunks, Refractor(lambda _: ALL))
     assert not found["dlq"]
     changes, rows = [{} for _ in wanted], found["balance-change"]
+    assert all(row.pre != row.post or row.other_credit for row in rows)
+    assert len({row.id for row in rows}) == len(rows)
+    rows = [row for row in rows if row.pre != row.post]
     for row in rows:
         changes[row.tx_index][row.account, row.owner or None, row.mint or None] = [
             row.pre,
             row.post,
         ]
     assert changes == wanted
-    assert len({row.id for row in rows}) == len(rows) == sum(map(len, wanted))
+    assert len(rows) == sum(map(len, wanted))
     net = Counter()
     for row in (row for row in rows if not row.mint):
         net[row.tx_index] += row.pre - row.post

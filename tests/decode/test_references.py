@@ -2,14 +2,17 @@
 
 import json
 import struct
+from hashlib import sha256
 
 import pytest
+from solders import compute_budget
 from solders import system_program as system
+from solders.account import Account
 from solders.instruction import AccountMeta, Instruction
 from solders.pubkey import Pubkey
 
 from prism_dev.simulator import build
-from tests.decode.test_asset_transfers_executed import DECIMALS, Bank, call
+from tests.decode.test_asset_transfers_executed import DECIMALS, TOKEN_2022, Bank, call
 from tests.support.refracting import chunks, header, in_every_format, refract, saved
 
 # The specification allows any 32 bytes, on the curve or off it.
@@ -79,6 +82,31 @@ def test_a_multisigs_signers_are_not_references(bank, tmp_path, which):
     paid = call(program, struct.pack("<BQB", 12, 40, DECIMALS), *accounts)
     assert executed(bank, tmp_path, listing(paid, signers=members[:2])) == []
     assert executed(bank, tmp_path, listing(paid, FIRST, SECOND, signers=members[:2])) == BOTH
+
+
+def test_a_transfer_hooks_accounts_are_not_references(tmp_path):
+    bank, hook = Bank(2), compute_budget.ID  # which accepts any call
+    mint, needed, (sender, receiver) = bank.new_key(), bank.new_key(), bank.wallets[:2]
+    bank.mints[mint] = TOKEN_2022
+    hooked = call(TOKEN_2022, b"\x24\0" + bytes(32) + bytes(hook), mint)
+    begun = call(TOKEN_2022, bytes([20, DECIMALS, *bytes(bank.payer), 0]), mint)
+    bank.execute([bank.create(mint, 234, TOKEN_2022), hooked, begun])
+    for wallet in (sender, receiver):
+        bank.execute([bank.associate(wallet, mint), bank.mint_to(wallet, mint, 100)])
+    listed_in = Pubkey.find_program_address([b"extra-account-metas", bytes(mint)], hook)[0]
+    execute = sha256(b"spl-transfer-hook-interface:execute").digest()[:8]
+    metas = execute + struct.pack("<IIB32sBB", 39, 1, 0, bytes(needed), 0, 0)
+    bank.svm.set_account(listed_in, Account(10**9, metas, hook))
+
+    def paid(to, *extras):
+        accounts = bank.account(sender, mint), mint, bank.account(to, mint)
+        data = struct.pack("<BQB", 12, 4, DECIMALS)
+        return listing(call(TOKEN_2022, data, *accounts, signer=sender), *extras)
+
+    hooks = needed, hook, listed_in
+    assert executed(bank, tmp_path, paid(receiver, *hooks, FIRST, SECOND)) == BOTH
+    assert executed(bank, tmp_path, paid(receiver, FIRST, SECOND, *hooks)) == BOTH
+    assert executed(bank, tmp_path, paid(receiver, *hooks), paid(sender, *hooks)) == []
 
 
 def test_references_are_found_inside_a_program_a_batch_or_a_table_but_not_after_a_failure():

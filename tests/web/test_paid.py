@@ -1,5 +1,6 @@
 """A wrong "paid" or "not paid" is the worst that the page can do."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count
 from urllib.parse import urlencode
@@ -8,12 +9,14 @@ from playwright.sync_api import expect
 
 from prism_dev.simulator import build
 from prism_dev.simulator.build import FAILURE, PAYER, SOL, address, memo, sol_transfer, transaction
+from prism_dev.simulator.solana.addresses import TOKEN_2022
 from tests.support import evm_blocks as evm
 from tests.support.api_rows import complete
 from tests.support.browser import assert_accessible, panel, search, shows
 
 SHOP, ORDER, FAKE = address("shop"), address("order"), address("worthless")
 USDC = "EPjFWdd5AufqSSqeM2qN1xzybapC8G4wEGGkZwyTDt1v"
+PYUSD = "2b1kV6DkPAnxd5ixfnxCpjxmKwqjjaYmCZfHsFu24GXo"
 EVM_USDC = "0xa0b86991c6218b36c1d19d4a2e9eb0ce3606eb48"
 INVOICE = {"memo": "invoice 1", "asset": "USDC", "amount": "12.5"}
 ASKED = count()  # so that no two URLs are the same
@@ -148,6 +151,20 @@ def test_money_without_a_transfer_is_never_called_not_paid(site, page):
     site.block(minted("invoice 2"))
     ask(site, "Not known", "without a transfer", **INVOICE | {"memo": "invoice 2"})
     shows(page, "Money that came without a transfer", "0.00004 USDC")
+
+
+def test_a_hidden_amount_or_one_that_may_be_scaled_is_not_known(site, page):
+    def sent(mint):
+        return build.token_transfer(PAYER, SHOP, 12_500_000, mint=mint, program=TOKEN_2022)
+
+    hidden = replace(sent(PYUSD), data=b"\x1b\x07" + bytes(164) + b"\x01\x02\x03")
+    paid = {"hidden": hidden, "plain": sent(PYUSD), "scaled": sent(FAKE)}
+    site.block(*(transaction(call, memo(text)) for text, call in paid.items()))
+    site.healthy()
+    ask(site, "Not known", "received is not known", memo="hidden", asset="PYUSD", amount="12.5")
+    ask(site, "Paid, but not final", memo="plain", asset="PYUSD", amount="12.5")
+    for amount in ("12.5", "25"):
+        ask(site, "Not known", "scaled or with interest", memo="scaled", asset=FAKE, amount=amount)
 
 
 def test_evm_payments_are_told_apart_by_sender_or_exact_amount(site, page):

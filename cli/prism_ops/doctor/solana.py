@@ -10,7 +10,13 @@ from prism_ingest.cluster import is_on_node
 from prism_ingest.events import Stream
 from prism_ingest.sources.solana import stream_endpoints, yellowstones
 from prism_ingest.sources.solana_rpc import subscribe
-from prism_ingest.sources.yellowstone import FOR_STATUSES, PATH_IS_NOT_SENT, Yellowstone, has_path
+from prism_ingest.sources.yellowstone import (
+    FOR_STATUSES,
+    PATH_IS_NOT_SENT,
+    UNSEEN_WITHOUT_BLOCKS,
+    Yellowstone,
+    has_path,
+)
 from prism_nodes.block import SourceBlock
 from prism_nodes.connected import solana_pool
 from prism_nodes.errors import NoSubscription, SourceError
@@ -123,7 +129,7 @@ async def _stream(
     if grpc and grpc.no_blocks:
         finding = f"it serves no blocks, so ingest reads single transactions: {grpc.no_blocks}"
         advice = "allow the blocks filter, or ask the provider to, or set GRPC_BLOCKS=false"
-        notes.warning("blocks", finding, advice)
+        notes.warning("blocks", f"{finding}; {UNSEEN_WITHOUT_BLOCKS}", advice)
     if header.proof != PROOF_COUNTS:
         finding = "it sends no vote statuses, so a dropped transaction would not be noticed"
         notes.warning("proof", finding, f"{FOR_STATUSES}, or ask the provider to")

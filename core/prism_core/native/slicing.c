@@ -97,6 +97,29 @@ static bool find_block(Span update, Span *block) {
     return found;
 }
 
+// Whether an instruction's data starts with one of VOTING_TAGS, of prism_decode.solana.programs.
+static bool is_voting(Span data) {
+    enum { VOTING = 1 << 2 | 1 << 6 | 1 << 8 | 1 << 9 | 0xF << 12 };
+    return length(data) >= 4 && data.at[0] < 16 && VOTING >> data.at[0] & 1 &&
+           !(data.at[1] | data.at[2] | data.at[3]);
+}
+
+// Goes down from an info to its instructions, and clears `is_vote` if one of them does not vote.
+static bool check_vote(Span in, size_t depth, bool *is_vote) {
+    static const uint64_t path[] = {TAG(3, SIZED), TAG(2, SIZED), TAG(4, SIZED), TAG(3, SIZED)};
+    enum { INSTRUCTION = 3 };
+    Span data = {in.at, in.at};
+    Field field;
+    while (in.at < in.end) {
+        if (!read_field(&in, &field)) return false;
+        if (field.tag != path[depth]) continue;
+        if (depth == INSTRUCTION) data = field.bytes;
+        else if (!check_vote(field.bytes, depth + 1, is_vote)) return false;
+    }
+    if (depth == INSTRUCTION && !is_voting(data)) *is_vote = false;
+    return true;
+}
+
 static bool read_entry(Span info, Entry *entry) {
     Field field;
     *entry = (Entry){info, 0, false};
@@ -105,6 +128,7 @@ static bool read_entry(Span info, Entry *entry) {
         if (field.tag == TAG(2, VARINT)) entry->is_vote = field.number != 0;
         if (field.tag == TAG(5, VARINT)) entry->index = field.number;
     }
+    if (entry->is_vote && !check_vote(entry->info, 0, &entry->is_vote)) return false;
     return entry->index <= UINT32_MAX;
 }
 

@@ -24,9 +24,13 @@ MODULES = tuple(
         "solana.asset_transfers",
         "solana.balances",
         "solana.block",
+        "solana.credits",
         "solana.executed",
         "solana.programs",
         "solana.read_geyser",
+        "solana.replay",
+        "solana.steps",
+        "solana.token_tracker",
         "solana.transaction",
         "solana.watch",
     )

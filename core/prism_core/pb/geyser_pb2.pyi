@@ -138,6 +138,38 @@ class TransactionPlace(_message.Message):
     slot: int
     def __init__(self, info: _Optional[_Union[TransactionPlace.Info, _Mapping]] = ..., slot: _Optional[int] = ...) -> None: ...
 
+class VoteInfo(_message.Message):
+    __slots__ = ("transaction",)
+    class Call(_message.Message):
+        __slots__ = ("data",)
+        DATA_FIELD_NUMBER: _ClassVar[int]
+        data: bytes
+        def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+    class Message(_message.Message):
+        __slots__ = ("instructions",)
+        INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
+        instructions: _containers.RepeatedCompositeFieldContainer[VoteInfo.Call]
+        def __init__(self, instructions: _Optional[_Iterable[_Union[VoteInfo.Call, _Mapping]]] = ...) -> None: ...
+    class Transaction(_message.Message):
+        __slots__ = ("message",)
+        MESSAGE_FIELD_NUMBER: _ClassVar[int]
+        message: VoteInfo.Message
+        def __init__(self, message: _Optional[_Union[VoteInfo.Message, _Mapping]] = ...) -> None: ...
+    TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    transaction: VoteInfo.Transaction
+    def __init__(self, transaction: _Optional[_Union[VoteInfo.Transaction, _Mapping]] = ...) -> None: ...
+
+class VoteUpdate(_message.Message):
+    __slots__ = ("body",)
+    class Body(_message.Message):
+        __slots__ = ("info",)
+        INFO_FIELD_NUMBER: _ClassVar[int]
+        info: VoteInfo
+        def __init__(self, info: _Optional[_Union[VoteInfo, _Mapping]] = ...) -> None: ...
+    BODY_FIELD_NUMBER: _ClassVar[int]
+    body: VoteUpdate.Body
+    def __init__(self, body: _Optional[_Union[VoteUpdate.Body, _Mapping]] = ...) -> None: ...
+
 class TransactionStatus(_message.Message):
     __slots__ = ("slot", "index")
     SLOT_FIELD_NUMBER: _ClassVar[int]

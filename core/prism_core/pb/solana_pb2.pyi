@@ -168,7 +168,7 @@ class LargeTransfer(_message.Message):
     def __init__(self, slot: _Optional[int] = ..., tx_index: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., signature: _Optional[str] = ..., block_time: _Optional[int] = ..., id: _Optional[int] = ..., lamports: _Optional[int] = ..., sender: _Optional[str] = ..., receiver: _Optional[str] = ..., rules_version: _Optional[int] = ..., block_mark: _Optional[int] = ...) -> None: ...
 
 class AssetTransfer(_message.Message):
-    __slots__ = ("slot", "tx_index", "created_at_us", "revision", "signature", "block_time", "id", "ordinal", "source", "destination", "source_owner", "destination_owner", "mint", "amount", "decimals", "received", "rules_version", "block_mark")
+    __slots__ = ("slot", "tx_index", "created_at_us", "revision", "signature", "block_time", "id", "ordinal", "source", "destination", "source_owner", "destination_owner", "mint", "amount", "decimals", "received", "token_2022", "rules_version", "block_mark")
     SLOT_FIELD_NUMBER: _ClassVar[int]
     TX_INDEX_FIELD_NUMBER: _ClassVar[int]
     CREATED_AT_US_FIELD_NUMBER: _ClassVar[int]
@@ -185,6 +185,7 @@ class AssetTransfer(_message.Message):
     AMOUNT_FIELD_NUMBER: _ClassVar[int]
     DECIMALS_FIELD_NUMBER: _ClassVar[int]
     RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_2022_FIELD_NUMBER: _ClassVar[int]
     RULES_VERSION_FIELD_NUMBER: _ClassVar[int]
     BLOCK_MARK_FIELD_NUMBER: _ClassVar[int]
     slot: int
@@ -203,9 +204,10 @@ class AssetTransfer(_message.Message):
     amount: int
     decimals: int
     received: int
+    token_2022: bool
     rules_version: int
     block_mark: int
-    def __init__(self, slot: _Optional[int] = ..., tx_index: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., signature: _Optional[str] = ..., block_time: _Optional[int] = ..., id: _Optional[int] = ..., ordinal: _Optional[int] = ..., source: _Optional[str] = ..., destination: _Optional[str] = ..., source_owner: _Optional[str] = ..., destination_owner: _Optional[str] = ..., mint: _Optional[str] = ..., amount: _Optional[int] = ..., decimals: _Optional[int] = ..., received: _Optional[int] = ..., rules_version: _Optional[int] = ..., block_mark: _Optional[int] = ...) -> None: ...
+    def __init__(self, slot: _Optional[int] = ..., tx_index: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., signature: _Optional[str] = ..., block_time: _Optional[int] = ..., id: _Optional[int] = ..., ordinal: _Optional[int] = ..., source: _Optional[str] = ..., destination: _Optional[str] = ..., source_owner: _Optional[str] = ..., destination_owner: _Optional[str] = ..., mint: _Optional[str] = ..., amount: _Optional[int] = ..., decimals: _Optional[int] = ..., received: _Optional[int] = ..., token_2022: _Optional[bool] = ..., rules_version: _Optional[int] = ..., block_mark: _Optional[int] = ...) -> None: ...
 
 class Reference(_message.Message):
     __slots__ = ("slot", "tx_index", "created_at_us", "revision", "signature", "ordinal", "place", "reference", "rules_version", "block_mark")

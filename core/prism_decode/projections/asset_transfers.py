@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from prism_core.pb.solana_pb2 import AssetTransfer
 from prism_decode.declaration import (
     BIGINT,
+    BOOLEAN,
     INTEGER,
     SOLANA_EVENT,
     SOLANA_KEY,
@@ -29,7 +30,7 @@ def rule(executed: Executed) -> Iterable[AssetTransfer]:
         if found.destination_owner:
             record.destination_owner = found.destination_owner
         if found.mint:
-            record.mint = found.mint
+            record.mint, record.token_2022 = found.mint, found.token_2022
         if found.decimals is not None:
             record.decimals = found.decimals
         if found.received is not None:
@@ -56,6 +57,7 @@ PROJECTION = Projection(
         "amount": UINT64,
         "decimals": INTEGER,
         "received": UINT64,
+        "token_2022": BOOLEAN,
     },
     key=(*SOLANA_KEY, "ordinal"),
     indexes=(

@@ -1,6 +1,5 @@
 """Each SOL or token balance that differs across a transaction; see docs/statements.md."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 from prism_core.chain import ALL, WATCHED
@@ -30,14 +29,8 @@ def can_give_rows(rules: Rules) -> bool:
 def rule(executed: Executed) -> Iterable[BalanceChange]:
     rules = executed.rules
     changes = find_changes(executed.tx, None if rules.balance_changes == ALL else rules.watch)
-    if not changes:
-        return ()
-    brought: Counter[tuple[str, str | None, str | None]] = Counter()
-    for moved in executed.transfers:
-        arrived = moved.amount if moved.received is None else moved.received
-        brought[moved.destination, moved.destination_owner, moved.mint] += arrived
     records = []
-    for ordinal, account, owner, mint, decimals, pre, post in changes:
+    for ordinal, account, owner, mint, decimals, pre, post, credit in changes:
         record = executed.record(BalanceChange)
         record.ordinal, record.id = ordinal, executed.id(ordinal)
         record.success, record.account = not executed.tx.failure, account
@@ -46,8 +39,8 @@ def rule(executed: Executed) -> Iterable[BalanceChange]:
             record.owner = owner
         if mint:
             record.mint = mint
-        if (beyond := post - pre - brought[account, owner, mint]) > 0:
-            record.other_credit = beyond
+        if credit:
+            record.other_credit = credit
         records.append(record)
     return records
 

@@ -9,7 +9,7 @@ from prism_core.chain import record_id
 from prism_core.native import kernel
 from prism_core.topic import M
 from prism_decode.rules import Rules
-from prism_decode.solana.asset_transfers import Transfer
+from prism_decode.solana.token_tracker import Transfer
 from prism_decode.solana.transaction import Transaction
 
 

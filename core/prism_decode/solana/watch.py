@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from prism_decode.solana.asset_transfers import TokenTracker, find_asset_transfers
+from prism_decode.solana.asset_transfers import find_asset_transfers
+from prism_decode.solana.token_tracker import TokenTracker
 from prism_decode.solana.transaction import Transaction
 from prism_decode.watch import Watch
 
@@ -32,7 +33,7 @@ class OwnerNotes(TokenTracker):
     """
 
     def __init__(self, tx: Transaction) -> None:
-        self.keys, self.decimals, self.followed = tx.keys, {}, True
+        self.keys, self.decimals, self.needs_replay = tx.keys, {}, False
         self.owners: list[bytes] = []
 
     def open(self, index: int, mint: int, owner: bytes) -> None:
@@ -47,11 +48,15 @@ class OwnerNotes(TokenTracker):
     def supply(self, index: int, mint: int, amount: int) -> None:
         pass
 
-    def close(self, index: int) -> None:
+    def close(self, index: int, destination: int) -> None:
+        pass
+
+    def other(self, accounts: Sequence[int], data: bytes) -> None:
         pass
 
     def transfer(
         self,
+        token_2022: bool,
         source: int,
         destination: int,
         rest: Sequence[int],

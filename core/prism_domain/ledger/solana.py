@@ -9,10 +9,12 @@ from sqlalchemy.dialects.postgresql import aggregate_order_by
 
 from prism_core.chain import ALL, SOL, SOLANA, WATCHED
 from prism_core.topics import REFERENCE
+from prism_decode.solana.programs import NATIVE_MINTS
 from prism_domain.ledger.fields import Digits, Finalized, Received
 from prism_domain.ledger.finality import finalized
 from prism_domain.tables import (
     asset_transfers,
+    balance_changes,
     block_checks,
     memos,
     rule_versions,
@@ -48,9 +50,18 @@ class AssetTransfer(OfTransaction):
     destination_owner: str | None = Field(description="The owning wallet; null if unknown")
     sender: str | None = Field(description="The wallet that paid: the same as `source_owner`")
     mint: str = Field(description="An address, `SOL`, or `unknown` for an unidentified token")
-    amount: Digits = Field(description="What the instruction states, in the smallest unit")
-    received: Digits | None = Field(description="Less any Token-2022 fee; null if unknown")
+    amount: Digits = Field(
+        description="What the instruction states, in the smallest unit; 0 if it is confidential"
+    )
+    received: Digits | None = Field(
+        description="Less any Token-2022 fee; null if unknown, as for a confidential transfer"
+    )
     decimals: int | None = Field(description="Null if unknown")
+    token_2022: bool | None = Field(
+        default=None,
+        description="If true, wallets may show its amounts scaled, or with interest. "
+        "Null for SOL, and in rows of releases before 0.2.0",
+    )
 
 
 class PaymentMemo(BaseModel):
@@ -82,6 +93,27 @@ def payment_rows(table: FromClause = asset_transfers) -> Select[Any]:
     """Leaves out a block until it has all its rows: before that, a memo may be missing."""
     rows = transfer_rows(table).add_columns(memos_of(table), references_of(table))
     return rows.where(_checked(table))
+
+
+def credits_account(change: FromClause) -> ColumnElement[bool]:
+    """Whether a token's `other_credit` is new to the token account too, and not only to its owner.
+
+    An account that changes owner is no richer for it, and a native one had the sum as lamports.
+    """
+    row, old, paid = change.c, balance_changes.alias(), asset_transfers.alias()
+    held_before = select(true()).where(
+        *same_transaction(old, change), old.c.ordinal == row.ordinal - 1, old.c.mint == row.mint
+    )
+    paid_before = select(true()).where(
+        *same_transaction(paid, change),
+        paid.c.destination.concat("") == row.account,  # by the transaction's key, not the account's
+        paid.c.mint == row.mint,
+        paid.c.destination_owner != row.owner,
+    )
+    found = (
+        query.limit(1).correlate(change).scalar_subquery() for query in (held_before, paid_before)
+    )
+    return row.mint.not_in(NATIVE_MINTS) & func.coalesce(*found).is_(None)
 
 
 def memos_of(table: FromClause) -> ColumnElement[Any]:

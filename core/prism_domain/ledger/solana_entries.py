@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from sqlalchemy import BigInteger, Select, Table, Text, any_, bindparam, cast, or_, select
+from sqlalchemy import BigInteger, Select, Table, Text, any_, bindparam, case, cast, or_, select
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from prism_core.chain import NATIVE, SOL_DECIMALS, block_mark
 from prism_domain.ledger.entry import FEE, OTHER, TRANSFER, Draft, Holding
-from prism_domain.ledger.solana import memos_of, references_of
+from prism_domain.ledger.solana import credits_account, memos_of, references_of
 from prism_domain.tables import asset_transfers, balance_changes, failed_transactions, transactions
 from prism_runtime.postgres.connection import Connection
 from prism_runtime.postgres.selects import Compiled
@@ -49,6 +49,9 @@ def _query(table: Table) -> Compiled:
     rows: Select[Any] = select(table, memos_of(table))
     if table is asset_transfers:
         rows = rows.add_columns(references_of(table))
+    elif table is balance_changes:
+        new_to_account = case((table.c.other_credit > 0, credits_account(table)))
+        rows = rows.add_columns(new_to_account.label("credits_account"))
     # The slots choose the rows: with many wallets, their indexes would be read end to end.
     names = or_(*(table.c[name].concat("") == any_(wallets) for name in ADDRESSES[table]))
     rows = rows.where(table.c.slot == any_(heights), names)
@@ -61,6 +64,7 @@ def _of_transaction(rows: Mapping[Table, list[Row]], wallets: Set[str]) -> Itera
     balances = defaultdict[Holding, list[Row]](list)
 
     def holdings(account: str, owner: str | None, mint: str | None) -> list[Holding]:
+        owner = mint and owner  # a token account's lamports are in no wallet's books but its own
         return [Holding(w, mint or NATIVE, account) for w in {account, owner} if w in wallets and w]
 
     for row in (*rows[transactions], *rows[failed_transactions]):
@@ -97,8 +101,10 @@ def _closed(
     credit = int(row["other_credit"] or 0) if len(balances) == 1 else 0
     balance, after = (sum(int(each[side]) for each in balances) for side in ("pre", "post"))
     rest = after - balance - credit - sum(move.stated or 0 for move in moves)
-    told_to_owner = holding.wallet != row["owner"] and row["owner"] in wallets
-    credited = [replace(_draft(row, holding, credit), credit=not told_to_owner)] if credit else []
+    told = holding.wallet != row["owner"] and (
+        row["owner"] in wallets or not row["credits_account"]
+    )
+    credited = [replace(_draft(row, holding, credit), credit=not told)] if credit else []
     silent = [_draft(row, holding, rest)] if rest else []
     drafts = [*credited, *silent, *moves] if rest > 0 else [*credited, *moves, *silent]
     for draft in drafts:

@@ -27,6 +27,7 @@ from prism_domain.ledger.solana import (
     AssetTransfer,
     Payment,
     PaymentMemo,
+    credits_account,
     memos_of,
     payment_rows,
     same_transaction,
@@ -57,7 +58,7 @@ _SIDES: dict[str | None, list[Side]] = {
 
 
 class OtherCredit(BaseModel):
-    """A rise that no transfer explains: CloseAccount, a nonce withdrawal, MintTo, a program."""
+    """Money that came by no transfer: CloseAccount, a nonce withdrawal, MintTo, a program."""
 
     id: Digits = Field(description="That of its balance change")
     signature: str
@@ -68,7 +69,7 @@ class OtherCredit(BaseModel):
     account: str = Field(description="For a token, a token account")
     mint: str = Field(description="An address, or `SOL`")
     decimals: int
-    amount: Digits = Field(description="The rise, less what the transaction's transfers brought")
+    amount: Digits = Field(description="All of it, whatever left in the same transaction")
     memos: list[PaymentMemo]
 
 
@@ -179,7 +180,7 @@ async def _other_credits(
 
     `paid_through` tells a range that has ended from one that has yet to reach the period.
     """
-    row, other = balance_changes.c, balance_changes.alias()
+    row = balance_changes.c
     asset = func.coalesce(row.mint, SOL)
     credits = select(
         *row[("id", "signature", *KEY, "block_time", "account", "decimals")],
@@ -193,15 +194,11 @@ async def _other_credits(
         *period.on(balance_changes),
         *([asset == mint] if mint else []),
     )
-    # A token account that changes owner is no richer for it.
-    handed_over = select(other.c.mint).where(
-        *same_transaction(other, balance_changes), other.c.ordinal == row.ordinal - 1
-    )
     as_account = credits.where(
         row.account == to,
         row.mint.is_not(None),
         row.owner.is_distinct_from(to),
-        row.mint.is_distinct_from(handed_over.scalar_subquery()),
+        credits_account(balance_changes),
     )
     branches = period.split(credits.where(row.owner == to), as_account)
     merged = Listing("", KEY, branches).first(MAX_CREDITS + 1)

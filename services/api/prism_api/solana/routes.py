@@ -184,13 +184,17 @@ async def list_transactions(
 async def get_transaction(
     db: Db, signature: Annotated[Signature, Path(description="Its first signature")]
 ) -> Row:
-    """One transaction, successful or failed, with its memos and transfers."""
+    """One transaction, successful or failed, with its memos and transfers.
+
+    If the signature is in several blocks, a success is given before a failure.
+    """
     # Sorted here: ORDER BY slot LIMIT 1 invites a walk down the primary key.
     found = await db.rows(_BY_SIGNATURE, signature=signature)
     if not found:
         raise HTTPException(404, "transaction not found")
-    # Until a block that the chain left out is withdrawn, a signature can be in two slots.
-    row = max(found, key=lambda copy: copy["slot"])
+    # A signature can be in two slots: until a block that the chain left out is withdrawn, or when
+    # it comes again and fails. A failure undoes no success.
+    row = max(found, key=lambda copy: (copy["success"], copy["finalized"], copy["slot"]))
     place = {name: row[name] for name in ("slot", "tx_index")}
     return row | {name: await db.rows(rows, **place) for name, rows in _CARRIED.items()}
 

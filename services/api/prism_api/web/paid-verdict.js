@@ -34,6 +34,10 @@ function weigh(row, question) {
   if (row.received == null) return { why: "What was received is not known", doubt: true };
   if (row.chain_id && row.success !== true) return { why: "Its receipt does not say that it succeeded", doubt: true };
   if (amount && (row.decimals ?? asset.decimals) == null) return { why: "Its decimals are not known", doubt: true };
+  // An amount is what wallets show, and no block states a Token-2022 mint's rate. Well-known tokens have none.
+  if (amount && !row.chain_id && !asset.symbol && row.token_2022 !== false) {
+    return { why: "Its token may be shown scaled or with interest, at a rate that is not known", doubt: true };
+  }
   return { counts: true };
 }
 

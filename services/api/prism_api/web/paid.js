@@ -56,7 +56,8 @@ function received(question, counted) {
 }
 
 function remarks({ chain, memo }, { page, memos }, rows) {
-  const failed = memos?.data.filter((row) => !row.success).length;
+  const succeeded = new Set(memos?.data.filter((row) => row.success).map((row) => row.signature));
+  const failed = memos?.data.filter((row) => !succeeded.has(row.signature)).length;
   const others = rows.filter((row) => !row.counts && !row.doubt);
   const reasons = [...new Set(others.map(({ why }) => why.toLowerCase()))].join("; ");
   return [

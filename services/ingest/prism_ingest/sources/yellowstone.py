@@ -44,6 +44,8 @@ FOR_STATUSES = (
     "set grpc.filter_limits.transactions_status.max to at least 1 in the server's config.json"
 )
 
+UNSEEN_WITHOUT_BLOCKS = "a withdrawal from a vote account then passes for a vote, and is not seen"
+
 _FILTERS = ("slots", "transactions", "transactions_status", "blocks", "blocks_meta")
 
 log = logging.getLogger(__name__)
@@ -110,8 +112,9 @@ class Yellowstone:
             if not self.no_blocks:
                 log.warning(
                     "reading single transactions, at a higher cost in CPU, since the provider "
-                    "serves no blocks: %s",
+                    "serves no blocks: %s; %s",
                     no_blocks,
+                    UNSEEN_WITHOUT_BLOCKS,
                 )
             # A server that has sent blocks is asked for them again on the next connection.
             self.no_blocks, self._blocks = no_blocks, self._blocks_work
@@ -264,13 +267,13 @@ def _read(
                 yield block
                 continue
             update = pb.SubscribeUpdate.FromString(data)
+            kind = update.WhichOneof("update")
+            if kind in _BLOCK_PARTS and isinstance(reader, Slots):
+                flowed = True
+                yield from reader.take(kind, update, data)
         except DecodeError as error:
             raise SourceError(f"{server} sent an unreadable update") from error
-        kind = update.WhichOneof("update")
-        if kind in _BLOCK_PARTS and isinstance(reader, Slots):
-            flowed = True
-            yield from reader.take(kind, update, data)
-        elif kind == "ping":
+        if kind == "ping":
             call.send(_PONG)
         elif kind == "slot" and update.slot.status == pb.FINALIZED:
             yield Rooted(update.slot.slot)

@@ -8,7 +8,14 @@ from typing import NamedTuple
 from google.protobuf.message import DecodeError
 
 from prism_core.native import kernel
-from prism_core.pb.geyser_pb2 import Block, BlockMeta, SubscribeUpdate, TransactionPlace
+from prism_core.pb.geyser_pb2 import (
+    Block,
+    BlockMeta,
+    SubscribeUpdate,
+    TransactionPlace,
+    VoteInfo,
+    VoteUpdate,
+)
 from prism_core.pb.pipeline_pb2 import (
     ENCODING_SOLANA_GEYSER,
     PROOF_COUNTS,
@@ -16,6 +23,7 @@ from prism_core.pb.pipeline_pb2 import (
     RawBlock,
 )
 from prism_core.raw import PLAIN_BYTES, Grouped, Payload
+from prism_decode.solana.programs import VOTING_TAGS
 from prism_ingest.events import ChainEvent, LateTransaction, Missing
 from prism_nodes.block import SourceBlock
 from prism_nodes.errors import SourceError
@@ -98,7 +106,7 @@ def slice_in_python(data: bytes) -> Sliced | None:
     for info in block.transactions:
         place = TransactionPlace.Info.FromString(info)
         seen.add(place.index)
-        if not place.is_vote:
+        if not (place.is_vote and _votes(VoteInfo.FromString(info))):
             start = b"\x0a" + _varint(len(info))
             size = _varint(len(start) + len(info) + len(end))
             kept[place.index] = b"".join((b"\x22", size, start, info, end))
@@ -106,6 +114,11 @@ def slice_in_python(data: bytes) -> Sliced | None:
         raise DecodeError("a transaction's index is out of range")
     block.ClearField("transactions")
     return Sliced(block, len(seen), sorted(kept.items()))
+
+
+def _votes(flagged: VoteInfo) -> bool:
+    """Yellowstone also flags the Vote program's other instructions, such as a withdrawal."""
+    return all(call.data[:4] in VOTING_TAGS for call in flagged.transaction.message.instructions)
 
 
 def _varint(number: int) -> bytes:
@@ -161,16 +174,17 @@ class Slots:
         self._uncounted: dict[int, _Uncounted] = {}
 
     def take(self, kind: str, update: SubscribeUpdate, data: bytes) -> list[ChainEvent]:
-        """The slots that this update completes, or shows to be short."""
+        """The slots that this update completes, or shows to be short. Raises DecodeError."""
         if kind == "block_meta":
             return self._announce(update.block_meta)
         if kind == "transaction":
             number, info = update.transaction.slot, update.transaction.info
+            is_vote = info.is_vote and _votes(VoteUpdate.FromString(data).body.info)
             if number in self._uncounted:
-                return [] if info.is_vote else self._late(self._uncounted[number], info.index)
+                return [] if is_vote else self._late(self._uncounted[number], info.index)
             slot = self._slot(number)
             slot.seen.add(info.index)
-            if not info.is_vote:
+            if not is_vote:
                 slot.transactions[info.index] = data
         else:
             number = update.transaction_status.slot
