@@ -51,7 +51,9 @@ class ChainReconciler:
         self.nodes = Nodes(chain_id, settings.reconcile_rate)
         self._evm_asking, self._solana_asking = EvmAsking(self.nodes), SolanaAsking(self.nodes)
         self._schedule = Schedule(
-            chain_id, filter(None, (settings.reconcile_tokens or "").split(","))
+            chain_id,
+            settings.reconcile_rate,
+            filter(None, (settings.reconcile_tokens or "").split(",")),
         )
         self._readings = Readings()
         self._judge = Judge(chain_id, self._readings)

@@ -17,8 +17,8 @@ from prism_runtime.postgres.connection import Connection, column
 Queue = dict[Holding, bool]
 """In order. True for one that the node has never given a final balance for."""
 
-_LOOK_SECONDS = 1
-_TURN_SECONDS, _LISTING_TURN_SECONDS = 5, 60
+# How often each may begin, in calls' worth of time. So a few wallets use a part of the budget.
+_LOOK, _TURN, _LISTING_TURN = 2, 10, 120
 _NEW_AT_ONCE, _IDLE_AT_ONCE = 1000, 1000
 _BESIDE_A_MOVE = 20
 _COMMON_TOKENS = 4
@@ -105,14 +105,15 @@ class _Turn:
 
 
 class Schedule:
-    def __init__(self, chain_id: int, named_tokens: Iterable[str]) -> None:
+    def __init__(self, chain_id: int, per_second: float, named_tokens: Iterable[str]) -> None:
         self._chain_id, self._evm = chain_id, family_of(chain_id) is EVM_FAMILY
         self.urgent: Queue = {}
         self._idle: Queue = {}
         self._spam: Queue = {}
         self._unlisted: list[str] = []
-        self._turn = _Turn(chain_id, _TURN_SECONDS)
-        self._listing_turn = _Turn(chain_id, _LISTING_TURN_SECONDS)
+        self._turn = _Turn(chain_id, _TURN / per_second)
+        self._listing_turn = _Turn(chain_id, _LISTING_TURN / per_second)
+        self._look_seconds = _LOOK / per_second
         self._added, self._look_at, self._count_at = 0, 0.0, 0.0
         self._named = self._tokens = sorted(named_tokens) if self._evm else []
 
@@ -120,7 +121,7 @@ class Schedule:
         """`is_asked` tells whether a balance from that height or later awaits finality."""
         if time.monotonic() < self._look_at:
             return
-        self._look_at = time.monotonic() + _LOOK_SECONDS
+        self._look_at = time.monotonic() + self._look_seconds
         self._count_tokens(connection)
         cursor = connection.cursor(row_factory=class_row(_Moved))
         moved = cursor.execute(_MOVED, {"chain": self._chain_id}).fetchall()
@@ -190,4 +191,4 @@ class Schedule:
         if self._evm and (began := time.monotonic()) >= self._count_at:
             common = column(connection, _COMMON, [self._chain_id, _COMMON_TOKENS])
             self._tokens = sorted({*self._named, *common})
-            self._count_at = began + max(_TURN_SECONDS, 1000 * (time.monotonic() - began))
+            self._count_at = began + max(self._look_seconds, 1000 * (time.monotonic() - began))
