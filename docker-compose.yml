@@ -40,6 +40,7 @@ x-tuning: &tuning
   KAFKA_SESSION_SECONDS:
   LIVENESS_SECONDS:
   LOG_FORMAT:
+  RECONCILE_RATE:
   RECONNECT_SECONDS:
   RETENTION_SLOTS:
   RPC_CONCURRENCY:
@@ -213,6 +214,13 @@ services:
   history:
     <<: *live
     command: [history]
+
+  reconciler:
+    <<: *live
+    command: [reconciler]
+    environment:
+      <<: *live-settings
+      RECONCILE_TOKENS:
 
   notifier:
     <<: *live

@@ -10,7 +10,10 @@ from typing import TextIO
 
 from prism_runtime.logs import json_line, start_logging
 
-_ONLY_LOG = {"ingest", "refractor", "writer", "history", "notifier", "api", "migrate", "up", "demo"}
+_ONLY_LOG = {
+    *("ingest", "refractor", "writer", "history", "reconciler", "notifier", "api"),
+    *("migrate", "up", "demo"),
+}
 """Every other command's standard output is its result, and stays as it is."""
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from prism_runtime.settings import Settings
 
 _PACKAGES = (
     *("api", "cli", "core", "dev", "domain", "history", "ingest", "nodes"),
-    *("notifier", "ops", "refractor", "runtime", "writer"),
+    *("notifier", "ops", "reconciler", "refractor", "runtime", "writer"),
 )
 _SHORTEST_SECRET = 6  # hiding anything shorter would garble ordinary words
 _secrets: set[str] = set()

@@ -11,5 +11,6 @@ scrape_configs:
       - {targets: ["refractor:9090"], labels: {service: refractor}}
       - {targets: ["writer:9090"], labels: {service: writer}}
       - {targets: ["history:9090"], labels: {service: history}}
+      - {targets: ["reconciler:9090"], labels: {service: reconciler}}
       - {targets: ["notifier:9090"], labels: {service: notifier}}
       - {targets: ["api:9090"], labels: {service: api}}

@@ -15,7 +15,7 @@ settings:
   LOG_FORMAT: json
   CONSOLE_LOG: false
 
-# One ingest for each, with that chain's settings. Any name but solana is an EVM chain.
+# One ingest, history worker and reconciler for each, with that chain's settings. Any name but solana is an EVM chain.
 # An endpoint may be a list, in order of preference; in a Secret, separate its entries with commas.
 chains: {}
   # solana: {STREAM_MODE: grpc, GRPC_ENDPOINT: "https://…", X_TOKEN: {secret: prism}}
@@ -34,6 +34,12 @@ history: # for each chain; each replica takes one request at a time
   resources:
     requests: {cpu: 20m, memory: 128Mi}
     limits: {memory: 1Gi} # it holds whole blocks, and the watch list
+
+reconciler: # for each chain; one replica works, and any others stand by
+  replicas: 1
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+    limits: {memory: 1Gi} # a repair holds each provider's copy of a block
 
 refractor:
   replicas: 1

@@ -33,7 +33,7 @@ from tests.support.tools import require
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
-SERVICES = {"ingest", "refractor", "writer", "history", "notifier", "api"}
+SERVICES = {"ingest", "refractor", "writer", "history", "reconciler", "notifier", "api"}
 NAMES = {name.upper() for name in Settings.model_fields}
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 IMAGE_ENV = dict(

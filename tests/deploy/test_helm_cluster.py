@@ -108,6 +108,7 @@ def test_blocks_reach_the_api_through_an_install_an_upgrade_and_the_jobs(server,
         release.apply({})
         services = ("ingest-solana", "ingest-local", "refractor", "writer", "api")
         services += ("history-solana", "history-local", "notifier")
+        services += ("reconciler-solana", "reconciler-local")
         assert release.roll() == {f"prism-{name}" for name in services}
         wait_until_equal(release.complete, [(START, START + 3), (10, 13)])
         assert release.pods["prism-api"].get("http", "/api/status").status_code == 401

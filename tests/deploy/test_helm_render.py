@@ -93,6 +93,7 @@ def test_a_service_gets_only_the_credentials_that_it_uses(helm, full):
         return {n[6:] for n, each in full["Deployment"].items() if setting in env_of(each)}
 
     storing = {"writer", "writer-busy", "history-solana", "history-base", "notifier", "api"}
+    storing |= {"reconciler-solana", "reconciler-base"}
     assert holders("DATABASE_URL") == holders("PGSSLKEY") == storing
     assert holders("DATABASE_READ_URL") == holders("API_KEYS") == {"api"}
     assert holders("X_TOKEN") == {"ingest-solana"}
@@ -118,6 +119,22 @@ def test_a_change_of_the_rules_rolls_only_the_refractor_and_reaches_no_job(helm,
     after = helm.render(FULL, {"settings": rules})
     changed = {n for kind in full for n, each in full[kind].items() if after[kind][n] != each}
     assert changed == {"prism-refractor", "prism-migrate"}
+
+
+def test_a_chains_tokens_and_rate_roll_only_its_reconciler(helm, full):
+    tokens = ["0x" + "ab" * 20, "0x" + "cd" * 20]
+    own = {"RECONCILE_RATE": 0.5, "RECONCILE_TOKENS": tokens}
+    after = helm.render(FULL, {"chains": {"base": own}})
+    changed = {n for kind in full for n, each in full[kind].items() if after[kind][n] != each}
+    assert changed == {"prism-reconciler-base"}
+    env = env_of(after["Deployment"]["prism-reconciler-base"])
+    assert [env[name] for name in own] == ["0.5", ",".join(tokens)]
+
+
+def test_values_from_before_the_reconciler_still_run_one(helm):
+    found = helm.render(MINIMAL, {"reconciler": None})
+    assert found["Deployment"]["prism-reconciler-solana"]["spec"]["replicas"] == 1
+    assert "prism-reconciler-solana" in found["Role"]["prism-migrate"]["rules"][-1]["resourceNames"]
 
 
 def test_selectors_find_their_own_pods_and_no_job(full, workloads):

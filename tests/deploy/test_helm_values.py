@@ -50,6 +50,8 @@ def test_the_schema_lists_exactly_the_settings_that_prism_has():
         ("chains.solana.STREAM_MODE=gRPC", "chains.solana.GRPC_ENDPOINT is required"),
         ("chains.base.EVM_START_BLOCK=1", "chains.base.EVM_RPC_ENDPOINT is required"),
         ("chains.base.START_SLOT=1", "'START_SLOT' not allowed"),
+        ("chains.solana.RECONCILE_RATE=0", "'/chains/solana/RECONCILE_RATE': exclusiveMinimum"),
+        ("chains.solana.RECONCILE_TOKENS=a", "'RECONCILE_TOKENS' not allowed"),
         ("chains.My_Chain.EVM_START_BLOCK=1", "'My_Chain' does not match"),
         ("writer.groups.a.topics={raw}", 'no topic "raw"; choose from solana.'),
         ("writer.groups.a.topics={memo},writer.groups.b.topics={memo}", "memo is listed twice"),

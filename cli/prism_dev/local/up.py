@@ -133,7 +133,7 @@ def _services(settings: Settings, stack: Mapping[str, str]) -> list[Child]:
     feeds = {f"{f.name}-ingest".removeprefix("solana-"): f.name for f in settings.followed}
     return [
         *(Child(name, ["ingest", "--chain", c], stack, feeds=True) for name, c in feeds.items()),
-        *([Child("history", ["history"], stack, feeds=True)] if feeds else []),
+        *(Child(name, [name], stack, feeds=True) for name in ("history", "reconciler") if feeds),
         Child("refractor", ["refractor"], stack),
         Child("writer", ["writer"], stack),
         Child("notifier", ["notifier"], stack),

@@ -37,6 +37,8 @@ chains:
     START_SLOT: 360000000
   base:
     EVM_RPC_ENDPOINT: {secret: prism, key: BASE_ENDPOINT}
+    RECONCILE_RATE: 5
+    RECONCILE_TOKENS: ["0x833589fcd6edb6e08f4c7c32d4f71b54bda02913"] # USDC; YAML needs the quotes
 
 refractor:
   keda: {enabled: true, maxReplicas: 8}

@@ -43,6 +43,9 @@
 {{- if not (has $workload.component (list "refractor" "migrate")) -}}
   {{- $all = omit $all "WATCH_ADDRESSES" "INDEX_SCOPE" "BALANCE_CHANGES" "LARGE_TRANSFER_SOL" "EVM_LARGE_TRANSFER" -}}
 {{- end -}}
+{{- if ne $workload.component "reconciler" -}}
+  {{- $all = omit $all "RECONCILE_RATE" "RECONCILE_TOKENS" -}}
+{{- end -}}
 {{- /* Not for the migration, which runs before this Secret exists. */ -}}
 {{- if and (eq $workload.component "api") $root.Values.api.makeKey (not $all.API_KEYS) -}}
   {{- $_ := set $all "API_KEYS" (dict "secret" (include "prism.name" (list $root "keys"))) -}}
@@ -56,6 +59,7 @@
   "refractor" "^(ADMIN_|API_|DATABASE_|PG)"
   "writer" "^(ADMIN_|API_|DATABASE_READ_URL)"
   "history" "^(ADMIN_|API_|DATABASE_READ_URL|GRPC_|X_TOKEN)"
+  "reconciler" "^(ADMIN_|API_|DATABASE_READ_URL|GRPC_|X_TOKEN)"
   "notifier" "^(ADMIN_|API_|DATABASE_READ_URL)"
   "job" "^(ADMIN_|API_|DATABASE_READ_URL)"
   "api" (join "|" $notForApi)

@@ -56,6 +56,9 @@ journal and the control topic by itself, where it needs them.
     {{- $all = append $all (merge $own $.Values.ingest) -}}
     {{- $own = dict "name" (print "history-" $name) "component" "history" "args" (list "history") "chain" $name "overlap" true -}}
     {{- $all = append $all (merge $own $.Values.history) -}}
+    {{- $own = dict "name" (print "reconciler-" $name) "component" "reconciler" "args" (list "reconciler") "chain" $name "overlap" true -}}
+    {{- /* With --reuse-values, an earlier release's values lack it. */ -}}
+    {{- $all = append $all (merge $own ($.Values.reconciler | default (dict "replicas" 1))) -}}
   {{- end -}}
 {{- end -}}
 {{- if not $all -}}
