@@ -11,6 +11,7 @@ from prism_dev.simulator.evm.chain import TRANSFER_TOPIC, EvmChain
 from prism_domain.store.blocks import decode_block
 from prism_domain.watchlist.control import rules_from
 from prism_ingest.files import read_file
+from prism_nodes.errors import SourceError
 from prism_nodes.evm_json import read_saved_block
 from prism_runtime.settings import Settings
 
@@ -71,6 +72,19 @@ def test_an_unreadable_amount_is_a_dead_letter_and_its_block_stays_incomplete(va
     found = decode(TRANSACTION | {"value": value}, RECEIPT | {"status": "0x1"})
     assert found.keys() == {topics.DLQ, topics.EVM_WITHDRAWAL, topics.EVM_BLOCKS}
     assert (found[topics.EVM_BLOCKS][0].dead_letters, found[topics.DLQ][0].chain_id) == (1, 1)
+
+
+def test_a_receipt_with_no_listed_transaction_counts_unless_the_block_counts_its_gas():
+    unlisted = RECEIPT | {"transactionHash": WORD, "logs": [log()], "gasUsed": "0x5"}
+
+    def read(gas_used):
+        header = BLOCK | {"transactions": [], "gasUsed": gas_used}
+        return read_saved_block(dump({"block": header, "receipts": [unlisted], "traces": []}), 1)
+
+    kinds = [topic for topic, _ in decode_block(rules_from(Settings()), read("0x0"))]
+    assert (topics.EVM_TOKEN_TRANSFER in kinds, topics.DLQ in kinds) == (True, False)
+    with pytest.raises(SourceError, match="omits a transaction"):
+        read("0x5")
 
 
 def test_the_recorded_fragments_decode(recorded):

@@ -14,6 +14,8 @@ import pytest
 
 from prism_core import topics
 from prism_core.errors import FatalError
+from prism_dev.simulator.evm.chain import EvmChain
+from prism_dev.simulator.evm.node import SimulatedEvmNode
 from prism_dev.simulator.solana.traffic import MERCHANTS
 from prism_runtime.benchlog import HEADER
 from tests.support.home import api_of, child, descendants, home_in, survivors
@@ -116,6 +118,17 @@ def test_up_on_named_servers_starts_none_and_drains_on_ctrl_c(stack):
     assert "WATCH_ADDRESSES" not in Path(stack.env["PRISM_HOME"], "stack.json").read_text()
     assert up.stop(signal.SIGINT) == 0
     assert survivors(family) == []
+
+
+@pytest.mark.long
+def test_up_says_what_is_unseen_without_traces_and_shares_that_setting(stack):
+    with SimulatedEvmNode(EvmChain(1, 3, 0, 1), lambda: 20) as node:
+        up = stack.start("up", STREAM_MODE="none", EVM_RPC_ENDPOINT=node.url, EVM_TRACES="false")
+        wait_for(lambda: "Chain 1337 is read without call traces" in up.output, "the banner")
+        stack.run("backfill", "--from", 1, "--to", 2, "--chain-id", 1337)
+        assert node.calls["eth_getBlockReceipts"] > 2
+        assert not node.calls["debug_traceBlockByHash"]
+        assert up.stop(signal.SIGINT) == 0
 
 
 def test_ingest_refuses_a_chain_that_has_no_source(home):

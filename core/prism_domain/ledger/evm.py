@@ -6,6 +6,7 @@ own value, the chain's own log, a traced call. Hex is in lower case.
 """
 
 from datetime import datetime
+from functools import cache
 from typing import Any, Literal, LiteralString, NamedTuple
 
 from psycopg.sql import SQL, Composed
@@ -38,6 +39,7 @@ from prism_core.evm_coin import (
     POLYGON_COIN,
     ZKSYNC_BASE_TOKEN,
     ZKSYNC_BOOTLOADER,
+    coin_contracts,
 )
 from prism_decode.declaration import Projection
 from prism_decode.projections import (
@@ -111,10 +113,12 @@ KINDS = TRANSACTION, TOKEN, INTERNAL, WITHDRAWAL = (
 )
 
 
-def payment_rows(kind: Kind) -> Select[Any]:
+@cache
+def payment_rows(kind: Kind, plain: bool = False) -> Select[Any]:
     """Every payment in this kind's table, with the fields of EvmPayment. Narrow it by `kind.table`.
 
-    The table of tokens also gives the coin, where a log shows that it moved.
+    The table of tokens also gives the coin, where a log shows that it moved. `plain` gives the same
+    rows where `coin_logs` finds none, and takes half as long to plan.
     """
     table, row = kind.table, kind.table.c
 
@@ -123,9 +127,9 @@ def payment_rows(kind: Kind) -> Select[Any]:
 
     id_ = _id(kind)
     name: ColumnElement[str] = cast(kind.name, Text)
-    token: ColumnElement[Any] = cast(null(), Text)
+    token = optional("token_address", Text)
     received: ColumnElement[Any] = row.value
-    if kind is TOKEN:
+    if kind is TOKEN and not plain:
         logged = _is_chains_log(table)
         # The id that a trace would give it.
         as_internal = _id_of(table, INTERNAL, row.tx_hash, row.to_address, _earlier_logs(table))
@@ -150,7 +154,14 @@ def payment_rows(kind: Kind) -> Select[Any]:
         row.get("tx_index", _constant(_AFTER_TRANSACTIONS)).label("place"),
         _constant(KINDS.index(kind)).label("rank"),
         _position(kind).label("position"),
-    ).where(row.value > 0, row.to_address.is_not(None), _stands(kind))
+    ).where(row.value > 0, row.to_address.is_not(None), true() if plain else _stands(kind))
+
+
+def coin_logs(chain_id: int) -> Select[Any]:
+    """The Transfer logs that are of the chain's coin. Most chains have none."""
+    log = TOKEN.table
+    named = (_at(log, contract) for contract in coin_contracts(chain_id))
+    return select(log.c.block_number).where(log.c.chain_id == chain_id, or_(*named))
 
 
 def names_coin(chain_id: LiteralString, asset: LiteralString) -> Composed:

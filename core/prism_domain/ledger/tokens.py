@@ -34,9 +34,9 @@ class VerifiedPayment(EvmPayment):
     spam: bool = Field(description="The token logs transfers and moves nothing, or has no balances")
 
 
-def verified_rows(kind: Kind) -> Select[Any]:
+def verified_rows(kind: Kind, plain: bool = False) -> Select[Any]:
     """As `payment_rows`, with the fields of VerifiedPayment."""
-    rows = payment_rows(kind)
+    rows = payment_rows(kind, plain)
     stated, row = rows.selected_columns, kind.table.c
     amount = stated.received.element.label("amount")
     if kind is not TOKEN:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from prism_core.evm_coin import COIN_LOGS, coin_contracts
+from prism_core.evm_coin import coin_contracts
 from prism_core.topics import (
     EVM_INTERNAL_TRANSFER,
     EVM_SUCCESS,
@@ -31,7 +31,7 @@ _LOOKED_FOR = (
     "SELECT DISTINCT projections FROM block_checks WHERE chain_id = %s AND height = ANY(%s)"
 )
 _LAST_WITHOUT = """
-SELECT max(last) FROM history_segments WHERE request = %s AND NOT projections && %s::text[]
+SELECT max(last) FROM history_segments WHERE request = %s AND %s <> ALL(projections)
 """
 _BY_LOGS = [EVM_TOKEN_TRANSFER.kind, EVM_TOKEN_HINT.kind]
 _BY_BALANCES = [EVM_SUCCESS.kind, EVM_INTERNAL_TRANSFER.kind, EVM_WITHDRAWAL.kind]
@@ -148,12 +148,12 @@ class EvmSearch:
 def what_is_unproven(job: Job) -> str:
     """Of a request that is done: the payments for which its range does not count."""
 
-    def last_without(*kinds: str) -> int | None:
-        last: int | None = scalar(job.connection, _LAST_WITHOUT, [job.request, list(kinds)])
+    def last_without(kind: str) -> int | None:
+        last: int | None = scalar(job.connection, _LAST_WITHOUT, [job.request, kind])
         return last
 
     if (last := last_without(EVM_SUCCESS.kind)) is not None:
         return f"tokens only through block {last}" + f", since {job.obstacle}" * bool(job.obstacle)
-    if (last := last_without(EVM_INTERNAL_TRANSFER.kind, COIN_LOGS)) is not None:
+    if (last := last_without(EVM_INTERNAL_TRANSFER.kind)) is not None:
         return f"coin that contracts sent may be missing through block {last}, for want of traces"
     return ""

@@ -5,6 +5,9 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from hashlib import sha256
 
+import pytest
+
+from prism_core.evm_coin import COIN_TOKENS, EIP_7708
 from prism_core.key_material import WITHHELD
 from prism_core.pb.pipeline_pb2 import ORIGIN_FETCH, ORIGIN_INGEST, ControlRecord, WatchChange
 from prism_decode.rules import Rules
@@ -245,6 +248,23 @@ def test_each_kind_of_evm_payment_gives_events_and_a_reorg_keeps_its_id(till):
     extra = {"chain": "evm-7", "label": "shop"}
     assert {e["data"]["id"]: e["data"] for e in events[6:]} == {r["id"]: r | extra for r in served}
     assert till.feed(chain="solana") == []
+
+
+@pytest.mark.parametrize(
+    ("asset", "told"), [("native", 1), (COIN_TOKENS[5042].address, 1), (evm.COIN, 0)]
+)
+def test_a_webhook_may_name_the_coin_by_its_contract(till, receiver, asset, told):
+    add_to_list(till, evm.SHOP, "shop")
+    receiver.subscribe(till.stack, "payment.confirmed", asset=asset)
+    logs = [
+        evm.transfer(evm.SHOP, 10**12, EIP_7708),
+        evm.transfer(evm.SHOP, 1, COIN_TOKENS[5042].address),
+    ]
+    block = evm.block(5042, 5, [evm.sent("a", evm.SAFE, logs=logs)])
+    block.header.origin = ORIGIN_INGEST
+    through(till.stack, till.store, decoded(till.stack, block, Rules(version=2)))
+    till.announce()
+    assert queued(till) == [("confirmed", 10**12)] * told
 
 
 def test_a_webhook_gets_only_its_wallet_asset_and_types(till, receiver):

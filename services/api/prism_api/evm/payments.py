@@ -29,6 +29,7 @@ from prism_domain.ledger.evm import (
     WITHDRAWAL,
     Kind,
     KindName,
+    coin_logs,
 )
 from prism_domain.ledger.tokens import VerifiedPayment, verified_rows
 from prism_domain.tables import evm_token_hints
@@ -64,16 +65,17 @@ async def list_evm_payments(
     period = await period.narrowed(chain.db)
     unit = token and wei_per_unit(chain.id, token)
     contract = None if unit else token
+    plain = bool(contract) or not await chain.db.value(select(coin_logs(chain.id).exists()))
 
     def branch(kind: Kind) -> Select[Any]:
         row = kind.table.c
-        rows = verified_rows(kind).where(*period.on(kind.table), row.to_address == to)
+        rows = verified_rows(kind, plain).where(*period.on(kind.table), row.to_address == to)
         if token and kind is TOKEN:
             named = list(coin_contracts(chain.id)) if unit else [token]
             rows = rows.where(or_(*(row.token_address == each for each in named)))
         return rows.where(rows.selected_columns.received >= unit) if unit and unit > 1 else rows
 
-    kinds = [TOKEN] if contract else KINDS
+    kinds = [TOKEN] if contract else [k for k in KINDS if k is not TOKEN or not (unit and plain)]
     listing = Listing(f"evm {chain.id} payments", KEY, period.split(*map(branch, kinds)))
     read = partial(read_page, chain.db, listing, paging)
     claim = (

@@ -78,9 +78,10 @@ function* kindDoubts(question, { page, memos }) {
   if (page.next_cursor) yield `Only the newest ${count(page.data.length)} payments were read. Narrow the time.`;
   if (page.complete_through == null) return;
   if (chain.id) {
-    if (asset && asset.address !== "native") return;
+    if (!page.covers.includes("transaction")) return; // a token that is not the coin
+    if (!asset && !page.covers.includes("token")) yield "A token's log may name this wallet, and cannot be read.";
     if (!page.covers.includes("internal")) {
-      yield "Coin that a contract sends, such as a Safe or an exchange, was not looked for. That takes EVM_TRACES=true.";
+      yield "Coin that a contract sends, such as a Safe or an exchange, was not looked for. That takes a node that serves traces; see EVM_TRACES.";
     }
     if (!sender && !page.covers.includes("withdrawal")) yield "Validators' withdrawals were not looked for.";
     return;
