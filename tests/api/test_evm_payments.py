@@ -17,6 +17,7 @@ from prism_decode.rules import Rules
 from prism_dev.simulator.evm.chain import digest
 from prism_domain.coverage.watermark import advance
 from prism_domain.ledger.evm import KINDS, payment_rows
+from prism_domain.ledger.evm_entries import evm_entries
 from prism_domain.store.blocks import decode_block, store_records
 from prism_domain.store.republish import read_stored
 from prism_domain.store.store import Store
@@ -293,6 +294,14 @@ def test_a_coins_token_is_told_apart_from_what_else_moved(store, api):
     ]
     keep(store, block(105, 1, [sent("a", celo, logs=[logged(ANN, SHOP, 3, celo)])]))
     assert movements(store, 105, 1) == [("token", celo, ANN, SHOP, 3)]
+
+
+def test_a_deposit_to_oneself_from_l1_is_one_credit(store):
+    tx, *rest = sent("bridged", ANN, 5)
+    raw = block(10, 1, [(tx | {"type": "0x7e"}, *rest), sent("to oneself", ANN, 3)])
+    keep(store, raw)
+    drafts = evm_entries(store.connection, 10, {1: raw.header.hash}, {1: {ANN}})
+    assert [draft.stated for draft in drafts if draft.stated] == [5, -3, 3]
 
 
 def test_a_receipt_whose_transaction_is_not_listed_pays(store, api, recorded):

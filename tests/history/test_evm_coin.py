@@ -9,6 +9,7 @@ from prism_decode.evm.token_logs import DEPOSIT
 from tests.support.anvil import TOKEN, anvil
 from tests.support.serving import get, serve
 from tests.support.tables import wait_complete
+from tests.support.waiting import wait_until_equal
 
 pytestmark = pytest.mark.long
 
@@ -59,6 +60,10 @@ def test_balances_lead_to_every_block_in_which_the_coin_moved(stack):
         assert stack.value("SELECT token_address FROM evm_token_hints") == WRAPPER
         table = get(api, f"/api/evm/{CHAIN}/tables/evm_successful_transactions", to_address=shop)
         assert table["complete_from"] == start
+        entries = {"wallet": shop, "chain": CHAIN, "asset": "native"}
+        wait_until_equal(lambda: get(api, "/api/entries", **entries)["complete_from"], 0)
+        changes = [int(row["change"]) for row in get(api, "/api/entries", **entries)["data"]]
+        assert sorted(changes) == [-15, 1, 2, 3, 4, 5]
 
         output = stack.run("watch", "add", FORWARDER, "--from", 0, "--wait")
         assert f"tokens only through block {start - 1}, since {FORWARDER} can pay out" in output

@@ -11,7 +11,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 from prism_core.chain import NATIVE
 from prism_core.family import EVM_FAMILY
 from prism_domain.ledger.entry import FEE, OTHER, REWARD, TRANSFER, Draft, Kind
-from prism_domain.ledger.evm import INTERNAL, KEY, KINDS, WITHDRAWAL, payment_rows
+from prism_domain.ledger.evm import INTERNAL, KEY, KINDS, TRANSACTION, WITHDRAWAL, payment_rows
 from prism_domain.tables import PROJECTED, evm_failed_transactions, evm_successful_transactions
 from prism_runtime.postgres.connection import Connection
 from prism_runtime.postgres.selects import Compiled
@@ -19,6 +19,7 @@ from prism_runtime.postgres.selects import Compiled
 Row = dict[str, Any]
 
 _SENT = (evm_successful_transactions, evm_failed_transactions)
+_FROM_L1 = (0x7E, 0xFF)  # the transaction types of the OP stack and ZKsync
 _HINTS = PROJECTED["evm_token_hints"]
 
 ADDRESSES = {
@@ -44,13 +45,20 @@ def evm_entries(
 
     sent, hints, payments = (read(*queries) for queries in _queries())
     drafts = list(_costs(sent, payments))
+    # A deposit to oneself from L1 brings its value along. A debit would make that a second credit.
+    bridged = {
+        row["tx_hash"]
+        for row in sent
+        if row["tx_type"] in _FROM_L1 and row["from_address"] == row["to_address"]
+    }
     for row in sorted(payments, key=itemgetter(*KEY)):
         kind = REWARD if row["kind"] == WITHDRAWAL.name else TRANSFER
         paid = _draft(row, row["sender"], row["token"], kind, -int(row["received"]))
         received = _draft(row, row["receiver"], row["token"], kind, row["received"])
         paid.counterparty, received.counterparty = row["receiver"], row["sender"]
         received.payment = row["id"]
-        drafts += paid, received
+        was_minted = row["kind"] == TRANSACTION.name and row["tx_hash"] in bridged
+        drafts += [received] if was_minted else [paid, received]
     for row in hints:
         drafts.append(_draft(row, row["to_address"], row["token_address"], OTHER, None))
     return (draft for draft in drafts if draft.wallet in wallets[draft.height])

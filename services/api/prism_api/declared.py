@@ -16,11 +16,11 @@ from prism_api.http.inputs import ASKED
 from prism_api.http.keys import require_private
 from prism_api.http.paging import Page, Paging, read_page
 from prism_api.periods import Branch, Period, SolanaPeriod, matching
+from prism_core.family import EVM_FAMILY
 from prism_decode.declaration import Projection
 from prism_decode.projections import (
     PROJECTIONS,
-    evm_failed_transactions,
-    evm_successful_transactions,
+    evm_accounts,
 )
 from prism_domain.coverage.claims import Scope
 from prism_domain.ledger.fields import row_model, type_of
@@ -56,9 +56,9 @@ def _endpoint(projection: Projection[Any]) -> Callable[..., Any]:
     table = PROJECTED[projection.table]
     key = [column for column in projection.key if column != "chain_id"]
     claimed = [projection]
-    if projection is evm_successful_transactions.PROJECTION:
-        # A history by balances lacks the transactions that moved nothing, as it lacks failed ones.
-        claimed.append(evm_failed_transactions.PROJECTION)
+    if projection.table in EVM_FAMILY.payer_tables:
+        # A history by balances lacks the transactions that moved nothing. It claims no accounts.
+        claimed.append(evm_accounts.PROJECTION)
 
     async def list_rows(
         db: Db,

@@ -10,6 +10,7 @@ import msgspec
 
 from prism_core.evm_coin import coin_contracts
 from prism_core.topics import (
+    EVM_FAILED,
     EVM_INTERNAL_TRANSFER,
     EVM_SUCCESS,
     EVM_TOKEN_HINT,
@@ -34,7 +35,7 @@ _LAST_WITHOUT = """
 SELECT max(last) FROM history_segments WHERE request = %s AND %s <> ALL(projections)
 """
 _BY_LOGS = [EVM_TOKEN_TRANSFER.kind, EVM_TOKEN_HINT.kind]
-_BY_BALANCES = [EVM_SUCCESS.kind, EVM_INTERNAL_TRANSFER.kind, EVM_WITHDRAWAL.kind]
+_BY_BALANCES = [EVM_SUCCESS.kind, EVM_FAILED.kind, EVM_INTERNAL_TRANSFER.kind, EVM_WITHDRAWAL.kind]
 _SAMPLED_BLOCKS, _SAMPLED_SENDERS = 4, 8
 _SEGMENT_SECONDS = 10
 _ARCHIVE = "set EVM_RPC_ENDPOINT to an archive, and add the wallet with its start again"
