@@ -761,6 +761,21 @@ CREATE INDEX ON holdings USING btree (account) WHERE account <> wallet;
 CREATE INDEX ON holdings USING btree (chain_id, asset) WHERE moved >= 0 AND asset <> 'native'::text AND NOT spam;
 CREATE INDEX ON holdings USING btree (chain_id, checked) WHERE moved > checked;
 
+-- Expired blocks that have kept rows, or that tell the time
+CREATE TABLE kept_blocks (
+    chain_id bigint NOT NULL,
+    height bigint NOT NULL,
+    block_time timestamp with time zone,
+    rules_version integer NOT NULL,
+    mark integer NOT NULL GENERATED ALWAYS AS block_mark(hash) STORED,
+    final boolean NOT NULL,
+    whole boolean NOT NULL,
+    hash text COLLATE "C" NOT NULL,
+    projections text[] NOT NULL,
+    PRIMARY KEY (chain_id, height)
+);
+CREATE INDEX ON kept_blocks USING btree (chain_id, block_time, height);
+
 CREATE TABLE large_transfers (
     id bigint NOT NULL,
     slot bigint NOT NULL,

@@ -169,6 +169,17 @@ final_blocks = _table(
     "final_blocks", chain_id=BigInteger, height=BigInteger, hash=Text, mark=Integer, stored=Boolean
 )
 
+kept_blocks = _table(
+    "kept_blocks",
+    chain_id=BigInteger,
+    height=BigInteger,
+    block_time=_TIME,
+    hash=Text,
+    mark=Integer,
+    final=Boolean,
+    projections=ARRAY(Text),
+)
+
 watched_addresses = _table(
     "watched_addresses",
     id=BigInteger,

@@ -3,10 +3,12 @@
 Over the projections that are asked for, that is
 
     everyone + (the list * the heights at which the wallet was on it) + the wallet's own history
+
+What retention has kept counts as the list's.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, LiteralString, NamedTuple
 
 from psycopg.sql import SQL, Composable, Composed
@@ -20,7 +22,9 @@ from prism_decode.projections import balance_changes, evm_internal_transfers, la
 from prism_domain.coverage.grants import (
     CHAIN,
     CHECKED,
+    FORGOTTEN,
     HISTORY,
+    KEPT,
     ROWS,
     RULES,
     THIS_CHAIN,
@@ -30,7 +34,7 @@ from prism_domain.coverage.grants import (
     read,
 )
 from prism_domain.coverage.plans import planned_as
-from prism_domain.coverage.spans import Span, inside, spans_of, united, without
+from prism_domain.coverage.spans import Span, inside, multirange, spans_of, united, without
 from prism_domain.store.chain_tables import is_of_family
 from prism_runtime.postgres.compose import Part, joined, sql
 from prism_runtime.postgres.connection import Connection
@@ -75,7 +79,7 @@ _UNGRANTED = """
 WITH alike AS (
     SELECT range_agg(span * int8range(least(first, height), height, '[]')) AS heights,
         rules_version, projections, scope, proof, origin
-    FROM unnest({complete} - {checked}) span, LATERAL (
+    FROM unnest({complete} + %(also)s::int8multirange - {checked}) span, LATERAL (
         SELECT *, greatest(parent, lag(height) OVER (ORDER BY height)) + 1 AS first
         FROM block_checks WHERE chain_id = {chain} AND height >= lower(span) AND height <= coalesce(
             (SELECT min(height) FROM block_checks
@@ -108,10 +112,11 @@ _UNGRANTED_OF = {
 }
 
 
-def grant_blocks(connection: Connection, chain_id: int) -> list[Span]:
+def grant_blocks(connection: Connection, chain_id: int, also: Iterable[Span] = ()) -> list[Span]:
     """Grants the heights that the complete range has newly reached, and returns them."""
+    asked = {"chain": chain_id, "also": multirange(also)}
     granted, family = defaultdict[Subject, list[Span]](list), family_of(chain_id)
-    for blocks in planned_as(Blocks, connection, _UNGRANTED_OF[family], {"chain": chain_id}):
+    for blocks in planned_as(Blocks, connection, _UNGRANTED_OF[family], asked):
         if blocks.lookback is not None:  # it may have kept a stored block's own threshold
             own = ControlRecord.FromString(blocks.lookback).lookback.configuration
             blocks = blocks._replace(threshold=getattr(own, _THRESHOLD[family]))
@@ -248,6 +253,17 @@ def rows_of(
     return sql("({held} * {chain})", held=read(chain, subject, proof), chain=read(chain, CHAIN))
 
 
+def _kept_rows_of(chain: Part, projection: Composable) -> Composed:
+    """Where blocks are stored again, their own grants speak: they may be of other rules."""
+    subject = sql("{kept} || {projection}", kept=Quoted(f"{KEPT} "), projection=projection)
+    return sql(
+        "({held} - {checked} * {chain})",
+        held=read(chain, subject, _LOW_ENOUGH),
+        checked=read(chain, CHECKED),
+        chain=read(chain, CHAIN),
+    )
+
+
 # OFFSET 0 makes each step run once, however often later ones use it. A block that history has
 # published again is live by itself, and no reason to cut a part of that history in two.
 _CLAIM = """
@@ -256,14 +272,14 @@ SELECT lower(span) AS first, upper(span) - 1 AS last, listed && span AS listed,
         SELECT range_agg(part) FROM unnest(live * int8multirange(span)) part
         WHERE upper(part) = upper(span) OR NOT part <@ own) AS live,
     raw * int8multirange(span) AS raw, own * int8multirange(span) AS own,
-    final * int8multirange(span) AS final
+    (coalesce(final, int8multirange()) + {kept_final}) * int8multirange(span) AS final
 FROM (SELECT {threshold} AS threshold, {watched} AS watched OFFSET 0) asked,
     LATERAL (
         SELECT range_intersect_agg(everyone + listed + unknown) AS live,
             range_agg(listed) AS listed, range_agg(unknown) AS unknown
         FROM unnest({projections}) projection, LATERAL (
-            SELECT {everyone} AS everyone, {listed} * watched AS listed, {unknown} AS unknown
-            OFFSET 0) scopes) stored,
+            SELECT {everyone} AS everyone, ({listed} + {kept}) * watched AS listed,
+                {unknown} AS unknown OFFSET 0) scopes) stored,
     LATERAL (
         SELECT coalesce(range_agg(heights), int8multirange()) AS own,
             range_agg(heights) FILTER (WHERE raw) AS raw,
@@ -290,7 +306,8 @@ def claim_query(
     It gives no row if nothing is covered, and else one for `Claim.of`. With `posted`, it is
     for the wallet's entries, which only the blocks that were decoded with it on the list have.
     """
-    projection = SQL("projection")
+    projection, nothing = SQL("projection"), SQL("int8multirange()")
+    unposted = sql("({a} + {b})", a=read(chain, UNPOSTED), b=read(chain, FORGOTTEN))
     everyone = rows_of(chain, ALL, projection, _LOW_ENOUGH)
     return sql(
         _CLAIM,
@@ -298,9 +315,11 @@ def claim_query(
         watched=watched_heights(chain, wallet) if wallet else SQL("'{[0,)}'::int8multirange"),
         projections=projections,
         everyone=sql("{all} * watched", all=everyone) if posted else everyone,
-        unposted=read(chain, UNPOSTED) if posted else SQL("int8multirange()"),
+        unposted=unposted if posted else nothing,
+        kept=_kept_rows_of(chain, projection) if wallet else nothing,
+        kept_final=read(chain, KEPT) if wallet else nothing,
         listed=rows_of(chain, WATCHED, projection, _LOW_ENOUGH),
-        unknown=SQL("int8multirange()") if wallet else rows_of(chain, UNKNOWN, projection),
+        unknown=nothing if wallet else rows_of(chain, UNKNOWN, projection),
         history=own_history(chain, wallet, projections) if wallet else _NO_HISTORY,
         upto=upto,
     )

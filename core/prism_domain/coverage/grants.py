@@ -8,6 +8,10 @@
     decoder <id> <edition>     those that a decoder has stored, under this edition or a later one
     folded                     final blocks whose check, if they have no rows, is only this range
     unposted                   blocks from before the ledger, whose entries are still to be made
+    expired                    those whose bulk retention has dropped, whether or not it is back
+    kept <projection>          expired heights that still have the rows of the wallets then watched
+    kept                       expired heights that were final
+    forgotten                  those whose entries and kept rows WALLET_RETENTION_DAYS has removed
 
 A block speaks for its height, and for the skipped heights between its parent and itself.
 """
@@ -24,6 +28,7 @@ from prism_runtime.postgres.connection import Connection
 
 CHAIN, CHECKED, ROWS, RULES = "chain", "checked", "rows", "rules"
 HISTORY, DECODER, FOLDED, UNPOSTED = "history", "decoder", "folded", "unposted"
+EXPIRED, KEPT, FORGOTTEN = "expired", "kept", "forgotten"
 
 _GRANT = """
 INSERT INTO coverage AS old
@@ -48,6 +53,9 @@ WHERE held.chain_id = {chain} AND held.subject = {subject} AND {proof})"""
 class Subject(NamedTuple):
     name: str
     proof: str
+
+
+KEPT_FINAL = Subject(KEPT, "final")
 
 
 def grant(connection: Connection, chain_id: int, granted: Mapping[Subject, Iterable[Span]]) -> None:

@@ -1,7 +1,7 @@
 """Wallets' history: the requests, the segments that were searched, and how far each is proven.
 
 A segment names the only blocks in its heights that mention its wallets. Its other heights are
-granted at once, and each of those blocks while the tables hold it whole.
+granted at once, and each of those blocks while the tables hold it whole, or its kept rows.
 """
 
 from collections.abc import Collection, Sequence
@@ -76,6 +76,9 @@ JOIN history_segments s ON s.id = b.segment, int8range(b.height, b.height + 1) a
         SELECT whole AND scope <> '' AND rules_version >= s.request
             AND c.projections @> s.projections
         FROM block_checks c WHERE (c.chain_id, c.height) = (b.chain_id, b.height)
+    ), (
+        SELECT whole AND rules_version >= s.request AND k.projections @> s.projections
+        FROM kept_blocks k WHERE (k.chain_id, k.height) = (b.chain_id, b.height)
     ), b.height <@ {complete}) OFFSET 0) judged (held)
 GROUP BY 1, 2
 """,

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, FromClause, false, func, select
 from prism_core.family import EVM_FAMILY, FAMILIES, SOLANA_FAMILY
 from prism_domain import tables
 from prism_domain.coverage.grants import FOLDED
-from prism_domain.tables import coverage, final_blocks
+from prism_domain.tables import coverage, final_blocks, kept_blocks
 
 
 def finalized(table: FromClause) -> ColumnElement[bool]:
@@ -15,20 +15,32 @@ def finalized(table: FromClause) -> ColumnElement[bool]:
     family = next(family for family in FAMILIES.values() if family.height in row)
     chain_id = row.chain_id if family.many_chains else family.only_chain
     at = [final.chain_id == chain_id, final.height == row[family.height]]
-    same = final.hash == row[family.hash] if family.hash in row else _WITHOUT_HASH[family](table)
-    found = select(same).where(*at, final.stored, final.hash != "").correlate_except(final_blocks)
+
+    def is_of(block: FromClause) -> ColumnElement[bool]:
+        if family.hash in row:
+            return block.c.hash == row[family.hash]
+        return _WITHOUT_HASH[family](table, block)
+
+    found = select(is_of(final_blocks)).where(*at, final.stored, final.hash != "")
+    block = kept_blocks.c
+    kept = select(block.final & is_of(kept_blocks)).where(
+        block.chain_id == chain_id, block.height == row[family.height]
+    )
     held = coverage.c
     folded = select(held.heights.op("@>", is_comparison=True)(row[family.height]))
     folded = folded.where(held.chain_id == chain_id, held.subject == FOLDED)
-    # A folded block has no row but its manifest.
-    known = [found, folded.correlate_except(coverage)] if "counts" in row else [found]
+    # A folded block has no row but its manifest, and a kept one has no manifest.
+    old = (
+        folded.correlate_except(coverage) if "counts" in row else kept.correlate_except(kept_blocks)
+    )
+    known = [found.correlate_except(final_blocks), old]
     return func.coalesce(*(each.scalar_subquery() for each in known), false()).label("finalized")
 
 
-def _same_mark(table: FromClause) -> ColumnElement[bool]:
+def _same_mark(table: FromClause, block: FromClause) -> ColumnElement[bool]:
     """Rows from before marks were kept have 0."""
     mark = table.c.block_mark if "block_mark" in table.c else _latest_mark(table)
-    return (final_blocks.c.mark == mark) | (mark == 0)
+    return (block.c.mark == mark) | (mark == 0)
 
 
 def _latest_mark(account: FromClause) -> ColumnElement[Any]:
@@ -43,7 +55,7 @@ def _latest_mark(account: FromClause) -> ColumnElement[Any]:
     return func.coalesce(*(found.scalar_subquery() for found in marks))
 
 
-def _same_latest_block(account: FromClause) -> ColumnElement[bool]:
+def _same_latest_block(account: FromClause, block: FromClause) -> ColumnElement[bool]:
     """An EVM account names no hash, but the transaction that it comes from does."""
     hashes = (
         select(sent.c.block_hash)
@@ -52,7 +64,7 @@ def _same_latest_block(account: FromClause) -> ColumnElement[bool]:
         .correlate_except(sent)
         for sent in (tables.evm_successful_transactions, tables.evm_failed_transactions)
     )
-    return final_blocks.c.hash == func.coalesce(*(h.limit(1).scalar_subquery() for h in hashes))
+    return block.c.hash == func.coalesce(*(h.limit(1).scalar_subquery() for h in hashes))
 
 
 _WITHOUT_HASH = {SOLANA_FAMILY: _same_mark, EVM_FAMILY: _same_latest_block}

@@ -16,6 +16,7 @@ from prism_domain.tables import (
     asset_transfers,
     balance_changes,
     block_checks,
+    kept_blocks,
     memos,
     rule_versions,
     transfer_references,
@@ -136,7 +137,10 @@ def references_of(table: FromClause) -> ColumnElement[Any]:
         check.height == table.c.slot,
         check.projections.contains([REFERENCE.kind]),
     )
-    either = (query.correlate(table).scalar_subquery() for query in (found, none))
+    none_kept = _kept(table, func.json_build_array()).where(
+        kept_blocks.c.projections.contains([REFERENCE.kind])
+    )
+    either = (query.correlate(table).scalar_subquery() for query in (found, none, none_kept))
     return func.coalesce(*either).label("references")
 
 
@@ -162,7 +166,21 @@ def _checked(table: FromClause) -> ColumnElement[bool]:
         else_=row.created_at <= check.seen_at,
     )
     at = [check.chain_id == SOLANA, check.height == row.slot, check.sequence.is_not(None)]
-    return select(was_there).where(*at).correlate_except(block_checks).scalar_subquery()
+    checked = select(was_there).where(*at).correlate_except(block_checks).scalar_subquery()
+    return func.coalesce(checked, _kept(table, true()).scalar_subquery())
+
+
+def has_all_rows(table: FromClause) -> ColumnElement[bool]:
+    """Whether the row's block has all its event rows, or had when it expired."""
+    return sequence_of(table).is_not(None) | _kept(table, true()).scalar_subquery()
+
+
+def _kept(table: FromClause, value: ColumnElement[Any]) -> Select[Any]:
+    """Gives a row if retention kept rows of this row's block."""
+    block = kept_blocks.c
+    at = block.chain_id == SOLANA, block.height == table.c.slot
+    same = (block.mark == table.c.block_mark) | (table.c.block_mark == 0)
+    return select(value).where(*at, same).correlate_except(kept_blocks)
 
 
 def sequence_of(table: FromClause) -> ColumnElement[int]:

@@ -1,15 +1,20 @@
-"""Removes one range's rows. The totals and the watermark change in the same transaction."""
+"""Thins one range down to its kept rows. The totals and the claims change in that transaction."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from typing import Any, NamedTuple
 
-from psycopg.errors import LockNotAvailable, QueryCanceled
-from psycopg.sql import Composable
+from psycopg.errors import LockNotAvailable
+from psycopg.sql import Composable, Identifier
 
+from prism_core.topic import Topic
 from prism_domain.coverage.expiry import expire_heights
 from prism_domain.decoders.partitions import mark_expired
+from prism_domain.retention.kept import is_kept, keep_blocks, list_kept
+from prism_domain.retention.merging import copy_aside, swap_in
 from prism_domain.retention.slack import delete_range
-from prism_domain.store.locks import own_rows, partition_key
+from prism_domain.retention.small import Merge, sources_of
+from prism_domain.store.chain_tables import tables_of
+from prism_domain.store.locks import BRIEFLY, own_rows, partition_key, shut_out
 from prism_domain.store.partitions import (
     OWN_PARTITIONS,
     Partition,
@@ -20,11 +25,20 @@ from prism_domain.store.partitions import (
 from prism_runtime.postgres.compose import joined, sql
 from prism_runtime.postgres.connection import Connection, scalar
 
-BRIEFLY = sql("SET LOCAL statement_timeout = '500ms'")
-"""Everyone queues behind a waiting lock, so it waits for less than a deadlock check."""
-
-_ATTEMPTS = 3
 _RANGES = "SELECT count(*) FROM partitions WHERE chain_id = %s AND low >= %s AND low < %s"
+_STAYING = """
+SELECT count(*), (SELECT count(*) FROM {home} t WHERE {within} AND {kept})
+    + count(*) FILTER (WHERE NOT ({within})) FROM {home}
+"""
+
+
+class _Thinned(NamedTuple):
+    table: str
+    home: Partition
+    removed: int
+    goes: bool = False
+    copy: Merge | None = None
+    """Holds the rows that stay, and takes the partition's place."""
 
 
 def drop_range(
@@ -40,8 +54,10 @@ def drop_range(
         connection.execute("SET LOCAL lock_timeout = '5s'")
         key = partition_key(chain_id, low)
         connection.execute(sql("SELECT pg_advisory_xact_lock({key})", key=key))
+        list_kept(connection, heights)
         rows = _remove_rows(connection, heights)
         last_look()
+        keep_blocks(connection, chain_id)
         delete = "DELETE FROM partitions WHERE chain_id = %s AND low = %s"
         connection.execute(delete, [chain_id, low])
         mark_expired(connection, heights)
@@ -50,52 +66,56 @@ def drop_range(
 
 
 def _remove_rows(connection: Connection, heights: Range) -> int:
-    """A partition goes with its last range. From one that holds others too, rows are deleted."""
     chain_id = heights.chain_id
-
-    def holds_no_other(partition: Partition) -> bool:
-        return bool(scalar(connection, _RANGES, [chain_id, partition.low, partition.high]) <= 1)
-
-    homes = {
-        str(topic.table): home
+    thinned = [
+        _thin(connection, heights, topic, home)
         for topic, own in chain_partitions(connection, chain_id).items()
         if (home := holding(own, heights.low))
-    }
-    emptied = {table: home for table, home in homes.items() if holds_no_other(home)}
-    # Counting a day's rows takes long, so it holds up only those who write to this range.
-    for home in emptied.values():
-        connection.execute(sql("LOCK {home} IN SHARE MODE", home=home.sql))
-    counts = {
-        table: scalar(connection, sql("SELECT count(*) FROM {home}", home=home.sql))
-        if table in emptied
-        else delete_range(connection, home.sql, heights)
-        for table, home in homes.items()
-    }
+    ]
+    going = [each for each in thinned if each.goes]
     # `notifier` comes before the tables, as it does in the notifier's turns.
     locks = [own_rows(chain_id), BRIEFLY, sql("LOCK notifier IN ROW EXCLUSIVE MODE")]
-    if emptied:
-        both = (sql("ONLY {t}, {home}", t=table, home=home.sql) for table, home in emptied.items())
+    if going:
+        both = (sql("ONLY {t}, {home}", t=each.table, home=each.home.sql) for each in going)
         locks += [sql(OWN_PARTITIONS), sql("LOCK {tables}", tables=joined(both))]
     shut_out(connection, joined(locks, "; "))
-    for home in emptied.values():
-        if not holds_no_other(home):
-            raise LockNotAvailable(f"a range was opened in {home.name} meanwhile")
-        connection.execute(sql("DROP TABLE {home}", home=home.sql))
+    for each in going:
+        if _holds_another(connection, chain_id, each.home):
+            raise LockNotAvailable(f"a range was opened in {each.home.name} meanwhile")
+        if each.copy:
+            swap_in(connection, each.copy)
+        else:
+            connection.execute(sql("DROP TABLE {home}", home=each.home.sql))
     connection.cursor().executemany(
         "INSERT INTO changes VALUES (%s, %s, %s, %s)",
-        [(chain_id, heights.high - 1, table, -n) for table, n in counts.items()],
+        [(chain_id, heights.high - 1, each.table, -each.removed) for each in thinned],
     )
-    return sum(counts.values())
+    return sum(each.removed for each in thinned)
 
 
-def shut_out(connection: Connection, locks: Composable) -> None:
-    """Takes locks that are asked for BRIEFLY, in a few turns."""
+def _thin(connection: Connection, heights: Range, topic: Topic[Any], home: Partition) -> _Thinned:
+    """A partition goes with its last range, and a copy of the few rows that stay takes its place.
 
-    def attempt() -> None:
-        with connection.transaction():
-            connection.execute(sql("{locks}; SET LOCAL statement_timeout = 0", locks=locks))
+    Rows are deleted from one that holds other ranges, keeps most, or has something of a user's.
+    """
+    tables, table = tables_of(heights.chain_id), str(topic.table)
+    kept: Composable = sql("false") if topic is tables.manifest else is_kept(tables, topic)
+    if not _holds_another(connection, heights.chain_id, home):
+        # Counting a day's rows takes long, so it holds up only those who write to this range.
+        connection.execute(sql("LOCK {home} IN SHARE MODE", home=home.sql))
+        count = sql(_STAYING, home=home.sql, within=heights.condition, kept=kept)
+        ((total, staying),) = connection.execute(count).fetchall()
+        if not staying:
+            return _Thinned(table, home, total, goes=True)
+        bounds = Range(heights.chain_id, *home.bounds)
+        (source,) = sources_of(connection, Identifier(table), heights.chain_id, bounds)
+        if staying < total / 2 and not source.customized:
+            copy = Merge(Identifier(table), None, heights.chain_id, [source])
+            only = sql("(NOT ({within}) OR {kept})", within=heights.condition, kept=kept)
+            copy_aside(connection, copy, only)
+            return _Thinned(table, home, total - staying, goes=True, copy=copy)
+    return _Thinned(table, home, delete_range(connection, home.sql, heights, kept))
 
-    for _ in range(_ATTEMPTS - 1):
-        with suppress(QueryCanceled):
-            return attempt()
-    attempt()
+
+def _holds_another(connection: Connection, chain_id: int, partition: Partition) -> bool:
+    return bool(scalar(connection, _RANGES, [chain_id, *partition.bounds]) > 1)

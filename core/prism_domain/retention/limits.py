@@ -101,6 +101,7 @@ def retain(store: Store, settings: Settings) -> str | None:
     else:
         note_holds(connection, {})
     metrics.DATABASE_BYTES.set(size.total())
+    metrics.BOOKS_BYTES.set(size.books())
     return trouble
 
 

@@ -14,10 +14,9 @@ from psycopg.sql import SQL, Composable, Identifier, Literal
 
 from prism_core.family import family_of
 from prism_domain.decoders.schema import note_losses
-from prism_domain.retention.drop import BRIEFLY, shut_out
 from prism_domain.retention.small import GRANTEE, Merge, sources_of
 from prism_domain.store.chain_tables import tables_of
-from prism_domain.store.locks import own_rows
+from prism_domain.store.locks import BRIEFLY, own_rows, shut_out
 from prism_domain.store.partitions import OWN_PARTITIONS
 from prism_runtime.postgres.compose import joined, sql
 from prism_runtime.postgres.connection import Connection, column, scalar
@@ -57,7 +56,8 @@ CREATE TABLE {merged} (
     CONSTRAINT bounds CHECK ({bounds}))
 """
 _READ = """
-COPY (SELECT {columns} FROM {source} WHERE ctid >= '({first},0)' AND ctid < '({stop},0)' AND {only})
+COPY (SELECT {columns} FROM {source} t
+    WHERE ctid >= '({first},0)' AND ctid < '({stop},0)' AND {only})
 TO STDOUT (FORMAT binary)
 """
 # Frozen rows are there for every snapshot. Otherwise an older one would find the heights empty.
@@ -93,17 +93,13 @@ class _Column(NamedTuple):
 
 def merge(connection: Connection, due: Merge) -> None:
     """Raises, with nothing changed, once anyone waits for it or keeps the table busy."""
-    first, heights, tables = due.partitions[0], due.heights, tables_of(due.chain_id)
-    merged = Identifier(first.schema, f"{first.name[:55]}_merged")
+    first, heights = due.partitions[0], due.heights
     sources = joined(partition.sql for partition in due.partitions)
     _outwait_queries(connection, due.table)
     with connection.transaction():
         connection.execute("SET LOCAL lock_timeout = '2s'")  # by then autovacuum has given way
         connection.execute(sql("LOCK {sources} IN SHARE MODE", sources=sources))
-        connection.execute(sql(_CREATE, merged=merged, table=due.table, bounds=heights.condition))
-        _fill(connection, due, merged)
-        _give_grants(connection, merged, due.sources[0].grants)
-        connection.execute(sql("ANALYZE {merged}", merged=merged))
+        copy_aside(connection, due)
 
         # A writer finds a partition's name, and then copies into it, under its share of these.
         writers = own_rows(due.chain_id)
@@ -116,14 +112,45 @@ def merge(connection: Connection, due: Merge) -> None:
             (s.partition, s.grants, False) for s in due.sources
         ]:
             raise LockNotAvailable("the partitions changed while they were copied")
-        names = {"table": due.table, "merged": merged, "renamed": first.sql, "sources": sources}
-        low, high = tables.bound(heights.low), tables.bound(heights.high)
-        connection.execute(sql(_SWAP, name=first.name, low=low, high=high, **names))
+        swap_in(connection, due)
         if due.decoder:
             others = [partition.name for partition in due.partitions[1:]]
             connection.execute(_REBOOK, [others, heights.high, first.name])
             note_losses(connection, due.decoder, first.name)
     log.debug("merged %d partitions into %s, %s", len(due.sources), first.name, heights)
+
+
+def copy_aside(connection: Connection, due: Merge, only: Composable | None = None) -> None:
+    """With the partitions locked against writers. `only` is a condition on the row `t`.
+
+    A copy of all rows gives way to others. Thinning cannot wait, so it does not.
+    """
+    merged, bounds = _copy_of(due), due.heights.condition
+    connection.execute(sql(_CREATE, merged=merged, table=due.table, bounds=bounds))
+    if only:
+        _copy_rows(connection, due, merged, _columns_of(connection, merged), only, polite=False)
+    else:
+        _fill(connection, due, merged)
+    _give_grants(connection, merged, due.sources[0].grants)
+    connection.execute(sql("ANALYZE {merged}", merged=merged))
+
+
+def swap_in(connection: Connection, due: Merge) -> None:
+    """Puts the copy in the partitions' place, with the table locked against everyone."""
+    first, sources = due.partitions[0], joined(partition.sql for partition in due.partitions)
+    names = {"table": due.table, "merged": _copy_of(due), "renamed": first.sql, "sources": sources}
+    low, high = map(tables_of(due.chain_id).bound, (due.heights.low, due.heights.high))
+    connection.execute(sql(_SWAP, name=first.name, low=low, high=high, **names))
+
+
+def _copy_of(due: Merge) -> Identifier:
+    first = due.partitions[0]
+    return Identifier(first.schema, f"{first.name[:55]}_merged")
+
+
+def _columns_of(connection: Connection, table: Identifier) -> list[_Column]:
+    cursor = connection.cursor(row_factory=class_row(_Column))
+    return cursor.execute(_COLUMNS, [table.as_string()]).fetchall()
 
 
 def _outwait_queries(connection: Connection, table: Identifier) -> None:
@@ -140,8 +167,7 @@ def _outwait_queries(connection: Connection, table: Identifier) -> None:
 def _fill(connection: Connection, due: Merge, merged: Identifier) -> None:
     """A row stores nothing for a column that was added after it with a default. So the manifests
     with the commonest values are copied first, and without those columns."""
-    cursor = connection.cursor(row_factory=class_row(_Column))
-    columns = cursor.execute(_COLUMNS, [merged.as_string()]).fetchall()
+    columns = _columns_of(connection, merged)
     rest: Composable = SQL("true")
     if due.table == Identifier(family_of(due.chain_id).manifests):
         same = [each for each in columns if each.name in _USUALLY_SAME and not each.needed]
@@ -163,13 +189,18 @@ def _fill(connection: Connection, due: Merge, merged: Identifier) -> None:
 
 
 def _copy_rows(
-    connection: Connection, due: Merge, merged: Identifier, which: list[_Column], only: Composable
+    connection: Connection,
+    due: Merge,
+    merged: Identifier,
+    which: list[_Column],
+    only: Composable,
+    polite: bool = True,
 ) -> None:
     """In short steps, so that a backfill, a backup or a user's statement never waits for long."""
     columns = joined(each.name for each in which)
     for source in due.partitions:
         for page in range(0, scalar(connection, _PAGES, [source.oid]), _PAGES_AT_ONCE):
-            if is_awaited(connection):
+            if polite and is_awaited(connection):
                 raise LockNotAvailable("a merge gives way to others")
             pages = {"first": page, "stop": page + _PAGES_AT_ONCE}
             with connection.cursor() as cursor:

@@ -1,4 +1,4 @@
-"""Measures what counts towards RETENTION_GB, for one round."""
+"""Measures what counts towards RETENTION_GB, for one round: the bulk, and no wallet's books."""
 
 from functools import cached_property
 
@@ -21,7 +21,7 @@ SELECT sum({used})::int8 FROM (
     SELECT coalesce(inhrelid, parent)
     FROM unnest(%s::regclass[]) parent LEFT JOIN pg_inherits ON inhparent = parent
     UNION ALL SELECT part FROM {decoded} WHERE part IS NOT NULL
-) parts (part)
+) parts (part) WHERE part <> ALL(%s::oid[])
 """,
     used=USED_BYTES,
     decoded=_DECODED,
@@ -36,6 +36,14 @@ _DECODED_HOMES = sql(
     WHERE part IS NOT NULL AND chain_id = %(chain_id)s AND low <= %(low)s AND high > %(low)s""",
     decoded=_DECODED,
 )
+_LOWS = """
+SELECT chain_id, ARRAY(SELECT low FROM partitions WHERE chain_id = c.chain_id ORDER BY low)
+FROM chains c WHERE retained_from > 0
+"""
+_BOOKS = """
+SELECT sum(pg_total_relation_size(part))::int8
+FROM unnest(%s::oid[] || '{entries,holdings,observations,kept_blocks}'::regclass[]::oid[]) part
+"""
 _ROW_BYTES = "SELECT pg_total_relation_size(%s::text)::float8 / greatest(count(*), 1) FROM {table}"
 _ROWS = "SELECT count(*) FROM {table} WHERE chain_id = %s AND height >= %s AND height < %s"
 
@@ -51,11 +59,25 @@ class Size:
         """Measuring visits every file of every partition, so it is repeated only after a drop."""
         if self._total is None:
             connection = self._connection
-            self._total = int(scalar(connection, _BYTES, [_GROWING])) - sum(
+            self._total = int(scalar(connection, _BYTES, [_GROWING, self._thinned()])) - sum(
                 bytes_in(connection, Identifier(schema, name), Range(*ends))
                 for schema, name, *ends in connection.execute(_AWAITING_DELETE, []).fetchall()
             )
         return self._total
+
+    def books(self) -> int:
+        """What no limit on the bulk removes."""
+        return int(scalar(self._connection, _BOOKS, [self._thinned()]))
+
+    def _thinned(self) -> list[int]:
+        """The partitions that hold only kept rows."""
+        return [
+            partition.oid
+            for chain_id, lows in self._connection.execute(_LOWS).fetchall()
+            for own in chain_partitions(self._connection, chain_id).values()
+            for partition in own
+            if not partition.holds_any(lows)
+        ]
 
     def dropped(self) -> None:
         self._total = None

@@ -4,7 +4,7 @@ The files shrink only when they are dropped or merged again. If that room counte
 RETENTION_GB, one range too many would cost all the others in the partition.
 """
 
-from psycopg.sql import Identifier
+from psycopg.sql import SQL, Composable, Identifier
 
 from prism_domain.store.partitions import Range
 from prism_runtime.postgres.compose import sql
@@ -16,24 +16,32 @@ USED_BYTES = sql("""greatest(pg_total_relation_size(part) - coalesce(
 
 FORGET_SLACK = "DELETE FROM partition_slack WHERE file NOT IN (SELECT relfilenode FROM pg_class)"
 
+_NONE = SQL("false")
 _BYTES = """
 SELECT (SELECT {used} FROM (SELECT %s::regclass) own (part))
-    * count(*) FILTER (WHERE {within}) / greatest(count(*), 1) FROM {partition}
+    * (SELECT count(*) FROM {going}) / greatest(count(*), 1) FROM {partition}
 """
+_GOING = "{partition} t WHERE {within} AND NOT {kept}"
 _NOTE = """
 INSERT INTO partition_slack AS old VALUES (pg_relation_filenode(%s), %s)
 ON CONFLICT (file) DO UPDATE SET bytes = old.bytes + excluded.bytes
 """
 
 
-def bytes_in(connection: Connection, partition: Identifier, heights: Range) -> int:
-    """By its share of the partition's rows."""
-    query = sql(_BYTES, used=USED_BYTES, within=heights.condition, partition=partition)
+def bytes_in(
+    connection: Connection, partition: Identifier, heights: Range, kept: Composable = _NONE
+) -> int:
+    """By its share of the partition's rows. `kept` is a condition on the row `t`."""
+    going = sql(_GOING, partition=partition, within=heights.condition, kept=kept)
+    query = sql(_BYTES, used=USED_BYTES, going=going, partition=partition)
     return int(scalar(connection, query, [partition.as_string()]))
 
 
-def delete_range(connection: Connection, partition: Identifier, heights: Range) -> int:
+def delete_range(
+    connection: Connection, partition: Identifier, heights: Range, kept: Composable = _NONE
+) -> int:
     """Returns how many rows went. The parent's triggers do not fire."""
-    connection.execute(_NOTE, [partition.as_string(), bytes_in(connection, partition, heights)])
-    delete = sql("DELETE FROM {partition} WHERE {it}", partition=partition, it=heights.condition)
-    return connection.execute(delete).rowcount
+    freed = bytes_in(connection, partition, heights, kept)
+    connection.execute(_NOTE, [partition.as_string(), freed])
+    going = sql(_GOING, partition=partition, within=heights.condition, kept=kept)
+    return connection.execute(sql("DELETE FROM {going}", going=going)).rowcount

@@ -98,6 +98,7 @@ def due_merges(connection: Connection, most: float) -> list[Merge]:
     for chain_id, top, opened in connection.execute(_CLOSED_BELOW).fetchall():
         tables = list(_tables(connection, chain_id))
         ranges = set(connection.execute(_RANGES, [chain_id]))
+        lows = sorted(low for low, _ in ranges)
         sizes = Counter[tuple[int, int]]()
         for source in (source for table in tables for source in table.sources):
             sizes[source.partition.bounds] += source.size
@@ -110,7 +111,7 @@ def due_merges(connection: Connection, most: float) -> list[Merge]:
             or ((low, high) in ranges and size > most / 2)
         }
         for table in tables:
-            for alike, group in groupby(table.sources, partial(_kind, left_alone)):
+            for alike, group in groupby(table.sources, partial(_kind, left_alone, lows)):
                 if alike is not None:
                     due += (table._replace(sources=run) for run in _runs(list(group), most))
     return due
@@ -126,9 +127,16 @@ def merged_manifests(connection: Connection) -> Iterator[Merge]:
                 yield Merge(table, None, chain_id, [source])
 
 
-def _kind(left_alone: set[tuple[int, int]], source: Source) -> list[str] | None:
-    """Only partitions with the same grants are merged, so no role gains or loses a row."""
-    return None if source.customized or source.partition.bounds in left_alone else source.grants
+def _kind(
+    left_alone: set[tuple[int, int]], lows: Sequence[int], source: Source
+) -> tuple[list[str], bool] | None:
+    """Only partitions with the same grants are merged, so no role gains or loses a row.
+
+    Kept rows stay apart from the bulk, or they would count towards RETENTION_GB.
+    """
+    if source.customized or source.partition.bounds in left_alone:
+        return None
+    return source.grants, source.partition.holds_any(lows)
 
 
 def _tables(connection: Connection, chain_id: int) -> Iterator[Merge]:

@@ -4,10 +4,19 @@ Whatever adds a chain's rows shares its lock. Whatever removes them takes it alo
 can slip in rows of a block that has just been withdrawn.
 """
 
-from psycopg.sql import Composed, Literal
+from contextlib import suppress
+
+from psycopg.errors import QueryCanceled
+from psycopg.sql import Composable, Composed, Literal
 
 from prism_core.chain import SOLANA
 from prism_runtime.postgres.compose import Part, sql
+from prism_runtime.postgres.connection import Connection
+
+BRIEFLY = sql("SET LOCAL statement_timeout = '500ms'")
+"""Everyone queues behind a waiting lock, so it waits for less than a deadlock check."""
+
+_ATTEMPTS = 3
 
 
 def rows_key(chain_id: int) -> Composed:
@@ -34,3 +43,16 @@ def partition_key(chain_id: int, low: Part) -> Composed:
     So a batch for that range must wait for it without sharing them.
     """
     return sql("hashtext('prism.span.' || {chain} || '.' || {low})", chain=chain_id, low=low)
+
+
+def shut_out(connection: Connection, locks: Composable) -> None:
+    """Takes locks that are asked for BRIEFLY, in a few turns."""
+
+    def attempt() -> None:
+        with connection.transaction():
+            connection.execute(sql("{locks}; SET LOCAL statement_timeout = 0", locks=locks))
+
+    for _ in range(_ATTEMPTS - 1):
+        with suppress(QueryCanceled):
+            return attempt()
+    attempt()

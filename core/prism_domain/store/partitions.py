@@ -2,10 +2,12 @@
 
 A range, a row of `partitions`, is the step in which retention removes rows. Small partitions are
 merged later, in each table apart, so one may hold many ranges. No range lies across two of them.
+A partition that holds no range has only the rows that retention has kept.
 """
 
 import re
-from collections.abc import Collection, Iterable
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from psycopg.sql import Composed, Identifier
@@ -27,6 +29,7 @@ RANGE_OF = """(
 _DAY = 24 * 3600
 _MOST_BYTES = 200e9  # a day of Solana's mainnet in full
 _FASTEST_GROWTH = 10e9 / 3600  # the same, in bytes a second
+_KEPT_SPAN = 1_000_000  # heights; kept rows are few
 _SAMPLE = 1000  # blocks, by which a chain is measured; its first range holds as many heights
 
 # Unlike CREATE TABLE ... PARTITION OF, attaching blocks no reader or writer.
@@ -87,6 +90,10 @@ class Partition(NamedTuple):
     @property
     def bounds(self) -> tuple[int, int]:
         return self.low, self.high
+
+    def holds_any(self, heights: Sequence[int]) -> bool:
+        """They are sorted."""
+        return bisect_left(heights, self.low) < bisect_left(heights, self.high)
 
 
 class Budget(NamedTuple):
@@ -159,6 +166,25 @@ def add_partitions(
                 high = scalar(connection, sql("SELECT high FROM {r} r", r=nearest)) or 0
                 if height >= high:
                     high = _open_range(connection, chain_id, height, size).high
+
+
+def add_kept_partitions(
+    connection: Connection, chain_id: int, records: Mapping[Topic[Any], Sequence[Any]]
+) -> None:
+    """Gives records below `retained_from` a partition, and opens no range. In a transaction."""
+    connection.execute(OWN_PARTITIONS)
+    top = scalar(connection, "SELECT retained_from FROM chains WHERE chain_id = %s", [chain_id])
+    for topic, rows in records.items():
+        table = Identifier(str(topic.table))
+        own = [p.bounds for p in partitions_of(connection, table, chain_id)]
+        for height in sorted({getattr(row, family_of(chain_id).height) for row in rows}):
+            if not any(low <= height < high for low, high in own):
+                aligned = height - height % _KEPT_SPAN
+                low = max([aligned, *(high for _, high in own if high <= height)])
+                high = min([aligned + _KEPT_SPAN, top, *(low for low, _ in own if low > height)])
+                name = Identifier(partition_name(topic, chain_id, low))
+                create_partition(connection, table, name, Range(chain_id, low, high))
+                own.append((low, high))
 
 
 def _open_range(connection: Connection, chain_id: int, height: int, size: int | Budget) -> Range:

@@ -28,10 +28,10 @@ from prism_domain.ledger.solana import (
     Payment,
     PaymentMemo,
     credits_account,
+    has_all_rows,
     memos_of,
     payment_rows,
     same_transaction,
-    sequence_of,
     transfer_rows,
 )
 from prism_domain.tables import asset_transfers, balance_changes, memos, transfer_references
@@ -190,7 +190,7 @@ async def _other_credits(
         memos_of(balance_changes),
     ).where(
         row.other_credit.is_not(None),
-        sequence_of(balance_changes).is_not(None),
+        has_all_rows(balance_changes),
         *period.on(balance_changes),
         *([asset == mint] if mint else []),
     )
