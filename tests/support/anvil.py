@@ -93,6 +93,10 @@ class Anvil:
         self.call("evm_mine")
         return names
 
+    def send(self, **call):
+        """In a block of its own. Returns its receipt."""
+        return self.call("eth_getTransactionReceipt", *self.mine([call]))
+
     def canonical_rows(self, first):
         """Worked out from the node's replies alone, with none of Prism's code."""
         rows = {name: [] for name in COLUMNS}
