@@ -17,7 +17,8 @@ AWAITS_BALANCES = sql(
     SELECT FROM chains WHERE chain_id = e.chain_id AND observed_at > now() - interval '30 days'
 ) AND EXISTS (
     SELECT FROM entries x WHERE (x.chain_id, x.height) = (e.chain_id, e.height)
-        AND x.asset <> 'native' AND x.height > (SELECT checked FROM holdings WHERE id = x.holding)
+        AND x.asset <> 'native' AND x.kind <> 'unexplained'
+        AND x.height > (SELECT checked FROM holdings WHERE id = x.holding)
 ))""",
     patience=PATIENCE_MINUTES,
 )

@@ -120,5 +120,7 @@ class Readings:
         for key, track in list(self._tracks.items()):
             if len(track.readings) == 1 and 0 < track.readings[0].anchor_until < now:
                 track.readings.clear()
+            if all(each.verdict for each in track.readings):
+                track.calls, track.disputed_at = 0, 0
             if not track.readings:
                 del self._tracks[key]
