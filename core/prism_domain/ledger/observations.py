@@ -1,4 +1,4 @@
-"""Stores the balances that the reconciler has published. The watermark's round settles them."""
+"""Stores the balances that the reconciler has published."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from psycopg.sql import SQL
 
 from prism_core.chain import chain_name
 from prism_core.pb.ledger_pb2 import Observation
+from prism_domain.ledger.settlement import settle_observations
 from prism_domain.store.locks import own_watermark, share_rows
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection
@@ -110,6 +111,8 @@ def write_observations(connection: Connection, observations: Sequence[Observatio
             for statement, records in ((_HOLD, own), (_NOTE, notes), (_SAVE, rows)):
                 if records:
                     connection.execute(statement, {"chain": chain_id, "records": _json(records)})
+            if rows:  # at once, so that no reader sees the range fall back
+                settle_observations(connection, chain_id)
 
 
 def _json(observations: list[Observation]) -> str:

@@ -143,16 +143,20 @@ UNION ALL SELECT height, block_hash, id, false FROM gone
 """,
     stretches=_STRETCHES,
 ).as_string()
+# A token is spam from a log that moved nothing until its balance does change.
 _SETTLED = sql(
     """
 WITH done AS (
     UPDATE observations o SET settled = true FROM {stretches}
-    WHERE (o.holding, o.height) = (s.holding, s.high) RETURNING o.holding, o.height, o.spam
+    WHERE (o.holding, o.height) = (s.holding, s.high)
+    RETURNING o.holding, o.height, o.spam, s.balance <> s.low_balance AS changed
 )
-UPDATE holdings h SET checked = greatest(checked, height),
-    spam = CASE WHEN height >= checked THEN done.spam ELSE h.spam END
-FROM (SELECT DISTINCT ON (holding) * FROM done ORDER BY holding, height DESC) done
-WHERE id = holding AND (moved > checked OR h.spam <> done.spam)
+UPDATE holdings h SET checked = greatest(checked, highest), spam = coalesce(marks[1], h.spam)
+FROM (
+    SELECT holding, max(height) AS highest,
+        array_agg(spam ORDER BY height DESC) FILTER (WHERE spam OR changed) AS marks
+    FROM done GROUP BY 1) done
+WHERE id = holding AND (moved > checked OR h.spam <> marks[1])
 """,
     stretches=_STRETCHES,
 ).as_string()

@@ -190,7 +190,9 @@ class Judge:
         claim = self._claim(connection, track.holding)
         start = claim.first - 1 if claim else through + 1
         readings = [each for each in track.readings if each.balance is not None]
-        early = [each for each in readings if each.height < start or each.anchor_until]
+        early = [r for r in readings if r.height < start or (r.anchor_until and track.seeded)]
+        for reading in readings[len(early) :]:
+            reading.anchor_until = 0  # the range has come to include it
         if known.listed is not None and readings and not early and not track.seeded:
             track.seeded = True  # an account that a listing lacked was empty then
             if known.listed < min(readings[0].height, known.first_moved or through + 1):
@@ -249,7 +251,7 @@ class Judge:
         track, known, low, high = stretch
         unchanged = low.balance == high.balance
         if not differs and (not hinted or stretch.is_one_block):
-            self._accept(stretch, Verdict(spam=bool(known.spam) and unchanged), idle=not moved)
+            self._accept(stretch, Verdict(), idle=not moved)
             return None
         claim = self._claim(connection, track.holding)
         floor = max(low.height, self.floor, track.floor)

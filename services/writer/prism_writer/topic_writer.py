@@ -125,8 +125,6 @@ class TopicWriter(ConsumeLoop):
             return
         if topic is topics.JOURNAL:
             self._note_finality(records)
-        elif topic is topics.OBSERVATIONS:
-            self._on_final()
         elif topic.family and records:
             metrics.BATCHES.labels(topic.label).inc()
             metrics.FLUSH_SECONDS.labels(topic.label).observe(time.monotonic() - began)
