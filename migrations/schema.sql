@@ -190,6 +190,8 @@ CREATE TABLE chains (
     retention_hold jsonb,
     -- To the hour, when the reconciler last gave a balance
     observed_at timestamp with time zone,
+    -- What awaits the reconciler, and since when
+    backlog jsonb NOT NULL DEFAULT '{}'::jsonb,
     PRIMARY KEY (chain_id)
 );
 

@@ -98,6 +98,10 @@ def _chain_lines(chain: dict[str, Any]) -> Iterator[str]:
         yield f"{'source':18}{source['name']} {source['server']} {source['state']}{why}"
     for name in _FIGURES:
         yield f"{name:18}{'none yet' if chain[name] is None else chain[name]}"
+    ledger = (
+        "{unchecked_holdings:,} unchecked holdings, {unexplained_entries:,} unexplained entries"
+    )
+    yield f"{'ledger':18}{ledger.format_map(chain)}"
     for name, table in chain["tables"].items():
         first, last = table["complete_from"], table["complete_through"]
         if (first, last) != (chain["complete_from"], chain["complete_through"]):

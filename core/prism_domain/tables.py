@@ -89,6 +89,7 @@ chains = _table(
     finality=JSONB,
     retention_hold=JSONB,
     observed_at=_TIME,
+    backlog=JSONB,
 )
 
 coverage = _table("coverage", chain_id=BigInteger, subject=Text, proof=Text, heights=INT8MULTIRANGE)

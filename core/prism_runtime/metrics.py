@@ -67,8 +67,9 @@ BLOCKS_FOLDED = Counter("indexer_blocks_folded", "Idle final blocks folded into 
 HISTORY_BLOCKS = Counter("indexer_history_blocks", "Blocks published for wallets' past", _CHAIN)
 DECODED_HISTORY = Counter("indexer_decoded_history", "Blocks decoded for users' tables", _CHAIN)
 
-# Reconciler; the first is the writer's
+# Reconciler; the first two are the writer's
 UNEXPLAINED = Counter("indexer_unexplained_entries", "Changes that no transaction explains", _CHAIN)
+UNCHECKED_SECONDS = Gauge("indexer_unchecked_seconds", "A final entry awaits its check", _CHAIN)
 RECONCILER_CALLS = Counter("indexer_reconciler_calls", "Calls to the chain's nodes", _CHAIN)
 OBSERVATIONS = Counter("indexer_observations", "Final balances published", _CHAIN)
 BLOCKS_REPAIRED = Counter("indexer_blocks_repaired", "Blocks that a provider gave short", _CHAIN)

@@ -193,6 +193,68 @@ tests:
               summary: A request for a wallet's history has kept failing for 30 minutes
               runbook: docs/runbook.md#prismhistoryfailing
 
+  - name: a check that waits for a provider is no alert, and a reconciler that has stopped is
+    interval: 1m
+    input_series:
+      - {series: 'indexer_unchecked_seconds{chain="solana"}', values: 0+60x6 0x3 0+60x20}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: PrismReconcilerBehind}
+      - eval_time: 20m
+        alertname: PrismReconcilerBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, chain: solana}
+            exp_annotations:
+              summary: A balance of solana that moved in a final block has been unchecked for 7 minutes
+              runbook: docs/runbook.md#prismreconcilerbehind
+
+  - name: an unexplained entry fires for an hour, also as a new process's first sample
+    interval: 1m
+    input_series:
+      - {series: 'indexer_unexplained_entries_total{chain="solana", instance="a"}', values: 0x70 1x150}
+      - {series: 'indexer_unexplained_entries_total{chain="solana", instance="b"}', values: _x140 1x80}
+    alert_rule_test:
+      - {eval_time: 70m, alertname: PrismUnexplainedEntry}
+      - eval_time: 72m
+        alertname: PrismUnexplainedEntry
+        exp_alerts:
+          - exp_labels: {severity: warning, chain: solana}
+            exp_annotations:
+              summary: A watched wallet's balance on solana has moved, and no transaction shows why
+              runbook: docs/runbook.md#prismunexplainedentry
+      - {eval_time: 135m, alertname: PrismUnexplainedEntry}
+      - eval_time: 141m
+        alertname: PrismUnexplainedEntry
+        exp_alerts:
+          - exp_labels: {severity: warning, chain: solana}
+            exp_annotations:
+              summary: A watched wallet's balance on solana has moved, and no transaction shows why
+              runbook: docs/runbook.md#prismunexplainedentry
+      - {eval_time: 205m, alertname: PrismUnexplainedEntry}
+
+  - name: a repaired block fires for an hour, also as a new process's first sample
+    interval: 1m
+    input_series:
+      - {series: 'indexer_blocks_repaired_total{chain="solana", instance="a"}', values: 0x70 1x150}
+      - {series: 'indexer_blocks_repaired_total{chain="solana", instance="b"}', values: _x140 1x80}
+    alert_rule_test:
+      - {eval_time: 70m, alertname: PrismBlockRepaired}
+      - eval_time: 72m
+        alertname: PrismBlockRepaired
+        exp_alerts:
+          - exp_labels: {severity: warning, chain: solana}
+            exp_annotations:
+              summary: A provider of solana left a watched wallet's transaction out of a block
+              runbook: docs/runbook.md#prismblockrepaired
+      - {eval_time: 135m, alertname: PrismBlockRepaired}
+      - eval_time: 141m
+        alertname: PrismBlockRepaired
+        exp_alerts:
+          - exp_labels: {severity: warning, chain: solana}
+            exp_annotations:
+              summary: A provider of solana left a watched wallet's transaction out of a block
+              runbook: docs/runbook.md#prismblockrepaired
+      - {eval_time: 205m, alertname: PrismBlockRepaired}
+
   - name: a notifier that falls behind, and deliveries that grow old or are parked, fire
     interval: 1m
     input_series:

@@ -41,6 +41,9 @@ def test_sound_settings_pass_and_nothing_is_created(stack):
     assert found["GRPC_ENDPOINT", "cluster"][1] == "the same as the RPC endpoint's"
     assert found["EVM_RPC_ENDPOINT", "finality"][1] == "8 blocks behind the tip"
     assert found["EVM_RPC_ENDPOINT", "traces"][1] == "served"
+    assert {("RPC_HTTP_ENDPOINT", "balances"), ("RPC_HTTP_ENDPOINT", "token lists")} < set(found)
+    assert found["EVM_RPC_ENDPOINT", "balances"][1].startswith("by block hash, one in a call")
+    assert found["EVM_RPC_ENDPOINT", "final state"][1].endswith("the finalized block 42")
     assert topics.RAW.name(bare["TOPIC_PREFIX"]) not in Cluster(stack.settings).topics()
     stack.env["DATABASE_URL"] = bare["DATABASE_URL"]
     assert stack.value("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'") == 0
@@ -78,6 +81,23 @@ def test_each_endpoints_trouble_is_found_under_its_name(stack):
     }
     for key, (level, words) in expected.items():
         assert (found[key][0], words in found[key][1]) == (level, True), found[key]
+
+
+def test_an_evm_node_is_asked_how_it_gives_balances(stack):
+    with ExitStack() as opened:
+        able, pruned, unable = nodes = [
+            opened.enter_context(SimulatedEvmNode(EvmChain(1, 3, 0, 1), lambda: 50))
+            for _ in range(3)
+        ]
+        able.methods["eth_call"] = lambda call, block: "0x" + "00" * 32 * 9
+        pruned.faults.state_blocks = 4
+        unable.faults.refused = {"eth_call": 403, "eth_getBalance": 403}
+        urls = " ".join(node.url for node in nodes)
+        found = doctor(stack, 0, STREAM_MODE="none", EVM_RPC_ENDPOINT=urls)
+    assert found["EVM_RPC_ENDPOINT[1]", "balances"] == ("ok", "by block hash, up to 400 in a call")
+    assert found["EVM_RPC_ENDPOINT[2]", "balances"][0] == "ok"
+    assert found["EVM_RPC_ENDPOINT[2]", "final state"][0] == "warning"
+    assert found["EVM_RPC_ENDPOINT[3]", "balances"][0] == "warning"
 
 
 def test_servers_that_are_away_and_a_small_disk_are_faults(stack):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from prism_dev.simulator.build import address
+from prism_ops import watch
 from tests.support.freezing import frozen
 from tests.support.health import wait_healthy, wait_problem
 from tests.support.serving import get
@@ -24,6 +26,22 @@ def test_a_frozen_stage_is_named(system, stage):
         assert [problem for problem in found["problems"] if "has stopped" in problem][1:] == []
         assert found["age_seconds"] > 3 or stage in ("history", "notifier")
         assert f"{stage} has stopped" in system.stack.run("status", expect=1)
+    assert_heals(system)
+
+
+def test_only_the_reconciler_at_work_speaks_for_a_chain_and_it_is_missed_once_stopped(system):
+    stack, env = system.stack, system.node.env("grpc")
+    first = stack.start("reconciler", **env)
+    wait_for(lambda: stack.count("reports WHERE stage = 'reconciler'"), "its report")
+    watch.add(stack.settings, {address("shop"): None}, None, None)
+    standby = stack.start("reconciler", **env).wait_ready()
+    with frozen(first.popen.pid):
+        wait_problem(system.http, "the reconciler has stopped: it last reported")
+    first.kill()
+    assert_heals(system)
+    assert standby.stop() == 0
+    wait_problem(system.http, "the reconciler has stopped")
+    stack.run("watch", "remove", address("shop"))
     assert_heals(system)
 
 

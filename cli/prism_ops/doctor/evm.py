@@ -12,6 +12,7 @@ from prism_nodes.evm import EvmNode
 from prism_nodes.pool import Pool, Provider
 from prism_nodes.sockets import subscription
 from prism_ops.doctor import endpoints
+from prism_ops.doctor.balances import check_evm_balances
 from prism_ops.doctor.endpoints import REACH, trying
 from prism_ops.doctor.findings import Notes
 from prism_ops.untraced import UNSEEN
@@ -69,6 +70,7 @@ async def _node(
         _finality(notes, node, tip),
         _history(notes, node, tip, start),
         _subscription(notes, node),
+        check_evm_balances(notes, node, tip),
     )
     await endpoints.check_batches(notes, node.rpc, "eth_blockNumber")
 

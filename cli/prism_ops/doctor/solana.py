@@ -23,6 +23,7 @@ from prism_nodes.errors import NoSubscription, SourceError
 from prism_nodes.pool import Pool, Provider
 from prism_nodes.solana import SolanaNode
 from prism_ops.doctor import endpoints
+from prism_ops.doctor.balances import check_solana_balances
 from prism_ops.doctor.endpoints import REACH, trying
 from prism_ops.doctor.findings import Notes
 from prism_runtime.logs import describe
@@ -101,6 +102,7 @@ async def _rpc(
             notes.ok("history", depth)
         block = await node.block(final if final >= first else tip)
         notes.ok("blocks", f"slot {block.header.height} is readable")
+    await check_solana_balances(notes, node)
     await endpoints.check_batches(notes, node.rpc, "getSlot")
 
 

@@ -11,6 +11,7 @@ from prism_core.chain import SOLANA
 from prism_core.family import EVM_FAMILY, family_of
 from prism_core.pb.pipeline_pb2 import Report, SourceState
 from prism_domain.events.webhooks.awaited import EVM_FINALITY_AWAITED
+from prism_domain.status.backlog import Backlog
 from prism_domain.status.finality_pace import FinalityPace
 from prism_domain.status.problems import NO_CHAIN, Facts, Heard, Judge
 from prism_domain.store.chain_tables import is_of_family
@@ -22,7 +23,8 @@ extract(epoch FROM now() - (
         SELECT max(height) FROM block_checks
         WHERE chain_id = c.chain_id AND height <= complete_through)
 ))::float8 AS age,
-c.finality, c.retention_hold, extract(epoch FROM now())::float8 AS now,
+c.finality, c.retention_hold, c.backlog - 'timed' AS backlog,
+extract(epoch FROM now())::float8 AS now,
 {awaited} AS evm_finality_awaited,
 EXISTS (SELECT FROM webhooks) OR (EXISTS (SELECT FROM events) AND (
     SELECT listed > 0 FROM rule_versions ORDER BY version DESC LIMIT 1) IS TRUE) AS needs_notifier,
@@ -70,6 +72,9 @@ def conditions(rows: Sequence[dict[str, Any]]) -> dict[int, dict[str, Any]]:
     for row in rows:
         if judge.is_followed(chains[row["chain_id"]]):
             problems[row["chain_id"]] += _finality(row)
+            problems[row["chain_id"]] += filter(
+                None, [Backlog(**row["backlog"]).problem(row["now"])]
+            )
         if (hold := row["retention_hold"]) and hold["seen"] - hold["since"] > hold["patience"]:
             problems[row["chain_id"]] += [f"retention is held back: {hold['reason']}"]
     sources = {chain_id: judge.sources(chain_id) for chain_id in chains}
@@ -98,6 +103,7 @@ def conditions(rows: Sequence[dict[str, Any]]) -> dict[int, dict[str, Any]]:
 
 
 def _facts(row: dict[str, Any]) -> Facts:
+    backlog = Backlog(**row["backlog"])
     return Facts(
         row["chain_id"],
         row["ingested"],
@@ -108,6 +114,7 @@ def _facts(row: dict[str, Any]) -> Facts:
         row["dead_letters"],
         row["needs_notifier"],
         row["needs_history"],
+        backlog.heard and backlog.watched,
     )
 
 

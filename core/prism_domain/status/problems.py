@@ -46,6 +46,8 @@ class Facts:
     """There is a webhook, or a watch list that has had events."""
     needs_history: bool
     """A request for a wallet's history is open."""
+    needs_reconciler: bool
+    """A wallet is watched, and a reconciler has worked on the chain."""
 
     @property
     def family(self) -> ChainFamily:
@@ -90,6 +92,8 @@ class Judge:
         if self._hearing():  # or else Kafka or the writer is the cause of their trouble too
             found += self._follower("notifier", NO_CHAIN, chain.needs_notifier)
             found += self._follower("history", chain.chain_id, chain.needs_history)
+            if self.is_followed(chain):
+                found += self._follower("reconciler", chain.chain_id, chain.needs_reconciler)
         return [*found, *_in_tables(chain)]
 
     def unnamed_problems(self) -> list[str]:

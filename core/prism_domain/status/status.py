@@ -12,6 +12,7 @@ from prism_core.family import EVM_FAMILY, family_of
 from prism_decode.projections import PROJECTIONS
 from prism_domain.coverage.claims import Scope, claim_query, scope_of
 from prism_domain.coverage.grants import CHAIN, CHECKED, read
+from prism_domain.status.backlog import MOST_COUNTED, Backlog
 from prism_domain.status.condition import CONDITION_COLUMNS, Condition, conditions
 from prism_domain.store.chain_tables import is_of_family
 from prism_runtime.postgres.compose import joined, sql
@@ -107,6 +108,11 @@ class ChainStatus(Condition):
     tables: dict[str, TableRange]
     gaps: list[Gap] = Field(description="The lowest 100")
     dead_letters: int = Field(description="Those that are not resolved yet")
+    unchecked_holdings: int = Field(
+        description="Watched wallets' balances that moved in a final block and await the "
+        f"reconciler, counted up to {MOST_COUNTED:,}"
+    )
+    unexplained_entries: int = Field(description=f"In the ledger, counted up to {MOST_COUNTED:,}")
     proof: str = Field(
         description="What shows that the source gave each block whole: the weakest in the range"
     )
@@ -135,8 +141,10 @@ class Status(ChainStatus):
 
 
 def _claims(chain: dict[str, Any]) -> dict[str, Any]:
-    ranges = chain["ranges"]
+    ranges, backlog = chain["ranges"], Backlog(**chain["backlog"])
     return {
+        "unchecked_holdings": backlog.unchecked,
+        "unexplained_entries": backlog.unexplained,
         "proof": "counts and parent links" if chain["counted"] else PARENT_LINKS,
         "scope": scope_of(ranges[family_of(chain["chain_id"]).manifests]),
         "tables": {

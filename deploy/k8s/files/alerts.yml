@@ -122,6 +122,43 @@ groups:
           summary: A request for a wallet's history has kept failing for 30 minutes
           runbook: docs/runbook.md#prismhistoryfailing
 
+      # The writer measures this, so it also rises while no reconciler runs.
+      - alert: PrismReconcilerBehind
+        expr: max by (namespace, chain) (indexer_unchecked_seconds) > 300
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: A balance of {{ $labels.chain }} that moved in a final block has been unchecked for 7 minutes
+          runbook: docs/runbook.md#prismreconcilerbehind
+
+      # In these two, the second part is a process that counted one before its first scrape.
+      - alert: PrismUnexplainedEntry
+        expr: |
+          group by (namespace, chain) (
+            increase(indexer_unexplained_entries_total[1h]) > 0
+            or indexer_unexplained_entries_total > 0
+            unless last_over_time(indexer_unexplained_entries_total[1h] offset 1h)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: A watched wallet's balance on {{ $labels.chain }} has moved, and no transaction shows why
+          runbook: docs/runbook.md#prismunexplainedentry
+
+      - alert: PrismBlockRepaired
+        expr: |
+          group by (namespace, chain) (
+            increase(indexer_blocks_repaired_total[1h]) > 0
+            or indexer_blocks_repaired_total > 0
+            unless last_over_time(indexer_blocks_repaired_total[1h] offset 1h)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: A provider of {{ $labels.chain }} left a watched wallet's transaction out of a block
+          runbook: docs/runbook.md#prismblockrepaired
+
       - alert: PrismNotifierBehind
         expr: max by (namespace) (indexer_notifier_behind_seconds) > 60
         for: 5m

@@ -25,8 +25,9 @@ FROM chains c JOIN watermarks USING (chain_id), LATERAL (
     SELECT stage, min(silence)::float8 AS silent_seconds,
         coalesce(sum((report->>'lag')::int8) FILTER (WHERE silence <= %(silent)s), 0) AS messages
     FROM reports, greatest(extract(epoch FROM now() - heard_at), 0) silence
-    WHERE stage IN ('ingest', 'refractor', 'writer', 'history', 'notifier') AND chain_id =
-        CASE WHEN stage IN ('ingest', 'history') THEN c.chain_id ELSE %(no_chain)s END
+    WHERE stage IN ('ingest', 'refractor', 'writer', 'history', 'reconciler', 'notifier')
+        AND chain_id = CASE WHEN stage IN ('ingest', 'history', 'reconciler') THEN c.chain_id
+            ELSE %(no_chain)s END
     GROUP BY stage) heard
 ORDER BY c.chain_id, stage
 """
@@ -49,13 +50,13 @@ class Status(Reply, status.Status):
 
 class Stage(BaseModel):
     chain_id: int = Field(description="0 for Solana")
-    stage: Literal["ingest", "refractor", "writer", "history", "notifier"]
+    stage: Literal["ingest", "refractor", "writer", "history", "reconciler", "notifier"]
     silent_seconds: float = Field(description="Since any of its processes last reported")
     fresh: bool = Field(description=f"That is at most {SILENT_SECONDS} s")
     lag: int | None = Field(
         description="Ingest: blocks behind the node's tip. The refractor: messages of all chains "
         "that wait. The writer: blocks from the complete range to ingest's head. "
-        "Null if not known, and for history and the notifier"
+        "Null if not known, and for history, the reconciler and the notifier"
     )
 
 

@@ -17,7 +17,7 @@ from prism_reconciler.nodes import Nodes, Refused
 from prism_reconciler.readings import Reading, Readings, Track
 from prism_reconciler.refetch import Refetch
 from prism_reconciler.schedule import Queue, Schedule
-from prism_reconciler.stored import Stored, block_by, blocks_at, read_stored
+from prism_reconciler.stored import Stored, block_by, blocks_at, read_stored, take_charge
 from prism_runtime import metrics
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import Connection, scalar
@@ -63,10 +63,14 @@ class ChainReconciler:
         """A query that tells when the tables have what was last published."""
         self._judged: Stored | None = None
         self._steps, self._floor_until = count(), 0.0
+        self.in_charge = False
+        for metric in (metrics.BLOCKS_REPAIRED, metrics.OBSERVATIONS, metrics.IDLE_TURN_SECONDS):
+            metric.labels(chain_name(chain_id))  # from 0, or a first repair would be no increase
 
     async def step(self, connection: Connection) -> bool:
         """Returns whether it asked a node. Raises SourceError or Refused if none would answer."""
-        if not (stored := read_stored(connection, self.chain_id)):
+        self.in_charge = take_charge(connection, self.chain_id)
+        if not (self.in_charge and (stored := read_stored(connection, self.chain_id))):
             return False
         self.nodes.genesis = None if self._evm else stored.genesis
         if time.monotonic() > self._floor_until:

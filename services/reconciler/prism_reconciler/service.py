@@ -34,16 +34,21 @@ log = logging.getLogger(__name__)
 def run(settings: Settings) -> None:
     settings.database  # noqa: B018  (a missing URL is reported before anything starts)
     service = start_service(settings)
-    troubles: dict[int, list[str]] = {}
+    troubles: dict[ChainReconciler, list[str]] = {}
     loops = [partial(_Family(service, family, troubles).run) for family in FAMILIES.values()]
-    report = partial(report_to_tables, service, "reconciler", lambda _: dict(troubles))
+    report = partial(report_to_tables, service, "reconciler", lambda _: _in_charge(troubles))
     service.health.started = True
     run_together(service, [*loops, report])
 
 
+def _in_charge(troubles: dict[ChainReconciler, list[str]]) -> dict[int, list[str]]:
+    """A replica that stands by does not report, or it would hide the trouble of the one at work."""
+    return {chain.chain_id: own for chain, own in dict(troubles).items() if chain.in_charge}
+
+
 class _Family:
     def __init__(
-        self, service: Service, family: ChainFamily, troubles: dict[int, list[str]]
+        self, service: Service, family: ChainFamily, troubles: dict[ChainReconciler, list[str]]
     ) -> None:
         """`troubles` gets an entry for each chain that it serves."""
         self._service, self._family, self._troubles = service, family, troubles
@@ -95,7 +100,7 @@ class _Family:
             0.0,
             0.0,
         )
-        self._troubles[chain.chain_id] = []
+        self._troubles[chain] = []
         while True:
             service.health.beat(name, rest=chain.nodes.longest_step)
             if time.monotonic() >= plans_at:
@@ -107,14 +112,14 @@ class _Family:
                 failed_at = failed_at or time.monotonic()
                 trouble = f"the reconciler gets no answer from the nodes: {describe(error)}"
                 if time.monotonic() > failed_at + _TROUBLE_SECONDS:
-                    if not self._troubles[chain.chain_id]:
+                    if not self._troubles[chain]:
                         log.warning("%s: %s", name, trouble)
-                    self._troubles[chain.chain_id] = [trouble]
+                    self._troubles[chain] = [trouble]
                 await asyncio.sleep(_REFUSED.delay(failures))
                 failures += 1
                 continue
             if asked:
-                failures, failed_at, self._troubles[chain.chain_id] = 0, 0.0, []
+                failures, failed_at, self._troubles[chain] = 0, 0.0, []
             # So that the next question is chosen when its turn has come, and not before.
             await asyncio.sleep(min(chain.nodes.budget.backlog, 1) if asked else _LOOK_SECONDS)
 

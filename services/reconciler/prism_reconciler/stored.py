@@ -5,16 +5,15 @@ from typing import NamedTuple
 
 from psycopg.rows import class_row
 
-from prism_runtime.postgres.connection import Connection
+from prism_runtime.postgres.connection import Connection, scalar
 
-# One reconciler works on a chain. The lock goes with its session, and another then takes over.
+_LOCK = "SELECT pg_try_advisory_lock(hashtext('prism.reconciler.' || %s::int8))"
 _RANGE = """
 SELECT complete_from, complete_through, genesis, (
     SELECT max(height) FROM final_blocks
     WHERE chain_id = w.chain_id AND stored AND hash <> '' AND height <= complete_through)
 FROM watermarks w JOIN chains USING (chain_id)
 WHERE chain_id = %s AND complete_through IS NOT NULL
-    AND pg_try_advisory_lock(hashtext('prism.reconciler.' || chain_id))
 """
 _BLOCKS = """
 SELECT height, hash, parent, extract(epoch FROM block_time)::int8 AS time FROM manifests
@@ -44,8 +43,13 @@ class Stored(NamedTuple):
     """The highest final block in that range."""
 
 
+def take_charge(connection: Connection, chain_id: int) -> bool:
+    """One reconciler works on a chain. The lock goes with its session, and another takes over."""
+    return bool(scalar(connection, _LOCK, [chain_id]))
+
+
 def read_stored(connection: Connection, chain_id: int) -> Stored | None:
-    """None while there is no range, or another reconciler has the chain."""
+    """None while there is no range."""
     found = connection.execute(_RANGE, [chain_id], prepare=True).fetchone()
     return Stored(*found) if found else None
 

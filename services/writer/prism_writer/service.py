@@ -21,6 +21,7 @@ from prism_domain.coverage.plans import RENEWAL_SECONDS, renew_plans
 from prism_domain.coverage.watermark import advance
 from prism_domain.decoders.proving import TURNS, settle, tidy
 from prism_domain.retention.limits import keep_retention
+from prism_domain.status.backlog import note_backlogs
 from prism_domain.watchlist.control_topic import ControlTopic
 from prism_domain.watchlist.rule_rows import copy_from
 from prism_domain.watchlist.watched import LISTED_SQL
@@ -44,6 +45,7 @@ _CHECK_SECONDS = 0.2
 _RULES_SECONDS = 0.5
 _TIDY_SECONDS = 5
 _QUIET_SECONDS = 2
+_BACKLOG_SECONDS, _LONGEST_BACKLOG_SECONDS = 2, 60
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +99,7 @@ def _keep_watermark(service: Service, woken: threading.Event) -> None:
     """Every writer takes turns at this, so it goes on whichever topics are being written."""
     session = Session(service.settings, service.health, "watermark")
     requests, full_at, plans_at = IngestRequests(service.settings), 0.0, 0.0
-    folder = Folder(service.settings.fold_after_hours)
+    folder, backlog_at = Folder(service.settings.fold_after_hours), 0.0
     while not service.stopping.is_set():
         woken.wait(_CHECK_SECONDS)
         woken.clear()
@@ -112,6 +114,10 @@ def _keep_watermark(service: Service, woken: threading.Event) -> None:
             session.run(_export_status)
             requests.send(session.run(find_requests))
             full_at = time.monotonic() + 1
+        if (began := time.monotonic()) >= backlog_at:
+            session.run(note_backlogs)
+            rest = 200 * (time.monotonic() - began)  # so a long backlog costs little
+            backlog_at = began + min(max(rest, _BACKLOG_SECONDS), _LONGEST_BACKLOG_SECONDS)
         service.health.beat("watermark")
         service.health.started = True
 
@@ -165,6 +171,7 @@ def _export_status(connection: Connection) -> None:
         metrics.RETAINED_FROM.labels(chain).set(retained_from)
         metrics.OPEN_GAPS.labels(chain).set(gaps)
         metrics.OPEN_DEAD_LETTERS.labels(chain).set(dead_letters)
+        metrics.UNEXPLAINED.labels(chain)  # from 0, or its first would be no increase
 
 
 def _measure_lag(service: Service, chosen: list[Topic[Any]]) -> None:

@@ -18,7 +18,7 @@ def judged(changes=None, chains=({},)):
     heard = [[*key[:2], *said] for key, said in (WELL | (changes or {})).items() if said]
     plain = {"chain_id": 0, "ingested": True, "indexed_slot": 100, "complete_through": 100}
     plain |= {"age": 0.4, "gaps": [], "dead_letters": 0, "on_replica": False, "reports": heard}
-    plain |= {"uptime": 1000, "needs_notifier": False, "needs_history": False}
+    plain |= {"uptime": 1000, "needs_notifier": False, "needs_history": False, "backlog": {}}
     plain |= {"now": 1000, "finality": {}, "evm_finality_awaited": False, "retention_hold": None}
     return conditions([plain | chain for chain in chains])
 
@@ -60,6 +60,8 @@ def test_with_every_stage_heard_and_the_tables_level_it_is_healthy():
         (("notifier", -1), (11, {}), "the notifier has stopped: it last reported 11 s ago"),
         (("notifier", -1), (1, {"problems": ["the notifier is stuck"]}), "the notifier is stuck"),
         (("history", 0), (11, {}), "history has stopped: it last reported 11 s ago"),
+        (("reconciler", 0), (11, {}), "the reconciler has stopped: it last reported 11 s ago"),
+        (("reconciler", 0), (1, {"problems": ["the reconciler gets no"]}), "the reconciler gets"),
         (("ingest", 0), (1, {"starting": True, "published": "101"}), "not known yet: ingest has j"),
     ],
 )
@@ -75,6 +77,24 @@ def test_a_service_that_does_not_run_is_a_problem_once_something_waits_for_it(st
     (problem,) = judged(chains=needed)[0]["problems"]
     assert problem.endswith(f"{stage} has stopped: it has never reported")
     assert judged({(stage, chain_id): (1, {})}, needed)[0]["healthy"]
+
+
+@pytest.mark.parametrize("heard", [True, False])
+@pytest.mark.parametrize("watched", [True, False])
+def test_a_reconciler_that_was_stopped_in_order_counts_while_a_wallet_is_watched(heard, watched):
+    chains = [{"backlog": {"heard": heard, "watched": watched}}]
+    assert judged(chains=chains)[0]["healthy"] is not (heard and watched)
+    assert judged({("reconciler", 0): (1, {})}, chains)[0]["healthy"]
+
+
+def test_a_balance_that_stays_unchecked_is_a_problem_whatever_the_reconciler_says():
+    def problems(since, heard=True, **chain):
+        said = {("reconciler", 0): (1, {})} if heard else {}
+        return judged(said, [{"backlog": {"heard": heard, "since": since}, **chain}])[0]["problems"]
+
+    assert problems(401) == []
+    assert problems(399)[0].startswith("the reconciler is behind")
+    assert problems(399, heard=False)[0].startswith("the reconciler is missing")
 
 
 def test_what_was_said_before_a_power_cut_does_not_count_after_it():

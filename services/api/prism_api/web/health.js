@@ -20,6 +20,8 @@ const REMEDIES = [
   [/^the refractor/, "Read its log, and start `prism refractor` again. Its messages wait in Kafka."],
   [/^the writer/, "Read its log, and start `prism writer` again. Its records wait in Kafka."],
   [/^the notifier/, "Read its log, and restart the notifier. It goes on where it stopped, and no event is lost."],
+  [/^the reconciler (has stopped|cannot)/, "Read its log, and start `prism reconciler` again. Until then, no balance is checked."],
+  [/^the reconciler/, "`prism reconciler` needs an RPC endpoint that gives balances, which `prism doctor` tries. If it has one, raise `RECONCILE_RATE`."],
   [/^history/, "Read its log, and restart the history worker. It goes on where it stopped."],
   [/^finality/, "Compare the node's finalized block with an explorer's, and change the endpoint if it lags or has no `finalized` tag. Events follow once finality moves."],
   [/^retention/, "The tables are growing past their limit. Remove the cause that is named; most often, start the notifier."],
@@ -30,8 +32,8 @@ const REMEDIES = [
   [/^not known yet/, "Wait a few seconds."],
   [/^/, "Run `prism doctor`, and read the services' logs."],
 ];
-const STAGES = { ingest: "Ingest", refractor: "Refractor", writer: "Writer", history: "History", notifier: "Notifier" };
-const OPTIONAL = ["history", "notifier"]; // they have no lag, and not every deployment runs them
+const STAGES = { ingest: "Ingest", refractor: "Refractor", writer: "Writer", history: "History", reconciler: "Reconciler", notifier: "Notifier" };
+const OPTIONAL = ["history", "reconciler", "notifier"]; // they have no lag, and not every deployment runs them
 const TONES = { active: "good", standby: "plain", "no subscription": "plain" };
 const GAPS_SHOWN = 10;
 

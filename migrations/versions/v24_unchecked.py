@@ -1,0 +1,15 @@
+"""What awaits the reconciler, so that the status need not search the holdings."""
+
+from alembic import op
+
+revision = "24"
+down_revision = "23"
+
+COLUMN = """
+ALTER TABLE chains ADD backlog jsonb NOT NULL DEFAULT '{}';
+COMMENT ON COLUMN chains.backlog IS 'What awaits the reconciler, and since when';
+"""
+
+
+def upgrade() -> None:
+    op.execute(COLUMN)
