@@ -2,8 +2,8 @@
 
 from alembic import op
 
-revision = "24"
-down_revision = "23"
+revision = "25"
+down_revision = "24"
 
 COLUMN = """
 ALTER TABLE chains ADD backlog jsonb NOT NULL DEFAULT '{}';
