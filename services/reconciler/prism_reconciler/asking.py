@@ -1,5 +1,6 @@
 """Turns a queue of holdings into one question for a node, and its answer into readings."""
 
+import time
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any
@@ -8,15 +9,19 @@ from prism_core.chain import NATIVE
 from prism_domain.ledger.entry import TOKEN_ACCOUNTS, Holding
 from prism_nodes import evm_balances, solana_balances
 from prism_nodes.block import Unavailable
+from prism_nodes.errors import RpcError
 from prism_nodes.evm import EvmNode
 from prism_nodes.evm_balances import Asked, EvmBalances
 from prism_nodes.solana_balances import TOKEN_PROGRAMS, list_token_accounts, read_accounts
-from prism_reconciler.nodes import Nodes
+from prism_reconciler.nodes import Nodes, Refused
 from prism_reconciler.readings import Reading
+from prism_reconciler.schedule import Queue
 from prism_reconciler.stored import Block, Stored, blocks_at
 from prism_runtime.postgres.connection import Connection
 
 _MOST_SLOTS_BEHIND = 150
+_INVALID_PARAMS = -32602
+_REFUSAL_SECONDS = 600
 
 
 class EvmAsking:
@@ -55,17 +60,27 @@ class EvmAsking:
 
 class SolanaAsking:
     def __init__(self, nodes: Nodes) -> None:
-        self._nodes = nodes
+        self._nodes, self._most = nodes, solana_balances.MOST_IN_A_CALL
+        self._refused_until: dict[str, float] = {}
 
-    async def read(
-        self, holdings: Iterable[Holding], final: bool, stored: Stored
-    ) -> dict[Holding, Reading]:
-        """As many of the first as one question takes."""
-        first = list(islice(holdings, solana_balances.MOST_IN_A_CALL))
-        accounts = list(dict.fromkeys(holding.account for holding in first))
-        slot, held = await self._nodes.ask(
-            lambda node: read_accounts(node.rpc, accounts, final, _reached(stored))
-        )
+    async def read(self, queue: Queue, final: bool, stored: Stored) -> dict[Holding, Reading]:
+        """As many of the first as one question takes. One that was refused leaves the queue."""
+        now = time.monotonic()
+        self._refused_until = {key: at for key, at in self._refused_until.items() if at > now}
+        for holding in [h for h in islice(queue, self._most) if h.account in self._refused_until]:
+            del queue[holding]
+        first = [h for h in islice(queue, self._most) if h.account not in self._refused_until]
+        if not (accounts := list(dict.fromkeys(holding.account for holding in first))):
+            return {}
+        try:
+            slot, held = await self._nodes.ask(
+                lambda node: read_accounts(node.rpc, accounts, final, _reached(stored))
+            )
+        except Refused as refusal:
+            if isinstance(cause := refusal.__cause__, RpcError) and cause.code == _INVALID_PARAMS:
+                self._narrow(accounts)
+            raise
+        self._most = min(self._most + 1, solana_balances.MOST_IN_A_CALL)
         by_account, block, found = dict(zip(accounts, held, strict=True)), Block(slot), {}
         for holding in first:
             wallet, asset, account = holding
@@ -78,6 +93,12 @@ class SolanaAsking:
             else:
                 found[holding] = Reading(block, ours.amount if ours and ours.mint == asset else 0)
         return found
+
+    def _narrow(self, accounts: list[str]) -> None:
+        """A provider may take fewer keys, or refuse one. Neither may hold the other wallets up."""
+        self._most = len(accounts) // 2 or solana_balances.MOST_IN_A_CALL
+        if len(accounts) == 1:
+            self._refused_until[accounts[0]] = time.monotonic() + _REFUSAL_SECONDS
 
     async def list_tokens(self, wallet: str, stored: Stored) -> dict[Holding, Reading]:
         """Each token account, and last the listing itself."""

@@ -1,0 +1,39 @@
+"""The reconciler's questions, put to a node that refuses some."""
+
+import asyncio
+from contextlib import suppress
+
+from prism_core.chain import NATIVE, SOLANA
+from prism_core.family import SOLANA_FAMILY
+from prism_dev.simulator.build import address
+from prism_dev.simulator.chain import SeededChain
+from prism_dev.simulator.node import SimulatedNode
+from prism_domain.ledger.entry import Holding
+from prism_nodes.connected import providers_of
+from prism_reconciler.asking import SolanaAsking
+from prism_reconciler.nodes import Nodes, Refused
+from prism_reconciler.stored import Stored
+from prism_runtime.settings import Settings
+
+
+def test_an_account_that_the_node_refuses_holds_up_no_other():
+    idle = [address(f"idle {number}") for number in range(30)]
+    wallets = [*idle[:11], address("wallet 7"), *idle[11:]]
+    queue = {Holding(wallet, NATIVE, wallet): True for wallet in wallets}
+
+    async def read(url):
+        (provider,) = providers_of(Settings(rpc_http_endpoint=url), SOLANA_FAMILY)
+        nodes, answered = Nodes(SOLANA, 1000), []
+        nodes.add(provider)
+        asking = SolanaAsking(nodes)
+        for _ in range(12):
+            with suppress(Refused):
+                for holding in await asking.read(queue, True, Stored(1000, 1000, None, 1000)):
+                    answered.append(holding.wallet)
+                    del queue[holding]
+        await provider.node.close()
+        return answered
+
+    with SimulatedNode(SeededChain(1, 4), tip=1100) as node:
+        assert asyncio.run(read(node.http_url)) == idle
+    assert not queue
