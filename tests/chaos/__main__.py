@@ -42,6 +42,7 @@ def show(report):
         f"final and {report.seen[False]:,} not; ranges claimed {report.seen['payments']:,} payments"
     )
     print(f"{report.decoded_rows:,} rows in decoders' tables; {report.folded} idle blocks folded")
+    print(f"{report.statements:,} complete statements were held against the true balances")
     print(f"{report.healthy:,} healthy replies; services started over {report.started_over} times")
     events = ", ".join(f"{n:,} {kind}" for kind, n in sorted(report.events.items()))
     print(f"{report.requests:,} requests to a receiver brought {events}")

@@ -28,7 +28,7 @@ class Claim(Stored):
         truth, heights = self._truth, self.claimed
         if unborn := [height for height in heights if height not in truth.blocks]:
             return [Difference("coverage", unborn[0], len(unborn), 0)]
-        orphans = dict(truth.orphans)
+        orphans = truth.stand_ins
         fresh = {h for h in heights if h in orphans or proven.get(h, -1) != self.checked[h]}
         differences, reached = [], {height: set() for height in heights}
         for table in self._layout.columns:
@@ -56,7 +56,7 @@ class Claim(Stored):
 
         own, orphan = self._truth.blocks[height], orphans.get(height)
         missing, extra = own.rows(table, self._rules(height)) - found, surplus(own)
-        if orphan:  # it was confirmed, so it may stand until it is withdrawn
+        if orphan:  # it was confirmed, so it may stand until it is withdrawn or repaired
             whole = not (orphan.rows(table, self._rules(height)) - found or surplus(orphan))
             if whole and self._hashes.get(height) == orphan.hash:
                 return

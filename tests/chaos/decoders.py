@@ -83,8 +83,9 @@ def check_decoders(connection, truths, at_rest=False):
         sql = f"SELECT {height}, {columns} FROM {name}.{table} WHERE {height} >= %s"
         for row in connection.execute(sql, [compared.start]):
             rows[row[0]][hash(row[1:])] += 1
+        stand_ins = {} if at_rest else truth.stand_ins
         for h in heights:
-            blocks = truth.blocks.get(h), None if at_rest else truth.orphans.get(h)
+            blocks = truth.blocks.get(h), stand_ins.get(h)
             allowed = [block.decoded.get(table, Counter()) for block in blocks if block]
             if h in compared:
                 right = rows[h] in allowed

@@ -3,14 +3,15 @@
 import math
 
 from prism_dev.simulator.evm import market
-from prism_dev.simulator.evm.chain import ORPHAN_EVERY, EvmChain, Mined, digest
+from prism_dev.simulator.evm.chain import ORPHAN_EVERY, SHOP, WALLETS, EvmChain, Mined
+from prism_dev.simulator.evm.faults import EvmFaults
 from prism_dev.simulator.evm.node import CHAIN_ID, FINALITY_LAG
 from prism_dev.simulator.evm.traces import passed_on
 from tests.chaos.decoders import fingerprints
 from tests.chaos.truth import BlockTruth, Fact, Layout, Truth, fingerprint
 
 _EPOCH = 1_760_000_000
-WATCHED = frozenset(digest(f"wallet {number}", 40) for number in range(30))
+WATCHED = frozenset(WALLETS[:10])
 
 
 def _rows(mined):
@@ -60,7 +61,7 @@ def _truth_of(mined):
 
     sent, rows = mined.block["transactions"], _rows(mined)
     paying = ("successful_transactions", "token_transfers", "internal_transfers", "withdrawals")
-    return BlockTruth(
+    truth = BlockTruth(
         mined.block["hash"],
         facts={table: [fact(table, row) for row in found] for table, found in rows.items()},
         states=[Fact((each["from"], int(each["nonce"], 16) + 1)) for each in sent],
@@ -71,6 +72,8 @@ def _truth_of(mined):
             if row["value"] and row["to_address"] in WATCHED
         ),
     )
+    truth.credits = [(name, wei) for wallet, name, wei in truth.payments if wallet == SHOP]
+    return truth
 
 
 class ForkingChain(EvmChain):
@@ -78,8 +81,8 @@ class ForkingChain(EvmChain):
 
     repeats = False
 
-    def __init__(self, seed, transactions_per_block):
-        super().__init__(seed, transactions_per_block, _EPOCH, 1)
+    def __init__(self, seed, transactions_per_block, reward_rate):
+        super().__init__(seed, transactions_per_block, _EPOCH, 1, reward_rate)
         self.tip, self._forks, self._bare = 0, {}, EvmChain(seed, 0, _EPOCH, 1)
         self.truth = Truth(LAYOUT, lambda: min(self.tip - FINALITY_LAG, self.finality_stop))
         self.finality_stop = math.inf
@@ -93,10 +96,22 @@ class ForkingChain(EvmChain):
             return super().mine(number, orphan)
         return Mined(self._bare.mined(number, orphan).block | {"withdrawals": []}, [])
 
-    def _truth(self, number, orphan, mined):
+    def _orphans_truth(self, number, mined):
         truth = _truth_of(mined)
-        truth.decoded = fingerprints(LAYOUT, market.truth(self, number, orphan))
+        truth.decoded = fingerprints(LAYOUT, market.truth(self, number, orphan=True))
         return truth
+
+    def truth_at(self, number, without=None):
+        """`without` is the hash of a transaction that a provider leaves out."""
+        mined = self.mined(number, False)
+        truth = _truth_of(EvmFaults(dropped={without}).served(mined))
+        sales = market.truth(self, number).items()
+        kept = {table: [row for row in rows if row["tx_hash"] != without] for table, rows in sales}
+        truth.decoded = fingerprints(LAYOUT, kept)
+        return truth
+
+    def rewards(self, number):
+        return super().rewards(number - sum(empty <= number for empty in list(self.empty)))
 
     def idle(self, blocks):
         self.empty.update(range(self.tip + 1, self.tip + blocks + 1))
@@ -124,7 +139,7 @@ class ForkingChain(EvmChain):
     def fork(self, depth):
         fork = range(self.tip + 1, self.tip + 1 + depth)
         self._forks[fork[-1]] = fork
-        self.truth.orphans |= {n: self._truth(n, True, self.at(n, fork[-1])) for n in fork}
+        self.truth.orphans |= {n: self._orphans_truth(n, self.at(n, fork[-1])) for n in fork}
         self._grow(fork[-1])
 
     def leave_fork(self):
@@ -134,5 +149,5 @@ class ForkingChain(EvmChain):
 
     def _grow(self, tip):
         for number in range(self.tip + 1, tip + 1):
-            self.truth.blocks[number] = self._truth(number, False, self.mined(number, False))
+            self.truth.blocks[number] = self.truth_at(number)
         self.tip = tip

@@ -5,6 +5,7 @@ import re
 from functools import partial
 
 from tests.chaos.decoders import add_decoder, lock_decoder
+from tests.chaos.dropping import drop_payment
 from tests.chaos.losses import cut_power, go_back_in_time, kill_providers, lose_kafka, lose_tail
 from tests.chaos.rules import GUEST
 from tests.chaos.stalls import freeze_kafka, freeze_service, late_finality
@@ -219,12 +220,14 @@ FAULTS = {
     "SIGKILL of the refractor": partial(kill_service, "refractor"),
     "SIGKILL of the writer": partial(kill_service, "writer"),
     "SIGKILL of the notifier": partial(kill_service, "notifier"),
+    "SIGKILL of the reconciler": partial(kill_service, "reconciler"),
     "SIGKILL of the API": partial(kill_service, "api"),
     "SIGKILL of Kafka": partial(kill_server, "kafka"),
     "SIGKILL of PostgreSQL": partial(kill_server, "postgres"),
     "refractors up and down": partial(scale_up_and_down, "refractor"),
     "writers up and down": partial(scale_up_and_down, "writer"),
     "notifiers up and down": partial(scale_up_and_down, "notifier"),
+    "reconcilers up and down": partial(scale_up_and_down, "reconciler"),
     "receiver fails": partial(spoil_receiver, 503),
     "receiver hangs": partial(spoil_receiver, "hang"),
     "receiver restarts": restart_receiver,
@@ -242,13 +245,16 @@ FAULTS = {
     "orphan, replaced": partial(orphan, True),
     "orphan, skipped": partial(orphan, False),
     "providers killed in turn": kill_providers,
+    "dropped payment": drop_payment,
     "lost tail of the topics": lose_tail,
     "loss of Kafka": lose_kafka,
     "database back in time": go_back_in_time,
     "power cut": cut_power,
     "frozen Kafka": freeze_kafka,
     "frozen notifier": partial(freeze_service, ["notifier"]),
-    "frozen service": partial(freeze_service, ["ingest", "refractor", "writer", "history"]),
+    "frozen service": partial(
+        freeze_service, ["ingest", "refractor", "writer", "history", "reconciler"]
+    ),
     "late finality": late_finality,
     "decoder added, with history": add_decoder,
     "decoder's table locked": lock_decoder,

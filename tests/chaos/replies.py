@@ -3,7 +3,6 @@
 from collections import Counter
 
 from prism_core.chain import SOLANA
-from prism_dev.simulator.solana.shop import SHOP
 from prism_dev.simulator.solana.traffic import MERCHANTS
 
 _PAGE = 500
@@ -13,8 +12,8 @@ _WINDOW = 20  # slots; their payments to one merchant fit on a page
 class Replies:
     """Each check returns its problems. Any call may raise httpx.HTTPError."""
 
-    def __init__(self, solana, evm):
-        self._solana, self._evm = solana, evm
+    def __init__(self, solana, evm, shops):
+        self._solana, self._evm, self._shops = solana, evm, shops
         self.seen = Counter()
         """How many flags were true, how many false, and how many payments a range claimed."""
         lists = ("blocks", "transactions", "transfers")
@@ -24,7 +23,7 @@ class Replies:
         self.lists |= {f"{base}/{name}": evm for name in (*lists, "token-transfers", *tables)}
 
     def sample(self, http, random):
-        """The newest blocks, some list where finality stands, and two pages of one wallet."""
+        """The newest blocks, a list where finality stands, a wallet's pages, and statements."""
         problems = []
         for path, truth in self.lists.items():
             if path.endswith("/blocks"):
@@ -35,7 +34,7 @@ class Replies:
         problems += self._flags(path, truth, _get(http, path, **near))
         wallet, first = random.choice(MERCHANTS), random.choice(list(self._solana.blocks))
         problems += self.payments(http, wallet) + self.payments(http, wallet, first)
-        return problems + self.statement(http, first)
+        return problems + random.choice(self._shops).sample(http, random)
 
     def check_everything(self, http):
         """For a pipeline at rest."""
@@ -43,20 +42,7 @@ class Replies:
         for wallet in MERCHANTS:
             for first in list(self._solana.blocks)[::_WINDOW]:
                 problems += self.payments(http, wallet, first, at_rest=True)
-        for first in list(self._solana.blocks)[::_WINDOW]:
-            problems += self.statement(http, first, at_rest=True)
-        return problems
-
-    def statement(self, http, first, at_rest=False):
-        """The shop's adds up. At rest, a complete one leaves nothing unexplained."""
-        window = {"from_slot": first, "to_slot": first + _WINDOW - 1}
-        page = _get(http, f"/api/addresses/{SHOP}/statement", limit=_PAGE, **window)
-        moved = sum(int(line["change"]) for line in page["data"])
-        adds_up = int(page["opening"] or 0) + moved == int(page["closing"] or 0)
-        unexplained = any(line["kind"] == "unexplained" for line in page["data"])
-        if adds_up and not (at_rest and page["complete"] and unexplained):
-            return []
-        return [f"the shop's statement is wrong: {page}"]
+        return problems + [flaw for shop in self._shops for flaw in shop.check_statements(http)]
 
     def flags(self, http, path):
         """Every row of a list, at rest."""

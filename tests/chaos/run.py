@@ -6,6 +6,8 @@ from random import Random
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.evm.node import SimulatedEvmNode
 from prism_dev.simulator.node import SimulatedNode
+from prism_domain.watchlist.control import ControlLog
+from prism_runtime.kafka.clients import Publisher
 from tests.chaos.checker import snapshot
 from tests.chaos.decoders import add_decoders, unclaimed
 from tests.chaos.events import ever_folded
@@ -18,6 +20,7 @@ from tests.chaos.world import FINALITY_LAG, MODES, Stalled, World
 from tests.support.receiver import LOOPBACK, Receiver
 
 _BLOCKS_PER_FAULT = 6
+_REWARD_RATE = 0.04
 
 
 def schedule(seed, faults, kinds):
@@ -31,13 +34,14 @@ def schedule(seed, faults, kinds):
 def run(seed, faults, transactions, folder, say=print, kinds=tuple(FAULTS)):
     """The processes' logs go into `folder`. `transactions` counts Solana's."""
     block_size = min(max(transactions // (faults * _BLOCKS_PER_FAULT), 40), 1000)
-    chain = SeededChain(seed, block_size, skip_rate=0.15)
-    evm = ForkingChain(seed, max(block_size // 10, 8))
+    chain = SeededChain(seed, block_size, skip_rate=0.15, reward_rate=_REWARD_RATE)
+    evm = ForkingChain(seed, max(block_size // 10, 8), _REWARD_RATE)
     env = {
         "START_SLOT": str(chain.first_slot + 1),
         "EVM_START_BLOCK": "1",
         "EVM_TRACES": "true",
         "KAFKA_SESSION_SECONDS": "3",
+        "RECONCILE_RATE": "20",  # the simulated EVM node gives one balance a call
         "STALL_SECONDS": "10",
         "FOLD_AFTER_HOURS": "0.003",
         "PARTITION_SLOTS": "100",
@@ -54,6 +58,8 @@ def run(seed, faults, transactions, folder, say=print, kinds=tuple(FAULTS)):
         Receiver() as receiver,
     ):
         world = World(*servers, (node, spare), (evm_node, evm_spare), evm, receiver, block_size)
+        # As `prism up` does. A block from before the rules are known gives no wallet's range.
+        ControlLog(world.stack.settings).announce(Publisher(world.stack.settings))
         subscribe(world)
         add_decoders(world)
         for service in world.running:
@@ -96,7 +102,8 @@ def _strike(world, seed, names, transactions, report, say):
 def _finish(world):
     node, stack = world.node, world.stack
     world.follow_by(*MODES)
-    world.ready("refractor")
+    for service in world.running:
+        world.ready(service)
     world.await_guest()
     world.evm.leave_fork()
     world.flow(10)
@@ -127,8 +134,13 @@ def _finish(world):
             return not unclaimed(connection, world.truths, world.decoders)
 
     world.wait(decoded, "the decoders' ranges to be whole", flowing=False)
+    (api,) = world.running["api"]
+    for shop in world.shops:
+        what = f"the books of {shop.wallet} to be reconciled"
+        world.wait(lambda s=shop: s.is_reconciled(api.http), what, flowing=False)
     delivered = """SELECT read_through >= (SELECT max(sequence) FROM block_events)
         AND published_through = (SELECT max(sequence) FROM events)
         AND NOT EXISTS (SELECT FROM deliveries WHERE state IN ('pending', 'parked'))
+        AND NOT EXISTS (TABLE amendments) AND NOT EXISTS (TABLE deferred_blocks)
         FROM notifier"""
     world.wait(lambda: stack.value(delivered), "every event to be delivered", flowing=False)

@@ -12,7 +12,7 @@ from tests.chaos.decoders import check_decoders
 from tests.chaos.events import check_events
 from tests.chaos.health import STILL_SECONDS, check_health
 from tests.chaos.rules import ALWAYS_KEPT
-from tests.chaos.webhooks import check_webhooks, told
+from tests.chaos.webhooks import check_webhooks, credited, told
 from tests.support.serving import get
 
 
@@ -21,9 +21,13 @@ def sabotage(world):
         yield from _damaged_rows(world, truth)
         yield from _damaged_events(world, truth)
         yield from _damaged_webhooks(world, truth)
+    for shop in world.shops:
+        yield from _damaged_credits(world, shop)
     yield from _damaged_decoders(world)
     yield from _damaged_status(world)
     yield from _broken_account_topics(world)
+    for shop in world.shops:
+        yield from _damaged_books(world, shop)
     yield from _damaged_replies(world)
 
 
@@ -111,6 +115,33 @@ def _damaged_webhooks(world, truth):
         "and on the chain": [*events, final | {"type": "payment.withdrawn"}],
     }.items():
         yield f"a payment is {words}", words in str(check_webhooks(truth, damaged))
+
+
+def _damaged_credits(world, shop):
+    events = credited(world, shop)
+    reward = {"type": "credit.finalized", "data": {"kind": "unexplained", "change": "1"}}
+    paid = [event for event in events if event["type"] == "payment.finalized"][:1]
+    damages = {"rewards of": [*events, reward]}
+    if paid:  # a short run may pay the EVM shop nothing
+        damages["never told"] = [event for event in events if event not in paid]
+        damages["told too often"] = events + paid
+    for words, damaged in damages.items():
+        yield f"credits: {words}", words in str(shop.check_credits(damaged, world.stack))
+    sql = f"""UPDATE entries SET kind = 'unexplained', since = height - 1
+        WHERE wallet = '{shop.wallet}' AND kind <> 'unexplained'"""
+    with snapshot(world.url) as connection:
+        connection.execute("LOCK entries")
+        connection.execute(sql)
+        yield sql, bool(shop.check_unexplained(connection))
+
+
+def _damaged_books(world, shop):
+    """With no writer to mend them. Every balance is off by one, so each statement still adds up."""
+    for table in ("entries", "observations"):
+        world.stack.query(f"""UPDATE {table} SET balance = balance + 1
+            WHERE holding IN (SELECT id FROM holdings WHERE wallet = '{shop.wallet}')""")
+    problems = shop.check_statements(world.running["api"][0].http)
+    yield f"the balances of {shop.wallet} are off", "is not true" in str(problems)
 
 
 def _damaged_decoders(world):

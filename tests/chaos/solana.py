@@ -1,12 +1,15 @@
 """The truth of a seeded Solana block."""
 
+from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 from prism_core.chain import SOLANA
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.solana import market
-from prism_dev.simulator.solana.addresses import key_bytes
-from prism_dev.simulator.solana.traffic import MERCHANTS
+from prism_dev.simulator.solana.addresses import base58, key_bytes
+from prism_dev.simulator.solana.shop import SHOP
+from prism_dev.simulator.solana.traffic import MERCHANTS, rows_of
 from tests.chaos.decoders import fingerprints
 from tests.chaos.rules import LISTED
 from tests.chaos.truth import BlockTruth, Fact, Layout, fingerprint
@@ -23,7 +26,7 @@ def _rows(chain, block):
     header = {"parent_slot": block.parent_slot, "blockhash": block.blockhash}
     changes = (row for sent in block.transactions for row in sent.balance_changes())
     listed = [row for row in changes if _holders(row)]
-    rows = chain.truth(block.slot) | {"blocks": [header], "balance_changes": listed}
+    rows = rows_of(chain.intents(block.slot)) | {"blocks": [header], "balance_changes": listed}
     return {table: found for table, found in rows.items() if table != "accounts"}
 
 
@@ -43,9 +46,25 @@ def _touches(transaction):
     return _shared(LISTED & named)
 
 
-def truth_of(chain, block):
+class _Without(NamedTuple):
+    """Stands for a chain that lacks one transaction."""
+
+    chain: SeededChain
+    signature: str
+
+    def intents(self, slot):
+        return [i for i in self.chain.intents(slot) if base58(i.signature) != self.signature]
+
+
+def truth_of(chain, block, without=None):
+    """`without` is the signature of a transaction that a provider leaves out."""
     if block is None:
         return BlockTruth()
+    if without:
+        chain = _Without(chain, without)
+        block = replace(
+            block, transactions=[t for t in block.transactions if t.signature != without]
+        )
     rows = _rows(chain, block)
     sent = {each.signature: each for each in block.transactions if not each.is_vote}
     touches = {signature: _touches(each) for signature, each in sent.items()}
@@ -69,5 +88,10 @@ def truth_of(chain, block):
             if row["destination_owner"] in MERCHANTS
         ),
     )
+    truth.credits = [
+        (row["signature"], str(row["post"] - row["pre"]))
+        for row in rows["balance_changes"]
+        if row["owner"] == SHOP and row["post"] > row["pre"]
+    ]
     truth.decoded = fingerprints(LAYOUT, market.truth(chain, block.slot))
     return truth

@@ -20,6 +20,6 @@ def test_every_kind_of_fault_once_leaves_each_row_once_and_the_watermark_true(tm
     assert len(report.withdrawn) == 2  # on each chain, and so before the broken account topics
     assert report.rule_changes >= 2 and report.decoded_again
     assert report.seen[True] and report.seen[False] and report.seen["payments"]
-    assert len(report.events) == 3 and report.requests > report.events.total()
+    assert len(report.events) == 4 and report.requests > report.events.total()
     assert report.healthy > len(FAULTS) and report.decoded_rows and report.folded
-    assert report.sabotages
+    assert report.statements > len(FAULTS) and report.sabotages

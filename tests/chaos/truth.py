@@ -66,6 +66,8 @@ class BlockTruth:
         self.signatures = {hash(signature) for signature in signatures}
         self.payments = list(payments)  # one transaction can pay a wallet the same sum twice
         """To merchants and watched EVM wallets, as (wallet, signature, amount)."""
+        self.credits = []
+        """All that a transaction or a withdrawal gave the shop, as (signature, amount)."""
         self.decoded = {}
         """The rows of the market's decoder, by table."""
         self._counts = {}
@@ -90,6 +92,13 @@ class Truth:
         self.blocks = {}
         self.orphans = {}
         """By height: a block that was confirmed there, and that the chain then left out."""
+        self.incomplete = {}
+        """By height: the chain's block as a provider gave it, less one payment."""
+
+    @property
+    def stand_ins(self):
+        """By height, what may be stored in place of the chain's block until that is put right."""
+        return self.orphans | self.incomplete
 
     def is_final(self, height, block_hash):
         return height <= self.finalized() and self.blocks[height].hash == block_hash

@@ -12,7 +12,7 @@ from tests.chaos.decoders import check_decoders
 from tests.chaos.events import check_events, ever_folded
 from tests.chaos.rules import ALWAYS_KEPT
 from tests.chaos.sabotage import sabotage
-from tests.chaos.webhooks import check_webhooks, is_forgotten, told
+from tests.chaos.webhooks import check_webhooks, credited, is_forgotten, told
 from tests.support.serving import get
 
 _SOLANA_STATS = {
@@ -54,6 +54,8 @@ class Report:
     events: Counter = field(default_factory=Counter)
     """By type, those that the receiver accepted."""
     requests: int = 0
+    statements: int = 0
+    """Complete ones, each held against the true balances."""
     sabotages: int = 0
     problems: list = field(default_factory=list)
 
@@ -76,6 +78,7 @@ def judge(world, report):
             report.folded += len(ever_folded(connection, truth.layout.chain_id))
             tables = (*truth.layout.columns, truth.layout.accounts)
             report.rows |= {table: stack.count(table) for table in tables}
+        problems += [flaw for shop in world.shops for flaw in shop.check_unexplained(connection)]
         problems += islice(check_decoders(connection, world.truths, at_rest=True), 20)
         report.decoded_rows = sum(
             t.rows for entry in read_entries(connection) for t in entry.tables
@@ -84,6 +87,7 @@ def judge(world, report):
     if not problems:
         problems += _check_events(world, report)
         problems += _check_api(world, stored)[:20]
+    report.statements = sum(shop.complete for shop in world.shops)
     report.seen = world.replies.seen.copy()
     if not problems:
         tried = list(sabotage(world))
@@ -106,10 +110,13 @@ def _check_rules(world, stored):
 
 def _check_events(world, report):
     sent = {event["id"]: event for truth in world.truths for event in told(world, truth)}
+    sent |= {event["id"]: event for shop in world.shops for event in credited(world, shop)}
     report.events.update(event["type"] for event in sent.values())
     report.requests = len(world.receiver.requests)
     for truth in world.truths:
         yield from check_webhooks(truth, told(world, truth))
+    for shop in world.shops:
+        yield from shop.check_credits(credited(world, shop), world.stack)
     if forged := world.receiver.forged:
         yield f"a signature does not verify: {forged[0]}"
     feed, page = {}, {"next_cursor": "0"}

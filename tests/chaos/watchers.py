@@ -34,10 +34,10 @@ class Watcher(threading.Thread):
 
 
 class TableWatcher(Watcher):
-    def __init__(self, url, truths, versions):
+    def __init__(self, url, truths, versions, shops):
         super().__init__(0.3)
         self._url, self._truths, self._versions = url, truths, versions
-        self._proven = {}
+        self._shops, self._proven = shops, {}
         self.through = 0
         """Solana's watermark."""
 
@@ -52,6 +52,8 @@ class TableWatcher(Watcher):
                 if truth.layout.chain_id == SOLANA:
                     self.checks += bool(stored.claimed)
                     self.through = stored.claimed.stop - 1
+            for shop in self._shops:
+                self.failures += shop.check_unexplained(connection)
             if not self.checks % 4:
                 self.failures += check_decoders(connection, self._truths)
 

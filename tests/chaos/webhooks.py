@@ -4,6 +4,8 @@ import json
 from collections import Counter, defaultdict
 
 from prism_core.chain import SOLANA
+from prism_dev.simulator.solana.shop import SHOP
+from prism_domain.events.webhooks.filters import DEFAULT_TYPES
 from prism_ops import watch
 from tests.chaos.evm import WATCHED
 from tests.chaos.rules import ALWAYS_KEPT
@@ -13,11 +15,19 @@ _OVERTAKEN = """SELECT id, body FROM deliveries JOIN events ON sequence = event
 
 
 def subscribe(world):
-    """Before the first block. Each path gets one chain's payments."""
+    """Before the first block. A path gets one chain's payments, or one shop's default events."""
     stack, (_, evm) = world.stack, world.truths
-    watch.add(stack.settings, dict.fromkeys([ALWAYS_KEPT, *WATCHED]), None, None)
+    watch.add(stack.settings, dict.fromkeys([ALWAYS_KEPT, SHOP, *WATCHED]), None, None)
     world.receiver.subscribe(stack, "payment", _path(world.truth), wallet=ALWAYS_KEPT)
     world.receiver.subscribe(stack, "payment", _path(evm), chain_id=evm.layout.chain_id)
+    for shop in world.shops:
+        world.receiver.subscribe(
+            stack, ",".join(DEFAULT_TYPES), f"/{shop.wallet}", wallet=shop.wallet
+        )
+
+
+def credited(world, shop):
+    return world.receiver.events(f"/{shop.wallet}")
 
 
 def _path(truth):

@@ -16,6 +16,7 @@ from prism_runtime.kafka.lag import UNGROUPED, lag
 from tests.chaos import solana
 from tests.chaos.checker import claimed, snapshot
 from tests.chaos.health import HealthWatcher
+from tests.chaos.ledger import evm_shop, solana_shop
 from tests.chaos.replies import Replies
 from tests.chaos.rules import CYCLE, GUEST, Versions
 from tests.chaos.truth import Truth
@@ -23,7 +24,7 @@ from tests.chaos.watchers import ApiWatcher, TableWatcher
 from tests.support.pools import listing
 
 MODES = ("grpc", "websocket", "poll")
-_SERVICES = ("ingest", "refractor", "writer", "history", "notifier", "api")
+_SERVICES = ("ingest", "refractor", "writer", "history", "reconciler", "notifier", "api")
 FINALITY_LAG = 6
 STALL_SECONDS = 180
 _SLOT_SECONDS = 0.1
@@ -55,8 +56,9 @@ class World:
         self.truth = Truth(solana.LAYOUT, lambda: node.finalized)
         self.truths, self.transactions = (self.truth, evm.truth), 0
         self.running = {name: [] for name in _SERVICES}
-        self.versions, self.replies = Versions(stack), Replies(*self.truths)
-        self.tables = TableWatcher(self.url, self.truths, self.versions)
+        self.shops = solana_shop(self.truth, node.chain), evm_shop(evm)
+        self.versions, self.replies = Versions(stack), Replies(*self.truths, self.shops)
+        self.tables = TableWatcher(self.url, self.truths, self.versions, self.shops)
         self.api = ApiWatcher(self.replies, self.running["api"], node.chain.seed)
         self.health = HealthWatcher(self.url, self.truths, self.running["api"])
         self.watchers = self.tables, self.api, self.health
@@ -84,14 +86,19 @@ class World:
         self.given_rules.append(CYCLE[len(self.given_rules) % len(CYCLE)])
 
     def start(self, service, *arguments, **env):
-        listed = listing(self.nodes[: self.providers], self.mode)
-        listed["EVM_RPC_ENDPOINT"] = " ".join(n.url for n in self.evm_nodes[: self.providers])
+        listed = self._listing(slice(self.providers), self.mode)
         if service == "ingest" and self.mode == "grpc":
             self.grpc_blocks = env.setdefault("GRPC_BLOCKS", not self.grpc_blocks)
         sources = {"ingest": listed, "history": self.node.env("poll")}
+        # It prefers the spare, so that the faults that are meant for ingest reach ingest.
+        sources["reconciler"] = self._listing(slice(None, None, -1), "poll")
         own = self.rules.env if service == "refractor" else sources.get(service, {})
         self.running[service].append(self.stack.start(service, *arguments, **own | env))
         return self.running[service][-1]
+
+    def _listing(self, which, mode):
+        evm = " ".join(node.url for node in self.evm_nodes[which])
+        return listing(self.nodes[which], mode) | {"EVM_RPC_ENDPOINT": evm}
 
     def end(self, service, process, kill):
         self.running[service].remove(process)

@@ -10,7 +10,6 @@ from solders.rpc.responses import GetMultipleAccountsResp, GetTokenAccountsByOwn
 
 from prism_dev.simulator import build
 from prism_dev.simulator.chain import RecordedChain, SeededChain
-from prism_dev.simulator.evm import books
 from prism_dev.simulator.evm import chain as evm
 from prism_dev.simulator.evm.node import SimulatedEvmNode
 from prism_dev.simulator.node import SimulatedNode
@@ -192,7 +191,7 @@ def test_every_evm_balance_agrees_with_the_blocks_across_laps_and_orphans():
             tips.append(tip)
             block = node.methods["eth_getBlockByNumber"](hex(number), True)
             moved = moved_by(node, block)
-            moved[evm.SHOP, "coin"] += books.REWARD * (number % 2 == 0)
+            moved[evm.SHOP, "coin"] += evm.REWARD * (number % 2 == 0)
             for holding in {*moved, *((wallet, "coin") for wallet in evm.WALLETS[:10])}:
                 before, after = (figure(*holding, block[end]) for end in ("parentHash", "hash"))
                 assert after - before == moved[holding]

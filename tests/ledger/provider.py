@@ -73,7 +73,9 @@ class Provider:
 
     def _is_dropped(self, item):
         named = item if isinstance(item, dict) else {"hash": item}
-        return any(named.get(name) in self.dropped for name in ("hash", "transactionHash", "txHash"))
+        return any(
+            named.get(name) in self.dropped for name in ("hash", "transactionHash", "txHash")
+        )
 
     def _refusal(self, method, params):
         if method.startswith("debug_") and not self.traces:

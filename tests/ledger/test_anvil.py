@@ -95,7 +95,9 @@ def test_after_any_walk_the_books_are_the_nodes_and_each_credit_is_told_once(sta
         for _ in range(ROUNDS):
             for _ in range(4):
                 moves = shop.moves(random)
-                moves["set balance"] = lambda: shop.set_balance(shop.hot, random.randint(-9, 9) * 7**18)
+                moves["set balance"] = lambda: shop.set_balance(
+                    shop.hot, random.randint(-9, 9) * 7**18
+                )
                 moves["reorg"] = lambda: reorg(shop, random)
                 deck = deck or random.sample(list(moves), len(moves))
                 moves[deck.pop()]()
@@ -189,7 +191,9 @@ def test_a_payment_that_a_provider_leaves_out_is_fetched_from_another_and_told_o
             rows = get(shop.api, "/api/events", **asked)["data"][2:]
             return {e["type"]: e["data"].get("replaces") or e["data"]["id"] for e in rows}
 
-        wait_until_equal(late, dict.fromkeys(("entry.withdrawn", "payment.finalized"), credit["id"]))
+        wait_until_equal(
+            late, dict.fromkeys(("entry.withdrawn", "payment.finalized"), credit["id"])
+        )
         assert not shop.unexplained(credit["wallet"])
         shop.moves(Random(4))["deposit"]()
         shop.check_credits(shop.receiver, shop.settle())
@@ -209,7 +213,11 @@ def test_a_node_that_cannot_tell_gives_not_known_and_no_entry(stack):
             wait_complete(stack, shop.settle() + LAG, 2005)
             wait_for(lambda before=before: provider.calls["eth_call"] > before + 1, "its calls")
             found = shop.statement(cold, to_block=known + 1)
-            assert (found["complete"], found["closing"], len(found["data"]) > 0) == (False, None, True)
+            assert (found["complete"], found["closing"], len(found["data"]) > 0) == (
+                False,
+                None,
+                True,
+            )
             assert found["reconciled_through"] <= known
             setattr(provider, name, cure)
             shop.reconciler.kill()

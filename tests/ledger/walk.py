@@ -30,7 +30,9 @@ class Walk:
         """The first block that is watched."""
 
     def send(self, sender, value=0, **call):
-        return self.node.send(**{"from": sender, "value": hex(value), "gas": hex(2 * 10**6)}, **call)
+        return self.node.send(
+            **{"from": sender, "value": hex(value), "gas": hex(2 * 10**6)}, **call
+        )
 
     def call(self, sender, name, function, *arguments, value=0):
         data = calldata(self._code[name], function, *arguments)
@@ -64,7 +66,9 @@ class Walk:
             "sweep of a token": sweep_token,
             "contract's payment": lambda: self.call(payer, "Safe", "pay", to, value=amount),
             "wrap": lambda: self.call(hot, "Wrapped", "deposit", value=amount),
-            "unwrap": lambda: self.call(hot, "Wrapped", "withdraw", self.balance(hot, wrapped) // 2),
+            "unwrap": lambda: self.call(
+                hot, "Wrapped", "withdraw", self.balance(hot, wrapped) // 2
+            ),
             "taxed token": lambda: self.call(payer, "Taxed", "transfer", to, amount),
             "rebasing token": lambda: self.call(payer, "Rebasing", "transfer", to, amount),
             "rebase": lambda: self.call(payer, "Rebasing", "rebase", random.randrange(900, 1500)),
@@ -135,7 +139,12 @@ class Walk:
             credits = Counter(
                 (row["height"], row["wallet"], row["asset"], int(row["change"]))
                 if "change" in row
-                else (row["block_number"], row["receiver"], row["token"] or NATIVE, int(row["received"]))
+                else (
+                    row["block_number"],
+                    row["receiver"],
+                    row["token"] or NATIVE,
+                    int(row["received"]),
+                )
                 for row in rows
                 if row.get("verified", True) or not row["spam"]
             )

@@ -36,7 +36,9 @@ def _compile(source, folder):
     return {
         name: {
             "code": f"0x{each['evm']['bytecode']['object']}",
-            "selectors": {k.partition("(")[0]: v for k, v in each["evm"]["methodIdentifiers"].items()},
+            "selectors": {
+                k.partition("(")[0]: v for k, v in each["evm"]["methodIdentifiers"].items()
+            },
         }
         for name, each in found["contracts"]["a.sol"].items()
     }

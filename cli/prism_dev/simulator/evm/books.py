@@ -13,7 +13,6 @@ from prism_dev.simulator.evm.traces import passed_on
 
 COIN, SENT = "coin", "sent"
 """What is counted beside the tokens: wei, and the transactions that a wallet has sent."""
-REWARD = 10**16
 
 _OPENING = {COIN: 1000 * 10**18, SENT: 0} | dict.fromkeys(TOKENS, 10**13)
 _PLACES = {wallet: place for place, wallet in enumerate(WALLETS)}
@@ -60,7 +59,7 @@ class Books:
             return 0
         chain, total = self._chain, _OPENING[holding.asset]
         if holding == (SHOP, COIN):
-            total += int(number * chain.reward_rate) * REWARD
+            total += chain.rewards(number)
         while chain.is_orphan(number, tip):
             total += changes(chain.at(number, tip))[holding]
             number -= 1

@@ -9,6 +9,7 @@ Json = dict[str, Any]
 
 TRANSFER_TOPIC = "0xddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
 ORPHAN_EVERY = 20
+REWARD = 10**16
 LAP = 1000
 """After so many blocks the traffic comes again, each wallet in the part of the one before it."""
 _WITHDRAWALS = 2
@@ -77,6 +78,10 @@ class EvmChain:
 
     def is_orphan(self, number: int, tip: int) -> bool:
         return number == tip > 0 and number % ORPHAN_EVERY == 0
+
+    def rewards(self, number: int) -> int:
+        """The wei that the shop has gained by no transaction, up to and with this block."""
+        return int(number * self.reward_rate) * REWARD
 
     def hash_of(self, number: int, orphan: bool = False) -> str:
         """It ends with the block's number, so that a look-up by hash needs no table."""
