@@ -1,4 +1,4 @@
-"""The ledger on a real Anvil, with compiled contracts. SEED and ROUNDS make the walk another one."""
+"""The ledger on a real Anvil, with compiled contracts. SEED and ROUNDS choose the walk."""
 
 import os
 from contextlib import ExitStack, contextmanager
@@ -174,7 +174,7 @@ def test_a_payment_that_a_provider_leaves_out_is_fetched_from_another_and_told_o
         assert [event["type"] for event in shop.receiver.events()] == ["payment.finalized"] * 2
         assert shop.reconciler.metric("indexer_blocks_repaired_total") == 2
 
-        # With no copy anywhere it is a credit, and the payment that turns up later is no second one.
+        # With no copy anywhere it is a credit, and the payment that turns up is no second one.
         drop("deposit", first, other)
         shop.check_statements(through := shop.settle(), Random(0))
         shop.check_credits(shop.receiver, through)

@@ -100,12 +100,13 @@ class Walk:
         """The whole of each up to this final block, and a part of it."""
         for wallet in self.wallets:
             for asset in self.assets:
-                wait_for(lambda w=wallet, a=asset: self.reconciled(w, a) >= through, asset)
+                wait_for(lambda w=wallet, a=asset: self.reconciled(w, a) >= through, asset, 180)
                 inner = sorted(random.randint(self.first, through) for _ in range(2))
                 for first, last in [(self.first, through), inner]:
                     found = self.statement(wallet, asset, from_block=first, to_block=last)
                     ends = [str(self.balance(wallet, asset, at)) for at in (first - 1, last)]
-                    assert [found["opening"], found["closing"], found["complete"]] == [*ends, True]
+                    given = [found[name] for name in ("opening", "closing", "complete")]
+                    assert given == [*ends, True], (ends, found)
                     moved = sum(int(line["change"]) for line in found["data"])
                     assert int(ends[0]) + moved == int(ends[1]), found
             assert self.reconciled_for_all(wallet) >= through

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
-from tests.support.anvil import CODE, REVERTER, TOKEN, Anvil, stored_rows
+from tests.ledger.walk import Walk
+from tests.support.anvil import CODE, REVERTER, TOKEN, Anvil, anvil, stored_rows
 from tests.support.health import wait_healthy, wait_states
 from tests.support.receiver import LOOPBACK, Receiver
 from tests.support.serving import get, serve
@@ -31,7 +32,13 @@ class Geth(Anvil):
         (self.wallet,) = wait_for(self._wallets, "Geth")
 
     def send(self, **call):
-        name = self.call("eth_sendTransaction", {"from": self.wallet, "gas": hex(300_000)} | call)
+        call = {"from": self.wallet, "gas": hex(300_000)} | call
+        if call["from"] == self.wallet:
+            name = self.call("eth_sendTransaction", call)
+        else:  # Geth unlocks no other account, so an Anvil signs
+            call["nonce"] = self.call("eth_getTransactionCount", call["from"], "latest")
+            signed = self.signer.call("eth_signTransaction", call | {"gasPrice": hex(10**10)})
+            name = self.call("eth_sendRawTransaction", signed)
         body = {"jsonrpc": "2.0", "id": 1, "method": "eth_getTransactionReceipt", "params": [name]}
         return wait_for(lambda: self._http.post("/", json=body).json().get("result"), "its block")
 
@@ -95,3 +102,35 @@ def test_every_row_and_payment_equals_the_nodes(stack, tmp_path, transport):
         assert " 0 differences" in stack.run("verify", "--from", 0, "--to", last)
         wait_healthy(api, CHAIN)
         assert (ingest.stop(), "WARNING" in ingest.output) == (0, False)
+
+
+@pytest.mark.timeout(1200)
+def test_after_a_walk_the_books_are_the_nodes_and_each_credit_is_told_once(stack, tmp_path):
+    with (
+        geth(tmp_path) as node,
+        anvil(CHAIN) as node.signer,
+        serve(stack) as api,
+        Receiver() as receiver,
+    ):
+        for wallet in node.signer.wallets[:2]:
+            node.send(to=wallet, value=hex(1000 * 10**18))
+        walk, chance = Walk(node, api, *node.signer.wallets[:2]), random.Random(1)
+        stack.env |= {"STREAM_MODE": "none", "EVM_RPC_ENDPOINT": node.ws_url}
+        stack.env["WEBHOOK_PRIVATE_HOSTS"] = LOOPBACK
+        stack.env["RECONCILE_TOKENS"] = ",".join(walk.assets[1:])
+        stack.start_pipeline()
+        for service in ("notifier", "reconciler"):
+            stack.start(service).wait_ready()
+        stack.run("watch", "add", *walk.wallets)
+        receiver.subscribe(stack, "payment.finalized,credit.finalized")
+        walk.send(node.wallet, to=node.wallet)
+        walk.first = node.tip
+        stack.start("ingest", EVM_START_BLOCK=walk.first)
+        wait_complete(stack, node.tip, CHAIN)
+        for _ in range(3):
+            while node.tip % 32:  # which makes it final
+                chance.choice(list(walk.moves(chance).values()))()
+            walk.check_statements(through := node.tip, chance)
+            walk.check_credits(receiver, through)
+            walk.send(node.wallet, to=node.wallet)
+        wait_healthy(api, CHAIN)
