@@ -13,7 +13,6 @@ MOST_IN_A_CALL = 400
 _MOST_SINGLY = 4
 _BALANCE_OF = "70a08231"
 _UNREADABLE = 2**256 - 1
-_FAILED_TO_RUN = re.compile("revert|opcode|out of gas|jump|stack|EVM ?error", re.IGNORECASE)
 
 _OPCODES = {
     "ADD": 0x01,
@@ -104,7 +103,8 @@ class EvmBalances:
         Raises RpcError if the node lacks the block, or its state.
         """
         block = {"blockHash": block_hash}
-        together = len(asked) > 1 and time.monotonic() >= self._together_from
+        only_coin = len(asked) == 1 and not asked[0].token
+        together = not only_coin and time.monotonic() >= self._together_from
         if together and (found := await self._together(block, asked[:MOST_IN_A_CALL])):
             return found
         found = [await self._singly(block, each) for each in asked[:_MOST_SINGLY]]
@@ -137,10 +137,12 @@ class EvmBalances:
         call = {"to": asked.token, "data": f"0x{_BALANCE_OF}{asked.wallet[2:]:0>64}"}
         try:
             words = await self._call(call, block)
-        except RpcError as error:
-            if _FAILED_TO_RUN.search(str(error)):
+        except RpcError:  # whose words the token can choose
+            await self._singly(block, Asked(asked.wallet, None))  # raises if it is the node's fault
+            try:
+                words = await self._call(call, block)
+            except RpcError:
                 return None
-            raise
         return words[0] if words and words[0] != _UNREADABLE else None
 
     async def _call(self, call: dict[str, str], block: dict[str, str]) -> list[int]:

@@ -46,7 +46,7 @@ class Reply(msgspec.Struct):
 
     def limit(self, method: str) -> RateLimited | None:
         """For eth_getLogs, -32005 more often means too many results."""
-        if not (error := self.error):
+        if not (error := self.error) or "revert" in error.message.lower():  # a contract's words
             return None
         evm = method.startswith(("eth_", "debug_")) and method != "eth_getLogs"
         if (

@@ -127,10 +127,12 @@ def _of_payment(
     if not told or told.data[name] == payment.data[name]:
         yield from (event_of(payment, step, at) for step in (CONFIRMED, FINALIZED))
         return
-    if not entry.data["replaces"]:
+    if not payment.credited:
         yield event_of(replace(entry, type_prefix=CREDIT), FINALIZED, at)
     data = {"replaces": entry.data["id"]} | payment.data
-    yield event_of(replace(payment, data=data), FINALIZED, at, row_id=entry.data["id"])
+    yield event_of(
+        replace(payment, data=data, credited=True), FINALIZED, at, row_id=entry.data["id"]
+    )
 
 
 def _told(connection: Connection, block: Block, type_prefix: str, row_id: str) -> Fact | None:

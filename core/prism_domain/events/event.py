@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from prism_core.chain import chain_name
 from prism_core.family import family_of
-from prism_domain.events.webhooks.filters import CREDIT, ENTRY, FINALIZED, PAYMENT
+from prism_domain.events.webhooks.filters import CREDIT, ENTRY, FINALIZED
 from prism_domain.events.webhooks.requests import WAKE_COURIERS, event_body
 from prism_domain.ledger.evm import names_coin
 from prism_runtime.postgres.compose import sql
@@ -23,7 +23,7 @@ WANTS = sql(
     """e.type = ANY(w.types) AND coalesce(w.chain_id, e.chain_id) = e.chain_id
     AND (w.wallet IS NULL OR w.wallet IN (e.wallet, e.account))
     AND (coalesce(w.asset, e.asset) = e.asset OR e.asset = 'native' AND {coin})
-    AND NOT (e.credited AND 'credit.finalized' = ANY(w.types))""",
+    AND NOT (e.credited AND e.type = 'payment.finalized' AND 'credit.finalized' = ANY(w.types))""",
     coin=names_coin("e.chain_id", "w.asset"),
 )
 """Whether the webhook `w` wants the event `e`. It is told of a sum once."""
@@ -70,6 +70,8 @@ class Fact:
     """A token account, by which the wallet may be asked for too."""
     asset: str
     data: dict[str, Any]
+    credited: bool = False
+    """An earlier event has told of its money."""
 
 
 class EventRow(NamedTuple):
@@ -110,15 +112,19 @@ def event_of(fact: Fact, step: str, at: datetime, returns: int = 0, row_id: str 
     own = event_id(fact.block, row_id or data["id"], kind, returns)
     transaction = data.get(family_of(fact.block.chain_id).transaction, data.get("transaction"))
     parties, body = (fact.wallet, fact.account, fact.asset), event_body(kind, own, at, data)
-    credited = fact.type_prefix == PAYMENT and "replaces" in data
-    subject = _subject(transaction or data["id"])
-    return EventRow(*fact.block, subject, own, kind, *parties, body, credited)
+    subject = subject_of(transaction or data["id"])
+    return EventRow(*fact.block, subject, own, kind, *parties, body, fact.credited)
 
 
 def events_of(fact: Fact, step: str, at: datetime, returns: int = 0) -> Iterator[EventRow]:
     """With the one more that a final credit gives."""
     yield event_of(fact, step, at, returns)
-    if step == FINALIZED and fact.type_prefix == ENTRY and fact.data["credit"]:
+    if (
+        step == FINALIZED
+        and fact.type_prefix == ENTRY
+        and fact.data["credit"]
+        and not fact.credited
+    ):
         yield event_of(replace(fact, type_prefix=CREDIT), step, at)
 
 
@@ -134,7 +140,7 @@ def table_event(
     """Of a row of a user's table, which is no wallet's."""
     kind, data = f"{type_prefix}.{step}", data | {"finalized": step == FINALIZED}
     own = event_id(block, "/".join(str(data[name]) for name in key), kind, returns)
-    subject = _subject(data[family_of(block.chain_id).transaction])
+    subject = subject_of(data[family_of(block.chain_id).transaction])
     return EventRow(*block, subject, own, kind, None, None, "", event_body(kind, own, at, data))
 
 
@@ -146,7 +152,7 @@ def row_of(body: str) -> tuple[object, ...]:
     return tuple(map(event["data"].get, names))
 
 
-def _subject(transaction: str) -> int:
+def subject_of(transaction: str) -> int:
     return int.from_bytes(sha256(transaction.encode()).digest()[:8], signed=True)
 
 

@@ -11,6 +11,7 @@ from sqlalchemy import (
     Select,
     Table,
     Text,
+    any_,
     bindparam,
     cast,
     func,
@@ -25,8 +26,8 @@ from prism_core.family import EVM_FAMILY, SOLANA_FAMILY, family_of
 from prism_core.key_material import servable
 from prism_decode.projections import balance_changes
 from prism_decode.watch import EVERY_CHAIN
-from prism_domain.events.event import Block, Fact
-from prism_domain.events.webhooks.filters import BALANCE_CHANGE, ENTRY, PAYMENT
+from prism_domain.events.event import Block, Fact, event_id, subject_of
+from prism_domain.events.webhooks.filters import BALANCE_CHANGE, ENTRY, FINALIZED, PAYMENT
 from prism_domain.ledger import evm
 from prism_domain.ledger.entry import Entry, entry_rows
 from prism_domain.ledger.fields import row_model
@@ -34,7 +35,7 @@ from prism_domain.ledger.finality import finalized
 from prism_domain.ledger.solana import Payment, payment_rows
 from prism_domain.ledger.tokens import VerifiedPayment, verified_rows
 from prism_domain.tables import PROJECTED, asset_transfers, entries, watched_addresses
-from prism_runtime.postgres.connection import Connection, column
+from prism_runtime.postgres.connection import Connection, column, scalar
 from prism_runtime.postgres.selects import Compiled
 
 
@@ -69,6 +70,14 @@ _SOURCES = {
     ],
 }
 _KEY = ("slot", "block_number", "height", "tx_index", "log_index", "ordinal")
+_CREDITED = """
+SELECT (told->>'change')::numeric >= (
+    SELECT sum(change) FROM entries WHERE holding = %(holding)s AND replaces = %(replaces)s
+        AND height BETWEEN coalesce(told->>'since', told->>'height')::int8
+            AND (told->>'height')::int8)
+FROM events, LATERAL (SELECT body::json->'data') event (told)
+WHERE (subject = %(subject)s OR id = %(in_block)s) AND type = 'entry.finalized' AND in_feed
+"""
 _WITH_ENTRIES = """
 SELECT DISTINCT height FROM entries WHERE chain_id = %s AND height = ANY(%s::int8[])
 """
@@ -94,18 +103,28 @@ def read_facts(connection: Connection, versions: Mapping[Block, int]) -> Iterato
         "highest": max(busy),
     }
     found = {each: _query(each).rows(connection, **given) for each in (*_SOURCES[family], _ENTRIES)}
-    replaced = {row["payment"]: row["replaces"] for row in found[_ENTRIES] if row["replaces"]}
+    replacing = {row["payment"] or row["id"]: row for row in found[_ENTRIES] if row["replaces"]}
     for source, rows in found.items():
         for row in rows:
             data = source.model.model_validate(row).model_dump(mode="json")
             data |= {"chain": chain_name(chain_id), "label": servable(row["label"])}
-            if source.type_prefix == PAYMENT and data["id"] in replaced:
-                data["replaces"] = replaced[data["id"]]
+            entry = replacing.get(data["id"]) if source.type_prefix != BALANCE_CHANGE else None
+            if entry:
+                data["replaces"] = entry["replaces"]
             wallet, account = row["watched"], row.get(source.account or "account")
             named = row.get("mint") or row.get("token") or row.get("asset", NATIVE)
             asset = family.native if named == NATIVE else named
             block, other = by_place[row["at"], row["hash"]], account if account != wallet else None
-            yield Fact(block, source.type_prefix, wallet, other, asset, data)
+            credited = bool(entry and _was_credited(connection, block, entry))
+            yield Fact(block, source.type_prefix, wallet, other, asset, data, credited)
+
+
+def _was_credited(connection: Connection, block: Block, entry: Mapping[str, Any]) -> bool:
+    """Whether the entry that it replaces was told, and for no less than all that replaces it."""
+    name = entry["replaces"]
+    asked = {"replaces": name, "holding": entry["holding"], "subject": subject_of(name)}
+    in_block = event_id(block, name, f"{ENTRY}.{FINALIZED}")
+    return bool(scalar(connection, _CREDITED, asked | {"in_block": in_block}))
 
 
 @cache
@@ -137,7 +156,7 @@ def _query(source: _Source) -> Compiled:
     if source is not _ENTRIES and "tx_index" in row:  # which spares most rows a look at the list
         entry = entries.alias().c
         posted = select(entry.height, entry.tx_index).where(entry.chain_id == chain)
-        own.append(tuple_(height, row.tx_index).in_(posted.where(entry.height.between(*bounds))))
+        own.append(tuple_(height, row.tx_index).in_(posted.where(entry.height == any_(given[0]))))
     tables = asked.join(source.table, height == asked.c.height).join(watched, true())
     place = asked.c.height.label("at"), asked.c.hash
     return Compiled(

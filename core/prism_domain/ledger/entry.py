@@ -58,8 +58,10 @@ class Entry(BaseModel):
     references: list[str] | None = Field(description="Solana Pay's. Null if not looked for")
     finalized: Finalized
     payment: str | None = Field(description="The `id` of the payment that this is")
-    credit: bool = Field(description="It gives `credit.finalized`: new money that is no payment")
-    replaces: str | None = Field(description="An unexplained entry that had this money before")
+    credit: bool = Field(description="New money that is no payment, which gives `credit.finalized`")
+    replaces: str | None = Field(
+        description="The entry that had this money, while only a balance showed it"
+    )
     spam: bool = Field(description="The token logs transfers and moves nothing, or has no balances")
 
 
@@ -109,6 +111,6 @@ def number(chain_id: int, drafts: Iterable[Draft]) -> None:
         places[place] += 1
         what = (draft.transaction or draft.payment, draft.wallet, draft.asset, draft.account)
         how = (draft.kind, draft.credit, draft.payment is not None, draft.counterparty)
-        alike[place, what, how] += 1
+        alike[draft.height, what, how] += 1
         draft.ordinal = places[place]  # 0 is for what lies unexplained before the transaction
-        draft.id = entry_id(chain_id, *what, *how, alike[place, what, how])
+        draft.id = entry_id(chain_id, *what, *how, alike[draft.height, what, how])

@@ -18,7 +18,8 @@ _OPTIONAL = {field.name for field in Observation.DESCRIPTOR.fields if field.has_
 
 _NEW = SQL("""
 WITH new AS MATERIALIZED (
-    SELECT o.*, h.id AS holding, h.moved > h.checked AS due, h.decimals AS known_decimals
+    SELECT o.*, h.id AS holding, h.moved > h.checked OR h.spam AS due,
+        h.decimals AS known_decimals
     FROM json_to_recordset(%(records)s::json) o (
         wallet text, asset text, account text, height int8, parent int8, block_hash text,
         block_time int8, balance numeric, decimals int, final bool, repeats int8, differs bool,

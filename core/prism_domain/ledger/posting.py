@@ -67,8 +67,8 @@ WHERE held GROUP BY 2, 3, 4
 ON CONFLICT (wallet, chain_id, asset, account) DO UPDATE SET decimals = excluded.decimals
 WHERE holdings.decimals IS NULL AND excluded.decimals IS NOT NULL
 """
-# A wallet that these rules do not list keeps what earlier ones gave it in the same block. Money
-# that the reconciler found first has been told as a credit, so the new entry says what it replaces.
+# A wallet that these rules do not list keeps what earlier ones gave it in the same block. An entry
+# for money that only a balance had shown says which entry it replaces.
 _POST = """
 WITH blocks (height, hash) AS (SELECT * FROM unnest(%(heights)s::int8[], %(hashes)s::text[])),
 new AS MATERIALIZED (
@@ -93,14 +93,17 @@ new AS MATERIALIZED (
 ), saved AS (
     INSERT INTO entries AS old (
         chain_id, height, id, change, balance, finalized, credit, replaces, {own})
-    SELECT %(chain)s, height, id, coalesce(stated, 0), balance, {is_final},
-        credit AND told IS NULL, told, {own}
+    SELECT %(chain)s, height, e.id, coalesce(stated, 0), balance, {is_final},
+        credit, found.id, {own}
     FROM new e LEFT JOIN LATERAL (
-        SELECT CASE WHEN since < e.height OR since = e.height AND chain = 'solana'
-            THEN CASE WHEN credit THEN id ELSE replaces END END AS told
-        FROM entries WHERE holding = e.holding AND kind = 'unexplained' AND height >= e.height
-            AND coalesce(e.stated, 1) > 0
-        ORDER BY height LIMIT 1) found ON true
+        SELECT id FROM (
+            (SELECT id, credit, since < e.height OR since = e.height AND chain = 'solana' AS around
+            FROM entries WHERE holding = e.holding AND kind = 'unexplained' AND height >= e.height
+            ORDER BY height LIMIT 1)
+            UNION ALL
+            SELECT id, credit, id <> e.id FROM entries
+            WHERE (holding, height) = (e.holding, e.height) AND stated IS NULL AND kind = 'other'
+        ) by_balance WHERE credit AND around AND coalesce(e.stated, 1) > 0 LIMIT 1) found ON true
     ON CONFLICT (chain_id, height, id) DO UPDATE SET (change, balance, finalized, {own}) = (
         excluded.change, excluded.balance, excluded.finalized, {excluded})
     WHERE ({kept}) IS DISTINCT FROM ({excluded}) OR excluded.balance <> old.balance

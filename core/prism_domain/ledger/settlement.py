@@ -60,7 +60,12 @@ WHERE change <> 0""",
 _DUE = sql(
     """
 SELECT o.holding, wallet, asset, account, decimals, low, low_balance, o.height AS high, balance,
-    parent, block_hash, block_time, differs, o.spam,
+    parent, block_hash, block_time, o.spam,
+    -- A watched token account's credit is its owner's, if that is watched too.
+    differs AND NOT (account = wallet AND asset <> 'native' AND EXISTS (
+        SELECT FROM holdings other JOIN watched_addresses ON address = other.wallet
+        WHERE other.account = h.account AND other.account <> other.wallet AND removed IS NULL
+    )) AS credits,
     differs AND created_at >= (SELECT began_at FROM notifier) - interval '30 days' AS news
 FROM observations o, LATERAL (SELECT * FROM holdings WHERE id = o.holding OFFSET 0) h
 LEFT JOIN LATERAL (
@@ -68,7 +73,7 @@ LEFT JOIN LATERAL (
     WHERE holding = h.id AND height < o.height ORDER BY height DESC LIMIT 1) before ON true
 WHERE o.chain_id = %(chain)s AND NOT settled AND isempty({unposted})
     AND o.height <= (SELECT complete_through FROM watermarks WHERE chain_id = %(chain)s)
-    AND NOT (low IS NULL AND EXISTS (SELECT FROM history_requests WHERE {open}) AND EXISTS (
+    AND NOT (low IS NULL AND o.chain_id = 0 AND moved >= 0 AND EXISTS (
         SELECT FROM watched_addresses w JOIN history_wallets ON entry = w.id
         JOIN history_requests USING (request)
         WHERE address = wallet AND removed IS NULL AND {open}))
@@ -99,19 +104,19 @@ FROM {stretches}, LATERAL (
     SELECT height, id, change,
         CASE WHEN low >= parent OR low_balance + sum(change) OVER () = s.balance
             THEN low_balance + sum(change) OVER (ORDER BY height, tx_index, ordinal) END AS balance,
-        stated IS NULL AND change > 0 AND replaces IS NULL AS credit
+        stated IS NULL AND change > 0 AS credit, was <> change AS differs
     FROM (
-        SELECT height, tx_index, ordinal, id, stated, replaces,
+        SELECT height, tx_index, ordinal, id, stated, change AS was,
             coalesce((%(shown)s::jsonb->>id)::numeric, stated, 0) AS change
         FROM entries WHERE {within} AND s.low IS NOT NULL) shown) new
 WHERE (e.chain_id, e.height, e.id) = (%(chain)s, new.height, new.id)
     AND (e.change, e.balance) IS DISTINCT FROM (new.change, new.balance)
-RETURNING e.height, e.block_hash, e.id, e.change <> coalesce(stated, 0) AND finalized AND s.news
+RETURNING e.height, e.block_hash, e.id,
+    new.differs AND finalized AND (s.news OR e.change = coalesce(stated, 0))
 """,
     stretches=_STRETCHES,
     within=IN_STRETCH,
 ).as_string()
-# A part of a credit that was told before is not told again.
 _REPLACE = sql(
     """
 WITH new AS MATERIALIZED (
@@ -127,12 +132,12 @@ WITH new AS MATERIALIZED (
     INSERT INTO entries AS old (chain_id, height, id, holding, since, block_time, tx_index, ordinal,
         decimals, finalized, wallet, account, asset, kind, change, balance, block_hash, credit,
         replaces)
-    SELECT %(chain)s, height, id, holding, since, block_time, tx_index, 0, decimals, true, wallet,
-        account, asset, 'unexplained', change, balance, block_hash, credit AND told IS NULL, told
+    SELECT %(chain)s, height, new.id, holding, since, block_time, tx_index, 0, decimals, true,
+        wallet, account, asset, 'unexplained', change, balance, block_hash, credit, earlier.id
     FROM new, LATERAL (
-        SELECT min(CASE WHEN g.credit THEN g.id ELSE g.replaces END) FROM gone g
-        WHERE g.holding = new.holding AND new.change > 0
-            AND g.since <= new.height AND new.since <= g.height) earlier (told)
+        SELECT min(g.id) AS id FROM gone g
+        WHERE g.holding = new.holding AND g.credit AND new.change > 0 AND (g.since = new.since
+            OR g.height = new.height OR g.since < new.height AND new.since < g.height)) earlier
     ON CONFLICT (chain_id, height, id) DO UPDATE SET (since, tx_index, balance) = (
         excluded.since, excluded.tx_index, excluded.balance)
     RETURNING *
@@ -143,7 +148,8 @@ UNION ALL SELECT height, block_hash, id, false FROM gone
 """,
     stretches=_STRETCHES,
 ).as_string()
-# A token is spam from a log that moved nothing until its balance does change.
+# A token is spam from a log that moved nothing until its balance does change, and from a
+# `balanceOf` that failed until one answers.
 _SETTLED = sql(
     """
 WITH done AS (
@@ -151,13 +157,17 @@ WITH done AS (
     WHERE (o.holding, o.height) = (s.holding, s.high)
     RETURNING o.holding, o.height, o.spam, s.balance <> s.low_balance AS changed
 )
-UPDATE holdings h SET checked = greatest(checked, highest), spam = coalesce(marks[1], h.spam)
+UPDATE holdings h SET checked = greatest(checked, highest),
+    (spam, seen_height) = (
+        coalesce(marks[1], h.spam AND NOT {answers_again}),
+        CASE WHEN NOT {answers_again} THEN seen_height END)
 FROM (
     SELECT holding, max(height) AS highest,
         array_agg(spam ORDER BY height DESC) FILTER (WHERE spam OR changed) AS marks
     FROM done GROUP BY 1) done
-WHERE id = holding AND (moved > checked OR h.spam <> marks[1])
+WHERE id = holding AND (moved > checked OR h.spam <> marks[1] OR {answers_again})
 """,
+    answers_again=SQL("coalesce(seen_balance IS NULL AND seen_height < highest, false)"),
     stretches=_STRETCHES,
 ).as_string()
 _AMEND = "INSERT INTO amendments (chain_id, height, hash, entry) VALUES (%s, %s, %s, %s)"
@@ -178,7 +188,7 @@ class _Stretch(NamedTuple):
     parent: int
     block_hash: str
     block_time: datetime | None
-    differs: bool
+    credits: bool
     spam: bool
     news: bool
 
@@ -277,5 +287,5 @@ def _unexplained(
         "balance": found.balance,
         "block_hash": found.block_hash or stretch.block_hash,
         "block_time": found.block_time or stretch.block_time,
-        "credit": change > 0 and stretch.differs,
+        "credit": change > 0 and stretch.credits,
     }

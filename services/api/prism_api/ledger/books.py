@@ -265,7 +265,8 @@ class Books:
         if not span:
             return Span(-1, (holding.first_moved or 0) - 1)
         unchecked = holding.first_moved is not None and holding.first_moved <= span.first
-        return span if unchecked else Span(-1, span.last)
+        found = self.period.family is SOLANA_FAMILY  # with money that no entry may explain
+        return span if unchecked or found else Span(-1, span.last)
 
     def reconciled(self, page: Row | None = None) -> Row:
         """The fields of Reconciled. They claim no more than a page that was read since."""

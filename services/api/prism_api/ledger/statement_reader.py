@@ -139,7 +139,8 @@ class Reader:
             return _total(amounts) if holdings or books.has_none_at(place.height) else None
 
         def latest(which: int) -> dict[int, int | None]:
-            return {each.id: _last_seen(each, found[each.id][which]) for each in holdings}
+            stored = (each for each in holdings if each.moved_first or each.opening is not None)
+            return {each.id: _last_seen(each, found[each.id][which]) for each in stored}
 
         opening, closing = proven(before, 0), proven(end, 2)
         reconciled, covered = books.reconciled(), bounds.start < bounds.stop

@@ -56,9 +56,9 @@ class Line(_Line):
 class EvmLine(_Line):
     tx_hash: str | None = Field(description="Null also for validators' withdrawals")
     block_number: int
-    pre: Digits | None = Field(description="The balance before")
-    post: Digits | None = Field(description="The balance after")
-    balance: Digits | None = Field(description="The same. Null where it is not reconciled")
+    pre: Signed | None = Field(description="The balance before")
+    post: Signed | None = Field(description="The balance after")
+    balance: Signed | None = Field(description="The same. Null where it is not reconciled")
 
 
 class _Statement(Reconciled, Complete, ListReply):
