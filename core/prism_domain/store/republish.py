@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import NamedTuple, Self
 
 from prism_core.chain import ALL, NONE, SOLANA, WATCHED
 from prism_core.pb.pipeline_pb2 import ORIGIN_IMPORT, RawBlock
 from prism_core.topics import EVM_INTERNAL_TRANSFER
+from prism_decode.records import Undecodable
 from prism_decode.rules import Rules
+from prism_decode.solana.block import READERS
 from prism_domain.coverage.folding import folded_hashes
 from prism_domain.coverage.verdict import FINAL_HASH, PROJECTIONS_OF
 from prism_domain.store.blocks import open_publisher, publish_block
@@ -40,6 +42,13 @@ SELECT CASE hash WHEN %(hash)s THEN height ELSE parent END FROM (
     ORDER BY height LIMIT 4
 ) next WHERE %(hash)s IN (hash, parent_hash) ORDER BY hash = %(hash)s LIMIT 1
 """
+_LAST_TRANSACTION = """
+SELECT tx_index, signature FROM (
+    SELECT slot, tx_index, signature, block_mark FROM transactions
+    UNION ALL SELECT slot, tx_index, signature, block_mark FROM failed_transactions) stored
+WHERE slot = %(slot)s AND block_mark IN (0, block_mark(%(hash)s)) ORDER BY tx_index DESC LIMIT 1
+"""
+_SHORT_COPY = "this copy lacks transactions that the stored one has; use another provider"
 
 log = logging.getLogger(__name__)
 
@@ -87,6 +96,24 @@ def known_slot(connection: Connection, chain_id: int, hash_: str, parent: int) -
     return found[0] if found else None
 
 
+def shift_of(connection: Connection, block: SourceBlock) -> int:
+    """How many places later this copy of a stored Solana block has the last stored transaction.
+
+    A row's key is its transaction's place, which moves when a provider leaves an earlier one out.
+    Negative if it is the copy that lacks some.
+    """
+    asked = {"slot": block.header.height, "hash": block.header.hash}
+    if not (last := connection.execute(_LAST_TRANSACTION, asked).fetchone()):
+        return 0
+    place, signature = last
+    with suppress(Undecodable):  # it becomes a dead letter, and tells nothing here
+        for index, payload in block.transactions:
+            if index >= place and READERS[block.header.encoding](payload).signature == signature:
+                return int(index - place)
+        return -1
+    return 0
+
+
 def refusal(block: RawBlock, stored: Stored) -> str | None:
     """Why publishing the block would change nothing, or bring back one that the chain left out."""
     if stored.final_hash not in (None, block.hash):
@@ -101,9 +128,9 @@ def refusal(block: RawBlock, stored: Stored) -> str | None:
     return None
 
 
-def revision_for(block: RawBlock, stored: Stored) -> int:
+def revision_for(block: RawBlock, stored: Stored, shifts: bool = False) -> int:
     """One step up, and not the clock, so that a withdrawal on its way still outranks it."""
-    voids = stored.hash != block.hash and bool(stored.hash or stored.revision)
+    voids = shifts or (stored.hash != block.hash and bool(stored.hash or stored.revision))
     return max(block.revision, stored.revision + voids)
 
 
@@ -136,11 +163,14 @@ class Republisher(ExitStack):
         found = self.stored(headers[0].chain_id, [h.height for h in headers]) if blocks else {}
         for block in blocks:
             header, stored = block.header, found[block.header.height]
-            if reason := self._wrong_slot(header) or refusal(header, stored):
-                self.refused[header.height] = reason
+            again = header.chain_id == SOLANA and stored.hash == header.hash
+            shift = shift_of(self.connection, block) if self.connection and again else 0
+            reason = self._wrong_slot(header) or refusal(header, stored)
+            if reason or shift < 0:
+                self.refused[header.height] = reason or _SHORT_COPY
             else:
                 self.refused.pop(header.height, None)
-                header.revision = revision_for(header, stored)
+                header.revision = revision_for(header, stored, shifts=shift > 0)
                 was_traced = EVM_INTERNAL_TRANSFER.kind in (stored.projections or ())
                 if self.connection and was_traced and stored.loses_traces_to(header):
                     restore_traces(self.connection, block, stored.counts or {})
