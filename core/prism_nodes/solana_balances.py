@@ -11,6 +11,8 @@ from prism_nodes.errors import SourceError
 from prism_nodes.rpc import Rpc
 
 MOST_IN_A_CALL = 100
+BEHIND = -32016
+"""The error of a node that has not reached `minContextSlot`."""
 TOKEN_PROGRAMS = (address(TOKEN), address(TOKEN_2022))
 
 _ACCOUNT_BYTES, _IS_ACCOUNT, _MULTISIG_BYTES = 165, 2, 355

@@ -1,7 +1,7 @@
 """Turns a queue of holdings into one question for a node, and its answer into readings."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from itertools import islice
 from typing import Any
 
@@ -63,7 +63,7 @@ class SolanaAsking:
         self._nodes, self._most = nodes, solana_balances.MOST_IN_A_CALL
         self._refused_until: dict[str, float] = {}
 
-    async def read(self, queue: Queue, final: bool, stored: Stored) -> dict[Holding, Reading]:
+    async def read(self, queue: Queue, final: bool, reached: int) -> dict[Holding, Reading]:
         """As many of the first as one question takes. One that was refused leaves the queue."""
         now = time.monotonic()
         self._refused_until = {key: at for key, at in self._refused_until.items() if at > now}
@@ -74,25 +74,25 @@ class SolanaAsking:
             return {}
         try:
             slot, held = await self._nodes.ask(
-                lambda node: read_accounts(node.rpc, accounts, final, _reached(stored))
+                lambda node: read_accounts(node.rpc, accounts, final, reached)
             )
         except Refused as refusal:
             if isinstance(cause := refusal.__cause__, RpcError) and cause.code == _INVALID_PARAMS:
                 self._narrow(accounts)
             raise
         self._most = min(self._most + 1, solana_balances.MOST_IN_A_CALL)
-        by_account, block, found = dict(zip(accounts, held, strict=True)), Block(slot), {}
+        by_account, found = dict(zip(accounts, held, strict=True)), {}
         for holding in first:
             wallet, asset, account = holding
             lamports, tokens = by_account[account]
             ours = tokens if tokens and wallet in (tokens.owner, account) else None
             if asset == NATIVE:
-                found[holding] = Reading(block, lamports)
+                found[holding] = lamports
                 if ours:  # the address on the list is itself a token account
-                    found[Holding(wallet, ours.mint, account)] = Reading(block, ours.amount)
+                    found[Holding(wallet, ours.mint, account)] = ours.amount
             else:
-                found[holding] = Reading(block, ours.amount if ours and ours.mint == asset else 0)
-        return found
+                found[holding] = ours.amount if ours and ours.mint == asset else 0
+        return {h: Reading(Block(slot), sum_, unfinalized=not final) for h, sum_ in found.items()}
 
     def _narrow(self, accounts: list[str]) -> None:
         """A provider may take fewer keys, or refuse one. Neither may hold the other wallets up."""
@@ -100,23 +100,39 @@ class SolanaAsking:
         if len(accounts) == 1:
             self._refused_until[accounts[0]] = time.monotonic() + _REFUSAL_SECONDS
 
-    async def list_tokens(self, wallet: str, stored: Stored) -> dict[Holding, Reading]:
-        """Each token account, and last the listing itself."""
+    async def list_tokens(
+        self, wallet: str, funded: Set[str], reached: int
+    ) -> dict[Holding, Reading]:
+        """Each token account, and last the listing itself. It must have the `funded` accounts.
+
+        A node whose index is broken lists nothing, so an empty list is the last resort.
+        """
+        empty: dict[Holding, Reading] = {}
 
         async def question(node: Any) -> dict[Holding, Reading]:
             found, slots = {}, []
             for program in TOKEN_PROGRAMS:
-                slot, listed = await list_token_accounts(
-                    node.rpc, wallet, program, _reached(stored)
-                )
+                slot, listed = await list_token_accounts(node.rpc, wallet, program, reached)
                 slots.append(slot)
                 for account, tokens in listed.items():
                     reading = Reading(Block(slot), tokens.amount, tokens.decimals)
                     found[Holding(wallet, tokens.mint, account)] = reading
-            return found | {Holding(wallet, TOKEN_ACCOUNTS, wallet): Reading(Block(min(slots)), 0)}
+            if not funded <= {holding.account for holding in found}:
+                raise Unavailable("its list of a wallet's token accounts lacks one that has tokens")
+            listing = {Holding(wallet, TOKEN_ACCOUNTS, wallet): Reading(Block(min(slots)), 0)}
+            if not found:
+                empty.update(listing)
+                raise Unavailable("it lists no token account")
+            return found | listing
 
-        return await self._nodes.ask(question)
+        try:
+            return await self._nodes.ask(question)
+        except Refused:
+            if not empty:
+                raise
+            return empty
 
 
-def _reached(stored: Stored) -> int:
+def lowest_slot(stored: Stored) -> int:
+    """A node below it is too far behind to be asked."""
     return max((stored.final or 0) - _MOST_SLOTS_BEHIND, 0)

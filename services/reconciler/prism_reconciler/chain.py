@@ -1,5 +1,6 @@
 """One chain's reconciler. A step publishes what is final, and then asks its nodes one thing."""
 
+import logging
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from itertools import count
@@ -11,13 +12,21 @@ from prism_core.family import EVM_FAMILY, family_of
 from prism_core.pb.ledger_pb2 import Observation
 from prism_domain.ledger.entry import TOKEN_ACCOUNTS, Holding
 from prism_domain.ledger.observations import key_of
-from prism_reconciler.asking import EvmAsking, SolanaAsking
+from prism_nodes.errors import SourceError
+from prism_reconciler.asking import EvmAsking, SolanaAsking, lowest_slot
 from prism_reconciler.judge import Judge, Probe, Stretch
 from prism_reconciler.nodes import Nodes, Refused
 from prism_reconciler.readings import Reading, Readings, Track
 from prism_reconciler.refetch import Refetch
 from prism_reconciler.schedule import Queue, Schedule
-from prism_reconciler.stored import Stored, block_by, blocks_at, read_stored, take_charge
+from prism_reconciler.stored import (
+    Stored,
+    block_by,
+    blocks_at,
+    funded_accounts,
+    read_stored,
+    take_charge,
+)
 from prism_runtime import metrics
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import Connection, scalar
@@ -43,6 +52,8 @@ WHERE (chain_id, height) = (%(chain)s, %(height)s) AND revision >= %(revision)s
 
 Lane = Callable[[Connection, Stored], Awaitable[bool]]
 
+log = logging.getLogger(__name__)
+
 
 class ChainReconciler:
     def __init__(self, settings: Settings, chain_id: int, publisher: Publisher) -> None:
@@ -63,7 +74,7 @@ class ChainReconciler:
         """A query that tells when the tables have what was last published."""
         self._judged: Stored | None = None
         self._steps, self._floor_until = count(), 0.0
-        self.in_charge = False
+        self.in_charge = self._warned_of_listing = False
         for metric in (metrics.BLOCKS_REPAIRED, metrics.OBSERVATIONS, metrics.IDLE_TURN_SECONDS):
             metric.labels(chain_name(chain_id))  # from 0, or a first repair would be no increase
 
@@ -115,7 +126,8 @@ class ChainReconciler:
         metrics.DISPUTED.labels(chain_name(self.chain_id)).set(len({each.track for each in wanted}))
         if any(track.unjudged(through) for track in self._readings) and not wanted:
             self._judged = None  # a reading was dropped, and the next has another stretch
-        done = [each for track in self._readings for each in self._final(track, final)]
+        tracks = sorted(self._readings, key=lambda track: track.holding.asset == TOKEN_ACCOUNTS)
+        done = [each for track in tracks for each in self._final(track, final)]
         self._readings.tidy()
         self._publish(done)
         metrics.OBSERVATIONS.labels(chain_name(self.chain_id)).inc(len(done))
@@ -177,7 +189,7 @@ class ChainReconciler:
         if not queue:
             return False
         if not self._evm:
-            found = await self._solana_asking.read(queue, final, stored)
+            found = await self._solana_asking.read(queue, final, lowest_slot(stored))
         else:
             final = final and stored.final is not None and stored.final > self._judge.floor
             height = stored.final if final and stored.final is not None else stored.through
@@ -191,14 +203,15 @@ class ChainReconciler:
                 self._note_floor(height)
                 return True
         fresh = {holding.wallet for holding in found if queue.pop(holding, False)}
+        self._keep(found, stored)
         self._publish(
             [
                 reading.observation(self.chain_id, holding, final=False)
                 for holding, reading in found.items()
                 if holding.wallet in fresh and reading.balance is not None
+                if not self._readings.is_asked(holding, reading.height + 1)  # the newest stands
             ]
         )
-        self._keep(found, stored)
         return True
 
     def _keep(self, found: Mapping[Holding, Reading], stored: Stored) -> None:
@@ -211,7 +224,17 @@ class ChainReconciler:
     async def _list(self, connection: Connection, stored: Stored) -> bool:
         if stored.final is None or not (wallet := self._schedule.to_list(connection, stored.final)):
             return False
-        found = await self._solana_asking.list_tokens(wallet, stored)
+        funded = funded_accounts(connection, wallet)
+        try:
+            found = await self._solana_asking.list_tokens(wallet, funded, lowest_slot(stored))
+        except SourceError:
+            self._schedule.list_again(wallet)
+            raise
+        except Refused as refusal:  # many nodes keep no such index, and give balances all the same
+            if not self._warned_of_listing:
+                log.warning("solana: a wallet's other tokens stay not known: %s", refusal)
+            self._warned_of_listing = True
+            return True
         self._keep(found, stored)
         self._schedule.hurry(connection, wallet, found)
         return True
@@ -228,17 +251,36 @@ class ChainReconciler:
         began = first.track.disputed_at
         patient = bool(began) and time.monotonic() < began + _PATIENCE_SECONDS
         first.track.calls += 1  # also if it fails, so that the others have their turn
-        if isinstance(first, Probe):
-            alike = [each for each in wanted if isinstance(each, Probe)]
+        try:
+            await self._follow_up(connection, stored, first, wanted, patient)
+        except SourceError:
+            first.track.failures += 1
+            raise
+        return True
+
+    async def _follow_up(
+        self,
+        connection: Connection,
+        stored: Stored,
+        first: Probe | Stretch,
+        wanted: list[Probe | Stretch],
+        patient: bool,
+    ) -> None:
+        alike = [each for each in wanted if isinstance(each, Probe)]
+        if isinstance(first, Probe) and not self._evm:
+            holdings = {each.track.holding: False for each in (first, *alike)}
+            height = max(each.height for each in alike)
+            self._keep(await self._solana_asking.read(holdings, True, height), stored)
+        elif isinstance(first, Probe):
             tracks = [first.track, *(each.track for each in alike if each.height == first.height)]
             await self._probe(connection, stored, first.height, tracks, patient)
         elif (suspects := first.high.suspects) is None:
             asked = first.track.holding, first.low.height, first.high.height
-            first.high.suspects = await self._refetch.suspects(connection, *asked, patient)
+            found = await self._refetch.suspects(connection, *asked, patient)
+            first.high.suspects, first.high.opened = found
         else:
             searches = [each for each in wanted if isinstance(each, Stretch)]
             await self._fetch_again(connection, suspects[0], searches, patient)
-        return True
 
     async def _probe(
         self,
@@ -270,7 +312,7 @@ class ChainReconciler:
         revision = await self._refetch.repair(connection, height, accounts, patient)
         for track, _, low, high in alike:
             if revision:
-                track.calls, high.suspects = 0, None
+                track.calls, track.failures, high.suspects = 0, 0, None
             elif high.suspects is not None or low.height + 1 == high.height:
                 high.suspects = [each for each in high.suspects or () if each != height]
                 track.calls += _REFETCH_CALLS

@@ -106,7 +106,7 @@ class Stretch(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """Ask for the holding's balance after this height."""
+    """Ask for the holding's balance after this height; on Solana, for a final one from there on."""
 
     track: Track
     height: int
@@ -207,7 +207,12 @@ class Judge:
             for height in (start, (known.first_moved or 0) - 1) if self._evm else ():
                 if floor < height < readings[0].height and height >= start:
                     return Probe(track, height)
-            readings[0].verdict = Verdict()
+            if not readings[0].unfinalized:
+                readings[0].verdict = Verdict()
+            elif track.has_final_after(readings[0]):
+                readings[0].make_anchor()
+            else:
+                return Probe(track, readings[0].height)
         return None
 
     def _reach_back(self, connection: Connection, holding: Holding, known: _Known) -> None:
@@ -257,6 +262,10 @@ class Judge:
         floor = max(low.height, self.floor, track.floor)
         if not claim or claim.last < high.height:  # the wallet has left the list
             track.drop(high)
+        elif high.unfinalized:  # it may be of another block, so only a final balance can differ
+            if not track.has_final_after(high):
+                return Probe(track, high.height)
+            track.drop(high)
         elif low.height < claim.first - 1:
             if low.anchor_until:
                 track.drop(low)
@@ -276,7 +285,7 @@ class Judge:
         self, stretch: Stretch, differs: bool, moved: list[int], hinted: bool, floor: int
     ) -> Probe | Stretch | None:
         track, known, low, high = stretch
-        if track.calls >= MOST_CALLS:
+        if track.calls - track.failures >= MOST_CALLS:
             self.rest(track.holding)
         resting = self._resting.get(track.holding, 0) > time.monotonic()
         is_token = self._evm and track.holding.asset != NATIVE
@@ -290,8 +299,9 @@ class Judge:
         explained = hinted and stretch.is_one_block
         if differs and not (resting or explained) and high.suspects != []:
             return stretch
-        if differs and low.anchor_until and not self._evm:  # the listing may have been wrong
-            track.drop(low)
+        was_empty = high.opened and not low.balance
+        if differs and low.anchor_until and not (self._evm or was_empty):
+            track.drop(low)  # the listing may have been wrong
             return None
         never_moved = known.first_balance in (None, high.balance) and low.balance == high.balance
         self._accept(stretch, Verdict(differs, is_token and stretch.is_one_block and never_moved))

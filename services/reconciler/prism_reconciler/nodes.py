@@ -13,6 +13,7 @@ from prism_nodes.block import Unavailable
 from prism_nodes.errors import RpcError, SourceError
 from prism_nodes.pace import Pace
 from prism_nodes.pool import Provider
+from prism_nodes.solana_balances import BEHIND
 from prism_runtime import metrics
 
 T = TypeVar("T")
@@ -94,13 +95,18 @@ class Nodes:
                 if self.genesis and provider.genesis is None:
                     provider.genesis = await node.genesis()
                 if self.genesis and provider.genesis not in ("", self.genesis):
+                    self._set_aside(provider)
                     raise Unavailable("it is on another cluster")
                 return await question(node)
-        except (RpcError, Unavailable) as error:
-            raise Refused(f"{node.rpc.server}: {error}") from error
-        except (SourceError, TimeoutError) as error:
-            self._away_until[provider] = time.monotonic() + _AWAY_SECONDS
-            provider.genesis = None  # the address may lead elsewhere when it is back
+        except (SourceError, Unavailable, TimeoutError) as error:
+            lacks = isinstance(error, RpcError) and error.code != BEHIND
+            if lacks or isinstance(error, Unavailable):
+                raise Refused(f"{node.rpc.server}: {error}") from error
+            self._set_aside(provider)
             if isinstance(error, SourceError):
                 raise
             raise SourceError(f"{node.rpc.server} did not answer in {seconds:g} s") from None
+
+    def _set_aside(self, provider: Provider[Any]) -> None:
+        self._away_until[provider] = time.monotonic() + _AWAY_SECONDS
+        provider.genesis = None  # the address may lead elsewhere when it is back

@@ -28,12 +28,16 @@ class Reading:
     balance: int | None
     """None from a token that does not answer."""
     decimals: int | None = None
+    unfinalized: bool = False
+    """Given before finality by a Solana node, which names the slot and not which block it had."""
     verdict: Verdict | None = None
     """On the stretch from the reading or the observation before it."""
     anchor_until: float = 0
     """Set on a balance from before the wallet's range. It counts only if the next one agrees."""
     suspects: list[int] | None = None
     """The blocks of that stretch to fetch again. None until they have been looked for."""
+    opened: bool = False
+    """A node's index shows that the account's first transaction is one that the stretch lacks."""
 
     @property
     def height(self) -> int:
@@ -69,12 +73,20 @@ class Track:
     readings: list[Reading] = field(default_factory=list)
     calls: int = 0
     """Spent on its differences."""
+    failures: int = 0
+    """Those of them that a provider was away for."""
     disputed_at: float = 0
     floor: int = -1
     """The token gives no balance up to here."""
     seeded: bool = False
 
     def add(self, reading: Reading) -> None:
+        for each in list(self.readings):
+            reading.decimals = each.decimals = (
+                each.decimals if reading.decimals is None else reading.decimals
+            )
+            if each.height == reading.height and each.unfinalized and not reading.unfinalized:
+                self.drop(each)
         if all(each.height != reading.height for each in self.readings):
             insort(self.readings, reading, key=lambda each: each.height)
             self._reopen(reading.height)
@@ -87,6 +99,9 @@ class Track:
         """The stretch above is another one now."""
         if above := next((each for each in self.readings if each.height > height), None):
             above.verdict = above.suspects = None
+
+    def has_final_after(self, reading: Reading) -> bool:
+        return any(each.height > reading.height and not each.unfinalized for each in self.readings)
 
     def unjudged(self, through: int) -> list[Reading]:
         waiting = (each for each in self.readings if not (each.verdict or each.anchor_until))
@@ -121,6 +136,6 @@ class Readings:
             if len(track.readings) == 1 and 0 < track.readings[0].anchor_until < now:
                 track.readings.clear()
             if all(each.verdict for each in track.readings):
-                track.calls, track.disputed_at = 0, 0
+                track.calls, track.failures, track.disputed_at = 0, 0, 0
             if not track.readings:
                 del self._tracks[key]

@@ -2,9 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import aclosing
-from typing import Any
+from typing import Any, NamedTuple
 
 from psycopg.sql import Literal
 
@@ -18,6 +18,7 @@ from prism_domain.store.blocks import decode_block, has_dead_letters, publish_bl
 from prism_domain.store.chain_tables import tables_of
 from prism_domain.store.republish import read_stored
 from prism_nodes.block import SourceBlock
+from prism_nodes.errors import SourceError
 from prism_nodes.evm_logs import EvmLogs
 from prism_nodes.solana_addresses import SolanaAddresses
 from prism_reconciler.nodes import ANSWER_SECONDS, BLOCK_SECONDS, Nodes
@@ -54,6 +55,18 @@ WHERE {on_t} AND {height} = %(height)s AND party = ANY(%(accounts)s) GROUP BY 2
 log = logging.getLogger(__name__)
 
 
+class Suspects(NamedTuple):
+    heights: list[int]
+    opened: bool = False
+    """One of them has a transaction of the Solana account, and no earlier stretch has any."""
+
+
+class _Indexed(NamedTuple):
+    heights: list[int]
+    older: bool = True
+    """Whether the account may have had transactions before the stretch."""
+
+
 class Refetch:
     def __init__(self, chain_id: int, nodes: Nodes, publisher: Publisher) -> None:
         self._chain_id, self._nodes, self._publisher = chain_id, nodes, publisher
@@ -64,40 +77,43 @@ class Refetch:
 
     async def suspects(
         self, connection: Connection, holding: Holding, low: int, high: int, patient: bool
-    ) -> list[int]:
+    ) -> Suspects:
         """The blocks after `low` and up to `high` in which the holding may have moved unseen."""
-        answers: Collection[Iterable[int]] = ()
+        answers: Collection[_Indexed] = ()
         if self._family is not EVM_FAMILY or (holding.asset != NATIVE and high > low + 1):
             index = self._by_logs if self._family is EVM_FAMILY else self._by_signatures
             answers = await self._nodes.ask_all(
                 lambda node: index(connection, node, holding, low, high), patient, ANSWER_SECONDS
             )
         if not answers and high - low <= 2 * _MOST_SUSPECTS:  # no index can tell
-            return sorted(column(connection, _STORED, [self._chain_id, low, high]))
-        return sorted(set[int]().union(*answers))[:_MOST_SUSPECTS]
+            return Suspects(sorted(column(connection, _STORED, [self._chain_id, low, high])))
+        heights = sorted({height for answer in answers for height in answer.heights})
+        opened = bool(heights) and not any(answer.older for answer in answers)
+        return Suspects(heights[:_MOST_SUSPECTS], opened)
 
     async def _by_signatures(
         self, connection: Connection, node: Any, holding: Holding, low: int, high: int
-    ) -> list[int]:
-        found, seen = {}, 0
+    ) -> _Indexed:
+        found, seen, older = {}, 0, False
         mentions: Any = SolanaAddresses(node.rpc, high).mentions(holding.account)
         async with aclosing(mentions):
             async for mention in mentions:
-                if mention.slot <= low or (seen := seen + 1) > _MOST_SIGNATURES:
+                if older := mention.slot <= low or (seen := seen + 1) > _MOST_SIGNATURES:
                     break
                 if mention.slot <= high:
                     found[mention.signature] = mention.slot
         asked = {"signatures": list(found), "slots": list(found.values())}
-        return column(connection, _UNSTORED, asked)
+        return _Indexed(column(connection, _UNSTORED, asked), older)
 
     async def _by_logs(
         self, connection: Connection, node: Any, holding: Holding, low: int, high: int
-    ) -> list[int]:
+    ) -> _Indexed:
         logs, party, logged = EvmLogs(node.rpc), f"0x{holding.wallet[2:]:0>64}", Counter[int]()
         for topics in ([TRANSFER, party], [TRANSFER, None, party]):
             logged.update(await logs.heights(low + 1, high, address=holding.asset, topics=topics))
         asked = holding._asdict() | {"chain": self._chain_id, "low": low, "high": high}
-        return list(logged - Counter(dict(connection.execute(_LOGGED, asked).fetchall())))
+        stored = Counter(dict(connection.execute(_LOGGED, asked).fetchall()))
+        return _Indexed(list(logged - stored))
 
     async def repair(
         self, connection: Connection, height: int, accounts: Collection[str], patient: bool
@@ -108,8 +124,8 @@ class Refetch:
         """
 
         async def fetch(node: Any) -> SourceBlock:
-            if self._family is not EVM_FAMILY:
-                await node.finalized()
+            if self._family is not EVM_FAMILY and await node.finalized() < height:
+                raise SourceError(f"{node.rpc.server} has yet to finalize slot {height}")
             block: SourceBlock = await node.block(height)
             return block
 

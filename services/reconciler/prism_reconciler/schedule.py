@@ -111,6 +111,7 @@ class Schedule:
         self._idle: Queue = {}
         self._spam: Queue = {}
         self._unlisted: list[str] = []
+        self._has_looked = False
         self._turn = _Turn(chain_id, _TURN / per_second)
         self._listing_turn = _Turn(chain_id, _LISTING_TURN / per_second)
         self._look_seconds = _LOOK / per_second
@@ -143,9 +144,12 @@ class Schedule:
         if found := connection.execute(_NEW, asked | {"after": self._added}).fetchall():
             self._added = found[0][1]
             held = self._holdings(connection, dict.fromkeys(wallet for wallet, _ in found), None)
+            if self._has_looked:  # one that is added again has balances, and they are out of date
+                held = dict.fromkeys(held, True)
             new = dict.fromkeys(each.wallet for each, fresh in held.items() if fresh)
             self.urgent = {h: fresh for h, fresh in held.items() if h.wallet in new} | self.urgent
             self._unlisted = [] if self._evm else [*new, *self._unlisted][:_NEW_AT_ONCE]
+        self._has_looked = True
 
     def hurry(self, connection: Connection, wallet: str, found: Iterable[Holding]) -> None:
         """For a wallet of which a listing has found new token accounts."""
@@ -169,6 +173,10 @@ class Schedule:
         if self._unlisted:
             return self._unlisted.pop(0)
         return next(iter(self._listing_turn.next(connection, final, 1)), None)
+
+    def list_again(self, wallet: str) -> None:
+        """For one that no provider was there for. Its next turn may be days away."""
+        self._unlisted.append(wallet)
 
     def _holdings(self, connection: Connection, wallets: Iterable[str], most: int | None) -> Queue:
         """The coin, the common tokens, and what else each is known to hold, less spam."""

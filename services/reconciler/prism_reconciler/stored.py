@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from psycopg.rows import class_row
 
-from prism_runtime.postgres.connection import Connection, scalar
+from prism_runtime.postgres.connection import Connection, column, scalar
 
 _LOCK = "SELECT pg_try_advisory_lock(hashtext('prism.reconciler.' || %s::int8))"
 _RANGE = """
@@ -23,6 +23,11 @@ _PARENT = """
 SELECT parent AS height, parent_hash AS hash, parent - 1 AS parent, NULL AS time FROM manifests
 WHERE chain_id = %(chain)s AND height > %(height)s AND height <= %(height)s + 100
     AND parent <= %(height)s ORDER BY manifests.height LIMIT 1
+"""
+_FUNDED = """
+SELECT account FROM holdings h, LATERAL (
+    SELECT height, balance FROM observations WHERE holding = h.id ORDER BY height DESC LIMIT 1) last
+WHERE (wallet, chain_id) = (%s, 0) AND account <> wallet AND balance > 0 AND moved <= height
 """
 
 
@@ -52,6 +57,11 @@ def read_stored(connection: Connection, chain_id: int) -> Stored | None:
     """None while there is no range."""
     found = connection.execute(_RANGE, [chain_id], prepare=True).fetchone()
     return Stored(*found) if found else None
+
+
+def funded_accounts(connection: Connection, wallet: str) -> set[str]:
+    """A Solana wallet's token accounts that had tokens when last read, and have not moved since."""
+    return set(column(connection, _FUNDED, [wallet]))
 
 
 def blocks_at(connection: Connection, chain_id: int, heights: Collection[int]) -> dict[int, Block]:
