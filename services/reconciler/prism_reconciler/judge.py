@@ -153,9 +153,9 @@ class Judge:
                 else:
                     stretches.append(found)
         for stretch, outcome in zip(stretches, self._compared(connection, stretches), strict=True):
-            if stretch.high in stretch.track.readings and (
-                more := self._decide(connection, stretch, *outcome)
-            ):
+            if stretch.low.dropped or stretch.high.dropped:  # it is another stretch now
+                continue
+            if more := self._decide(connection, stretch, *outcome):
                 stretch.track.disputed_at = stretch.track.disputed_at or time.monotonic()
                 wanted.append(more)
         return wanted

@@ -38,6 +38,7 @@ class Reading:
     """The blocks of that stretch to fetch again. None until they have been looked for."""
     opened: bool = False
     """A node's index shows that the account's first transaction is one that the stretch lacks."""
+    dropped: bool = False
 
     @property
     def height(self) -> int:
@@ -93,6 +94,7 @@ class Track:
 
     def drop(self, reading: Reading) -> None:
         self.readings.remove(reading)
+        reading.dropped = True
         self._reopen(reading.height)
 
     def _reopen(self, height: int) -> None:

@@ -112,7 +112,7 @@ class Refetch:
         for topics in ([TRANSFER, party], [TRANSFER, None, party]):
             logged.update(await logs.heights(low + 1, high, address=holding.asset, topics=topics))
         asked = holding._asdict() | {"chain": self._chain_id, "low": low, "high": high}
-        stored = Counter(dict(connection.execute(_LOGGED, asked).fetchall()))
+        stored = Counter[int](dict(connection.execute(_LOGGED, asked).fetchall()))
         return _Indexed(list(logged - stored))
 
     async def repair(
