@@ -800,6 +800,19 @@ CREATE TRIGGER note_delete AFTER DELETE ON large_transfers REFERENCING OLD TABLE
 CREATE TRIGGER note_insert AFTER INSERT ON large_transfers REFERENCING NEW TABLE AS changed FOR EACH STATEMENT EXECUTE FUNCTION note_solana_change('1');
 CREATE TRIGGER note_update AFTER UPDATE ON large_transfers REFERENCING NEW TABLE AS changed FOR EACH STATEMENT EXECUTE FUNCTION note_solana_change('0');
 
+-- How the tables stand to the topics that are kept for ever
+CREATE TABLE ledger_topics (
+    single boolean NOT NULL DEFAULT true,
+    -- Of the books topic; the tables have all before it
+    next_offset bigint NOT NULL DEFAULT 0,
+    -- While this is set, no observation is settled
+    restoring_from bigint,
+    -- Kafka's own. A topic that has another was made anew
+    ids jsonb NOT NULL DEFAULT '{}'::jsonb,
+    CHECK (single),
+    PRIMARY KEY (single)
+) WITH (fillfactor=30);
+
 CREATE TABLE lost_offsets (
     topic text NOT NULL,
     partition integer NOT NULL,
@@ -967,6 +980,19 @@ CREATE INDEX ON transfer_references USING btree (reference, slot, tx_index, ordi
 CREATE TRIGGER note_delete AFTER DELETE ON transfer_references REFERENCING OLD TABLE AS changed FOR EACH STATEMENT EXECUTE FUNCTION note_solana_change('-1');
 CREATE TRIGGER note_insert AFTER INSERT ON transfer_references REFERENCING NEW TABLE AS changed FOR EACH STATEMENT EXECUTE FUNCTION note_solana_change('1');
 CREATE TRIGGER note_update AFTER UPDATE ON transfer_references REFERENCING NEW TABLE AS changed FOR EACH STATEMENT EXECUTE FUNCTION note_solana_change('0');
+
+-- Changes of final entries that the topics have yet to get
+CREATE TABLE unpublished (
+    chain_id bigint NOT NULL,
+    height bigint NOT NULL,
+    sequence bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
+    happened_at timestamp with time zone NOT NULL DEFAULT clock_timestamp(),
+    -- Null where only the block's kept rows may have changed
+    entry text COLLATE "C",
+    -- The entry as it was, if the change removed it
+    withdrawn jsonb,
+    PRIMARY KEY (chain_id, height, sequence)
+);
 
 -- Listed from version `added` until before `removed`, and in every later lookback
 CREATE TABLE watched_addresses (

@@ -18,6 +18,7 @@ from prism_domain.ledger.settlement import settle_observations
 from prism_domain.store.locks import own_watermark, share_rows
 from prism_domain.watchlist.rule_rows import restore_rules
 from prism_ops.stopping import stop_old_services
+from prism_runtime.kafka.clients import require_topics
 from prism_runtime.kafka.topic_setup import (
     check_topics,
     create_missing,
@@ -28,6 +29,7 @@ from prism_runtime.postgres.connection import Connection, column, connect, conne
 from prism_runtime.postgres.schema import schema_version
 from prism_runtime.settings import Settings
 from prism_writer.consumed import note_empty_partitions
+from prism_writer.ledger_topics import LedgerTopics
 from prism_writer.recovery import restore_positions
 
 OLDEST_POSTGRES = 15
@@ -76,6 +78,7 @@ def migrate(
         create_topics(settings)
         note_empty_partitions(connection, settings)
         carry_over_claims(connection)
+        LedgerTopics(settings, waiting=lambda: require_topics(settings)).refill(connection)
 
 
 def carry_over_claims(connection: Connection) -> None:

@@ -15,6 +15,7 @@ from prism_decode.projections import of_chain
 from prism_decode.records import Record
 from prism_decode.rules import Rules
 from prism_domain.journal import read_journal
+from prism_domain.ledger.posting import differing_entries
 from prism_domain.store.blocks import decode_block, has_dead_letters, publish_block, store_records
 from prism_domain.store.chain_tables import ChainTables, tables_of
 from prism_domain.store.republish import Republisher, Stored, keep_stored, read_stored
@@ -103,6 +104,10 @@ def _compare(
                 by_height[difference.height].append(difference)
                 found.differences += 1
     lines = {height: describe_block(differences) for height, differences in by_height.items()}
+    sound = blocks.keys() - lines.keys()
+    for height, entry, fault in differing_entries(temp.connection, found.chain_id, sound):
+        lines.setdefault(height, []).append(f"{height}: entries {entry}: {fault}")
+        found.differences += 1
     for height, block in blocks.items():
         if block.header.final and stored[height].final_hash not in (None, block.header.hash):
             lines.setdefault(height, []).append(f"{height}: another block is on record as final")

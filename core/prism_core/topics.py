@@ -63,6 +63,8 @@ EVM_ACCOUNT = evm_accounts.PROJECTION.topic
 EVM_DECODED = records.EVM_DECODED
 
 EVENTS = Topic("", "events", events_pb2.Event, "wallet")
+ENTRIES = Topic("", "entries", ledger_pb2.Entry, "wallet")
+BOOKS = Topic("", "books", ledger_pb2.BooksRecord, "block")
 OBSERVATIONS = Topic("", "observations", ledger_pb2.Observation, "wallet")
 DLQ = records.DLQ
 CONTROL = Topic("", "control", pipeline.ControlRecord, "change")
@@ -77,7 +79,7 @@ TOPICS: tuple[Topic[Any], ...] = (
         for family, raw in _RAW.items()
         for topic in (raw, *(p.topic for p in of_chain(family.name)), records.DECODED_OF[family])
     ),
-    *(EVENTS, OBSERVATIONS, DLQ, CONTROL, SNAPSHOTS, JOURNAL, STATUS),
+    *(EVENTS, ENTRIES, BOOKS, OBSERVATIONS, DLQ, CONTROL, SNAPSHOTS, JOURNAL, STATUS),
 )
 WRITTEN = tuple(
     topic for topic in TOPICS if topic.table or topic.kind in ("decoded", "observations")

@@ -81,8 +81,10 @@ def test_new_topics_get_the_settings_and_old_ones_only_when_asked(bare, caplog):
     assert config(bare, topics.RAW, *LIMITS) == ("43200000", "5400000", "700000000", "100000000")
     assert config(bare, topics.DLQ, *LIMITS[2:]) == ("1400000000", "200000000")
     assert config(bare, topics.MEMO, "retention.ms") == ("3600000",)
-    for synced in (topics.CONTROL, topics.EVENTS):
+    for synced in (topics.CONTROL, topics.EVENTS, topics.ENTRIES, topics.BOOKS):
         assert config(bare, synced, "flush.messages") == ("1",)
+    assert config(bare, topics.ENTRIES, "cleanup.policy", *LIMITS[::2]) == ("delete", "-1", "-1")
+    assert config(bare, topics.BOOKS, "cleanup.policy") == ("compact",)
     assert [message.split(";")[0].split(" (")[0] for message in caplog.messages] == [
         "partitions is 5, where KAFKA_PARTITIONS asks for 2",
         "retention.ms is 3600000, where KAFKA_RETENTION_DAYS asks for 43200000",

@@ -18,6 +18,7 @@ from prism_runtime.logs import describe, inert
 
 app = typer.Typer()
 PANEL = "Load"
+_LEDGER = "entries"
 
 
 @app.command("import", rich_help_panel=PANEL)
@@ -140,26 +141,33 @@ def rebuild(
     settings = begin("rebuild")
     from prism_core.topics import TOPICS
     from prism_ops.decoders.rebuilding import decoder_names, rebuild_decoders
+    from prism_ops.rebuild.ledger import post_again, restore_ledger
     from prism_ops.rebuild.replay import find_gone
     from prism_ops.rebuild.replay import rebuild as replay
 
     known = {topic.table: topic for topic in TOPICS if topic.family and topic.table}
-    names = [name.strip().lower() for name in table or known]
+    names = [name.strip().lower() for name in table or [*known, _LEDGER]]
     if "evm_transactions" in names:  # a view of these two
         names = [name for name in names if name != "evm_transactions"]
         names += ["evm_successful_transactions", "evm_failed_transactions"]
-    others = [name for name in names if name not in known]
+    others = [name for name in names if name not in (*known, _LEDGER)]
     decoders = decoder_names(settings, others) if others else {}
     if unknown := [name for name in others if name not in decoders]:
-        choices = f"{', '.join(known)}, or a decoder's name"
+        choices = f"{', '.join(known)}, {_LEDGER}, or a decoder's name"
         raise PrismError(f"--table: no table {unknown[0]!r}; choose from {choices}")
     own = [known[name] for name in names if name in known]
     with _interruptible("each block is as it was, or rebuilt. Run the same command to finish"):
+        restored = restore_ledger(settings) if _LEDGER in names else 0
         rebuilds = replay(settings, own, from_raw) if own else []
+        restored += post_again(settings) if _LEDGER in names else 0
         decoded = rebuild_decoders(settings, set(decoders.values()) if table else None, from_raw)
         gone = find_gone(settings) if own else {}
+    if restored:
+        typer.echo(f"The ledger: restored {restored:,} entries and kept rows.")
+    elif names == [_LEDGER]:
+        typer.echo("The ledger already matched.")
     if own and not rebuilds:
-        typer.echo("The topics hold no block, so no row was changed.")
+        typer.echo(f"The topics hold no block, so no {'other ' * bool(restored)}row was changed.")
     for done in rebuilds:
         whole = done.held.whole
         where = f" ({min(whole)} to {max(whole)})" if whole else ""

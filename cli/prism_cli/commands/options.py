@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, TypeVar
 
 import typer
 
@@ -10,6 +11,8 @@ from prism_core.family import (
     EVM_FAMILY,
 )
 from prism_runtime.settings import Settings
+
+T = TypeVar("T")
 
 First = Annotated[
     int, typer.Option("--from", min=0, max=MAX_HEIGHT, help="The first slot or block.")
@@ -32,3 +35,10 @@ def chosen_chain(settings: Settings, chain_id: int | None) -> int | None:
     """Solana, unless only an EVM chain is followed. None means whichever its endpoint serves."""
     evm_alone = settings.followed == [EVM_FAMILY]
     return SOLANA if chain_id is None and not evm_alone else chain_id
+
+
+def read_option(option: str, read: Callable[..., T], given: object) -> T:
+    try:
+        return read(given)
+    except ValueError as error:
+        raise PrismError(f"{option}: {error}") from None

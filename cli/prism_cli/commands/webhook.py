@@ -1,18 +1,15 @@
 """`prism webhook`."""
 
 import json
-from collections.abc import Callable
 from datetime import timedelta
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 import typer
 
-from prism_cli.commands.options import AsJson, ChainId
+from prism_cli.commands.options import AsJson, ChainId, read_option
 from prism_cli.context import begin
 from prism_core.errors import PrismError
 from prism_runtime.logs import inert
-
-T = TypeVar("T")
 
 app = typer.Typer(help="Have the events of watched wallets sent to a URL.", no_args_is_help=True)
 
@@ -40,9 +37,9 @@ def add(
     from prism_runtime.postgres.connection import connect
 
     wanted = filters.Wanted(
-        _read("--events", filters.read_types, events or filters.DEFAULT_TYPES),
-        None if to is None else _read("--to", read_address, to),
-        None if mint is None else _read("--mint", filters.read_asset, mint),
+        read_option("--events", filters.read_types, events or filters.DEFAULT_TYPES),
+        None if to is None else read_option("--to", read_address, to),
+        None if mint is None else read_option("--mint", filters.read_asset, mint),
         chain_id,
     )
     with connect(settings) as connection:
@@ -186,15 +183,8 @@ def replay(
     from prism_runtime.moments import parse_time
     from prism_runtime.postgres.connection import connect
 
-    moment = None if since is None else _read("--since", parse_time, since)
+    moment = None if since is None else read_option("--since", parse_time, since)
     with connect(settings) as connection:
         parked = requests.replay(connection, webhook_id, moment)
     rest = f", and the events since {moment:%FT%TZ}" if moment else ""
     typer.echo(f"The notifier will send {parked:,} parked deliveries again{rest}.")
-
-
-def _read(option: str, read: Callable[..., T], given: object) -> T:
-    try:
-        return read(given)
-    except ValueError as error:
-        raise PrismError(f"{option}: {error}") from None

@@ -26,7 +26,7 @@ from prism_runtime.kafka.clients import scan
 from prism_runtime.postgres.connection import column, connect
 from prism_runtime.progress import progress
 from prism_runtime.settings import Settings
-from prism_writer.topic_writer import UNSTORABLE, decode
+from prism_writer.records import UNSTORABLE, decode
 
 _BLOCKS_AT_ONCE = 32
 

@@ -13,8 +13,10 @@ from sqlalchemy.exc import DBAPIError
 
 from prism_api.database import Row
 from prism_core.errors import PrismError
+from prism_ops.export.entries import of_entries
 from prism_ops.export.files import file_column, write_csv, write_parquet
 from prism_ops.export.selection import (
+    ENTRIES,
     Request,
     Selection,
     find_projection,
@@ -37,12 +39,21 @@ def export(settings: Settings, request: Request, path: Path) -> Row:
         raise PrismError(f"--out: {path.name!r} must end in {' or '.join(_WRITERS)}")
     if path.is_dir() or not path.parent.is_dir():
         raise PrismError(f"--out: {path} must be a file, in a folder that exists")
-    users = _OF_A_DECODER.fullmatch(request.table.strip().lower())
-    projection = None if users else find_projection(request, settings.topic_prefix)
+    name = request.table.strip().lower()
+    if name != ENTRIES and (request.wallet or request.since or request.until):
+        raise PrismError(f"--wallet, --since and --until are for {ENTRIES} alone")
+    if request.since and request.until and request.since > request.until:
+        raise PrismError("--until must not be before --since")
+    users = _OF_A_DECODER.fullmatch(name)
+    projection = (
+        None if users or name == ENTRIES else find_projection(request, settings.topic_prefix)
+    )
     try:
         with snapshot(settings) as db:
             if users:
                 choosing = of_users_table(db, users[1], users[2], request)
+            elif name == ENTRIES:
+                choosing = of_entries(db, request)
             elif projection:
                 choosing = of_projection(db, projection, request)
             else:
@@ -83,12 +94,14 @@ def _write(db: Snapshot, chosen: Selection, path: Path) -> Row:
 
 def summary(record: Row, path: Path) -> list[str]:
     wrote = f"Wrote {record['rows']:,} rows of {record['table']} to {path}"
-    if "complete" not in record:
+    if "rules_version" in record:
         return [f"{wrote}, as of version {record['rules_version']} of the rules."]
     if record["to"] is not None and record["from"] is not None:
         wrote += f", from {record['from']} to {record['to']}"
     kept = "Rows that are not finalized are left out; --all keeps them."
-    if record["complete"]:
+    if "complete" not in record:
+        claim = "Each wallet has a range of its own; with --wallet, that is recorded."
+    elif record["complete"]:
         claim = f"It is complete for {record['complete_for']}."
     elif record["complete_from"] is None:
         claim = "It is NOT known to be complete, in any part."
@@ -97,6 +110,15 @@ def summary(record: Row, path: Path) -> list[str]:
             f"It is NOT known to be complete, except from {record['complete_from']} to "
             f"{record['complete_through']}, for {record['complete_for']}."
         )
+    if record.get("reconciled"):
+        claim += " It is reconciled with the node's balances."
+    elif record.get("reconciled_from") is not None:
+        claim += (
+            " It is reconciled with the node's balances only from "
+            f"{record['reconciled_from']} to {record['reconciled_through']}."
+        )
+    elif "reconciled" in record:
+        claim += " It is NOT reconciled with the node's balances."
     if record.get("unread"):
         claim += (
             f" The logs of {record['unread']:,} transactions were cut, so events may be missing."

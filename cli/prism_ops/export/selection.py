@@ -1,6 +1,7 @@
 """Which rows an export holds, and what can be claimed for them."""
 
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import ColumnElement, Select, column, func, select, text, true
@@ -22,7 +23,7 @@ from prism_domain.tables import PROJECTED, block_checks, chains, rule_versions
 from prism_domain.watchlist.watched import LISTED_SQL, WATCHED_SQL
 from prism_ops.export.snapshot import Snapshot
 
-WATCH_LIST = "watched_addresses"
+WATCH_LIST, ENTRIES = "watched_addresses", "entries"
 
 _WATCH_NAMES = {WATCH_LIST, "watch", "watch_list"}
 _WATCH_COLUMNS = {
@@ -48,6 +49,10 @@ class Request:
     last: int | None = None
     chain_id: int | None = None
     final_only: bool = True
+    wallet: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    """These three are for entries alone."""
 
     def period(self, chain_id: int) -> Period:
         return Period(self.first, self.last, final=self.final_only or None, chain_id=chain_id)
@@ -80,7 +85,7 @@ def find_projection(request: Request, prefix: str) -> Projection[Any] | None:
             if request.chain_id is None or projection.family.has(request.chain_id):
                 return projection
             raise PrismError(f"{table} holds no rows of chain {request.chain_id}")
-    known = ", ".join(sorted([*PROJECTED, WATCH_LIST]))
+    known = ", ".join(sorted([*PROJECTED, WATCH_LIST, ENTRIES]))
     raise PrismError(f"no table {name!r}; choose from {known}")
 
 
@@ -124,8 +129,8 @@ async def of_projection(db: Snapshot, projection: Projection[Any], request: Requ
     }
     columns["finalized"] = (true() if request.final_only else finalized(table), "boolean")
     rows = select().select_from(table).where(*period.on(table))
-    claimed = await with_range(db, _no_rows, period, claim_on(db, period, [projection]))
-    record = _record(table.name, period, claimed, first, last)
+    claimed = await with_range(db, no_rows, period, claim_on(db, period, [projection]))
+    record = range_record(table.name, period, claimed, first, last)
     if projection.name == "account" and (request.final_only or request.last is not None):
         # An account that has moved on since has no row for what it was.
         record |= {"complete": False, "complete_from": None, "complete_through": None}
@@ -146,7 +151,7 @@ async def of_users_table(db: Snapshot, name: str, table: str, request: Request) 
     extent = chosen.add_columns(func.count(), func.min(height), func.max(height))
     count, *ends = db.connection.execute(extent).one()
 
-    claimed = await found.with_range(_no_rows, period)
+    claimed = await found.with_range(no_rows, period)
     heights = [
         h for h in (*ends, claimed["complete_from"], claimed["complete_through"]) if h is not None
     ]
@@ -158,17 +163,19 @@ async def of_users_table(db: Snapshot, name: str, table: str, request: Request) 
 
     columns = {c.name: (rows.c[c.name], c.type) for c in found.table.columns}
     finality = true() if request.final_only else is_final(found.decoder, rows)
-    record = _record(f"{found.decoder.name}.{rows.name}", period, claimed, first, last)
+    record = range_record(f"{found.decoder.name}.{rows.name}", period, claimed, first, last)
     record["unread"] = claimed["unread"]
     ordered = chosen.order_by(*(rows.c[column] for column in plan.key))
     return Selection({**columns, "finalized": (finality, "boolean")}, ordered, count, record)
 
 
-async def _no_rows() -> Row:
+async def no_rows() -> Row:
     return {}
 
 
-def _record(table: str, period: Period, found: Row, first: int | None, last: int | None) -> Row:
+def range_record(
+    table: str, period: Period, found: Row, first: int | None, last: int | None
+) -> Row:
     low = high = None
     if first is not None and last is not None and found["complete_from"] is not None:
         low, high = max(first, found["complete_from"]), min(last, found["complete_through"])

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 from confluent_kafka import Message
@@ -20,7 +21,7 @@ from prism_domain.store.partitions import range_size
 from prism_domain.store.republish import Republisher
 from prism_domain.store.store import Store
 from prism_domain.watchlist.rule_rows import copy_rules
-from prism_ops.migrate import upgrade_tables
+from prism_ops.migrate import carry_over_claims, upgrade_tables
 from prism_ops.rebuild.from_raw import RawDecoder
 from prism_ops.rebuild.swap import Rebuild
 from prism_ops.rebuild.verified import needed_for
@@ -28,11 +29,12 @@ from prism_ops.temp_tables import TempTables
 from prism_runtime.clock import now_us
 from prism_runtime.kafka.clients import held_offsets, reader, require_topics, scan
 from prism_runtime.kafka.lag import lag
-from prism_runtime.postgres.connection import column, connect, scalar
+from prism_runtime.postgres.connection import Connection, column, connect, scalar
 from prism_runtime.progress import progress
 from prism_runtime.settings import Settings
+from prism_writer.records import write_readable
 from prism_writer.recovery import missing_ranges, still_missing
-from prism_writer.topic_writer import UNSTORABLE, decode, write_records
+from prism_writer.topic_writer import write_records
 
 # Live writing may keep bringing changes, so the rounds are counted beforehand.
 _ROUNDS = "SELECT count(*) / 1000 + 2 FROM changes"
@@ -59,27 +61,33 @@ def rebuild(settings: Settings, chosen: Sequence[Topic[Any]], from_raw: bool) ->
                     one.swap(show)
                 if decoder:  # after the swap, or the live writer would empty each block first
                     _restate(settings, one, decoder)
-        for _ in range(scalar(temp.connection, _ROUNDS)):
-            advance(temp.live.connection, every_chain=True)
+        check_changes(temp.connection)
     return rebuilds
+
+
+def check_changes(connection: Connection) -> None:
+    """Does the writer's rounds, since none may be running."""
+    for _ in range(scalar(connection, _ROUNDS)):
+        advance(connection, every_chain=True)
+    carry_over_claims(connection)
 
 
 def _fill(
     settings: Settings, temp: TempTables, chosen: Sequence[Topic[Any]], decoder: RawDecoder | None
 ) -> None:
-    _replay(settings, topics.JOURNAL, temp.live)
+    replay_topic(settings, topics.JOURNAL, temp.live)
     if not column(temp.connection, "SELECT 1 FROM block_checks LIMIT 1"):
         # Only a new database gets the dead letters of no block: they may have been dismissed.
-        _replay(settings, topics.DLQ, temp.live)
+        replay_topic(settings, topics.DLQ, temp.live)
     with temp.filling() as copy:
-        _replay(settings, topics.DLQ, copy)
+        replay_topic(settings, topics.DLQ, copy)
         if decoder:
             for topic in (topics.RAW, topics.EVM_RAW):
                 for messages in _read(settings, topic, "Decoding"):
                     store_records(copy, decoder.decode(messages))
         else:
             for topic in needed_for(chosen, topics.TOPICS):
-                _replay(settings, topic, copy)
+                replay_topic(settings, topic, copy)
     temp.analyze()
 
 
@@ -94,14 +102,9 @@ def _read(settings: Settings, topic: Topic[Any], title: str) -> Iterator[list[Me
             show(done)
 
 
-def _replay(settings: Settings, topic: Topic[Any], store: Store) -> None:
+def replay_topic(settings: Settings, topic: Topic[Any], store: Store) -> None:
     for messages in _read(settings, topic, "Replaying"):
-        try:
-            write_records(store, topic, decode(topic, messages))
-        except UNSTORABLE:
-            for message in messages:
-                with suppress(*UNSTORABLE):  # the live writer makes it a dead letter
-                    write_records(store, topic, decode(topic, [message]))
+        write_readable(messages, topic, partial(write_records, store, topic))
 
 
 def _restate(settings: Settings, rebuild: Rebuild, decoder: RawDecoder) -> None:

@@ -9,7 +9,7 @@ from prism_core.chain import UNKNOWN_HASH
 from prism_domain.coverage.accounts import accounts_behind, awaiting_accounts
 from prism_domain.coverage.claims import rules_subjects
 from prism_domain.coverage.folding import FOLDED_HEIGHTS, unfold
-from prism_domain.coverage.grants import CHECKED, ROWS, RULES, THIS_CHAIN, read, revoke
+from prism_domain.coverage.grants import CHECKED, KEPT, ROWS, RULES, THIS_CHAIN, read, revoke
 from prism_domain.coverage.plans import planned
 from prism_domain.coverage.spans import Span
 from prism_domain.coverage.verdict import ORPHAN, StoredBlock, Verdict, judge_blocks
@@ -68,6 +68,14 @@ WHERE c.whole OR h <@ {checked}
 """,
     checked=read(THIS_CHAIN, CHECKED),
 ).as_string()
+# What a rebuild restored as kept is lost with the rows of a block that has been stored since.
+_UNKEEP = """
+WITH lost AS (
+    SELECT h FROM unnest(%(heights)s::int8[]) h, chains
+    WHERE chain_id = %(chain)s AND h >= retained_from
+), blocks AS (DELETE FROM kept_blocks WHERE chain_id = %(chain)s AND height IN (TABLE lost))
+TABLE lost
+"""
 _LOOKBACKS = "SELECT version FROM rule_versions WHERE lookback AND version = ANY(%s)"
 
 # Children are the next few blocks (more than one on a fork), or else still wait for this parent.
@@ -210,5 +218,9 @@ def _revoke_blocks(
     found = planned(connection, _GRANTED, asked) if heights else []
     versions = {version for *_, version in found} if rules_too else set()
     rules = [RULES] if None in versions else {n for v in versions for n in rules_subjects(v)}
-    spans = (Span(first, last) for first, last, _ in found)
+    spans = [Span(first, last) for first, last, _ in found]
     revoke(connection, chain_id, spans, CHECKED, ROWS, *rules)
+    if found and rules_too:
+        restored = planned(connection, _UNKEEP, asked | {"heights": [h for _, h, _ in found]})
+        if unexpired := {height for (height,) in restored}:
+            revoke(connection, chain_id, [s for s in spans if s.last in unexpired], KEPT)

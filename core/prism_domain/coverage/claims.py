@@ -236,7 +236,7 @@ def own_history(chain: Part, wallets: Composable, projections: Composable) -> Co
         _OWN_HISTORY,
         raw=RAW_BATCH,
         segment_from=SEGMENT_FROM,
-        end=sql("coalesce(upper({complete}), 0)", complete=read(chain, CHAIN)),
+        end=sql("coalesce(upper({a} + {b}), 0)", a=read(chain, CHAIN), b=read(chain, KEPT)),
         since_removal=heights_under(chain, SQL("w.removed"), lookbacks=False),
         entries=sql(_ENTRIES, chain=chain, wallets=wallets),
         of_entry=SEGMENT_OF_ENTRY,

@@ -12,6 +12,8 @@
     kept <projection>          expired heights that still have the rows of the wallets then watched
     kept                       expired heights that were final
     forgotten                  those whose entries and kept rows WALLET_RETENTION_DAYS has removed
+    published                  final heights that the range on the books topic speaks for
+    timed                      final heights whose blocks that tell the time have gone to that topic
 
 A block speaks for its height, and for the skipped heights between its parent and itself.
 """
@@ -29,6 +31,7 @@ from prism_runtime.postgres.connection import Connection
 CHAIN, CHECKED, ROWS, RULES = "chain", "checked", "rows", "rules"
 HISTORY, DECODER, FOLDED, UNPOSTED = "history", "decoder", "folded", "unposted"
 EXPIRED, KEPT, FORGOTTEN = "expired", "kept", "forgotten"
+PUBLISHED, TIMED = "published", "timed"
 
 _GRANT = """
 INSERT INTO coverage AS old

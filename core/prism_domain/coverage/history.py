@@ -62,7 +62,12 @@ _SEGMENT = """
 INSERT INTO history_segments (request, batch, chain_id, first, last, listed_at, final, projections)
 VALUES (%s, %s, %s, %s, %s, %s, %s, %s) ON CONFLICT DO NOTHING RETURNING id
 """
-_BLOCKS = "INSERT INTO history_blocks SELECT %s, unnest(%s::int8[]), %s"
+# The books topic gets them too, since the segment's claim rests on them.
+_BLOCKS = """
+WITH named AS (INSERT INTO history_blocks SELECT %s, unnest(%s::int8[]), %s RETURNING *)
+INSERT INTO unpublished (chain_id, height)
+SELECT chain_id, height FROM named JOIN block_checks USING (chain_id, height)
+"""
 
 # A height that the complete range has no block at was withdrawn, and has no rows to wait for.
 _JUDGED = sql(

@@ -25,7 +25,7 @@ from prism_domain.coverage.plans import planned
 from prism_domain.coverage.spans import Span, inside, singly, without
 from prism_domain.coverage.verdict import ORPHAN
 from prism_domain.ledger.posting import finalize_entries, post_old_blocks
-from prism_domain.ledger.settlement import settle_observations
+from prism_domain.ledger.settlement import posted_below, settle_observations
 from prism_domain.store.chain_tables import tables_of
 from prism_domain.store.locks import own_watermark, rows_key
 from prism_runtime.postgres.compose import sql
@@ -35,9 +35,10 @@ _BUSY = sql(
     """SELECT chain_id FROM changes
     UNION SELECT chain_id FROM chains WHERE EXISTS (SELECT FROM {due})
     UNION SELECT chain_id FROM coverage JOIN chains USING (chain_id) WHERE subject = {unposted}
-    UNION SELECT chain_id FROM watermarks w WHERE EXISTS (
+    UNION SELECT chain_id FROM chains w WHERE EXISTS (
         SELECT FROM observations
-        WHERE chain_id = w.chain_id AND NOT settled AND height <= complete_through)""",
+        WHERE chain_id = w.chain_id AND NOT settled AND height < {posted_below})""",
+    posted_below=posted_below(sql("w.chain_id")),
     unposted=Literal(UNPOSTED),
     due=DUE_CLAIMS,
 ).as_string()

@@ -1,9 +1,10 @@
 """Stores the balances that the reconciler has published."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
+from psycopg.rows import dict_row
 from psycopg.sql import SQL
 
 from prism_core.chain import chain_name
@@ -11,7 +12,7 @@ from prism_core.pb.ledger_pb2 import Observation
 from prism_domain.ledger.settlement import settle_observations
 from prism_domain.store.locks import own_watermark, share_rows
 from prism_runtime.postgres.compose import sql
-from prism_runtime.postgres.connection import Connection
+from prism_runtime.postgres.connection import Connection, column
 
 _FIELDS = [field.name for field in Observation.DESCRIPTOR.fields]
 _OPTIONAL = {field.name for field in Observation.DESCRIPTOR.fields if field.has_presence}
@@ -86,6 +87,19 @@ SET differs = old.differs OR excluded.differs, spam = old.spam OR excluded.spam,
 """,
     new=_NEW,
 )
+_HOLDINGS_AFTER = "SELECT id FROM holdings WHERE id > %s ORDER BY id LIMIT 1000"
+_STORED = """
+SELECT h.chain_id, wallet, asset, account, decimals, o.* FROM holdings h, LATERAL (
+    SELECT seen_height AS height, NULL::int8 AS parent, seen_hash AS block_hash,
+        NULL::int8 AS block_time, seen_balance::text AS balance, seen_balance IS NULL AS final,
+        NULL::int8 AS repeats, false AS differs, h.spam, 0::int8 AS created_at_us
+    WHERE seen_height IS NOT NULL
+    UNION ALL
+    SELECT height, greatest(parent, 0), block_hash, extract(epoch FROM block_time)::int8,
+        balance::text, true, repeats, differs, spam, (extract(epoch FROM created_at) * 1e6)::int8
+    FROM observations WHERE holding = h.id) o
+WHERE id = ANY(%(holdings)s::int8[]) ORDER BY id, height
+"""
 
 
 def key_of(observation: Observation) -> str:
@@ -122,3 +136,11 @@ def _json(observations: list[Observation]) -> str:
         for o in observations
     ]
     return msgspec.json.encode(fields).decode()
+
+
+def stored_observations(connection: Connection) -> Iterator[list[Observation]]:
+    """All that the tables hold, for a topic that has lost them."""
+    cursor, after = connection.cursor(row_factory=dict_row), 0
+    while holdings := column(connection, _HOLDINGS_AFTER, [after]):
+        yield [Observation(**row) for row in cursor.execute(_STORED, {"holdings": holdings})]
+        after = holdings[-1]

@@ -17,9 +17,10 @@ from prism_domain.coverage.plans import planned
 from prism_domain.coverage.spans import Span
 from prism_domain.ledger import evm_entries, solana_entries
 from prism_domain.ledger.entry import Draft, number
+from prism_domain.ledger.outbox import queue_changed, queue_removed
 from prism_domain.store.chain_tables import tables_of
 from prism_runtime.postgres.compose import joined, sql
-from prism_runtime.postgres.connection import Connection
+from prism_runtime.postgres.connection import Connection, column
 
 _OLD_BLOCKS_AT_ONCE = 200
 
@@ -51,14 +52,14 @@ WHERE w.chain_id IN (0, {chain}) AND removed IS NOT NULL
 _IS_FINAL = """EXISTS (
     SELECT FROM final_blocks f
     WHERE (f.chain_id, f.height, f.hash) = (%(chain)s, e.height, e.block_hash) AND stored)"""
-_OWN = (
+OWN = (
     *("holding", "block_time", "tx_index", "ordinal", "decimals", "success", "wallet", "account"),
     *("asset", "kind", "stated", "block_hash", "transaction", "counterparty", "payment", "memos"),
     "references",
 )
 """The columns that the block alone decides."""
 
-_HOLD = """
+HOLD = """
 INSERT INTO holdings (chain_id, wallet, asset, account, decimals)
 SELECT %(chain)s, wallet, asset, account, max(decimals)
 FROM json_to_recordset(%(drafts)s::json) d (
@@ -107,7 +108,15 @@ new AS MATERIALIZED (
     ON CONFLICT (chain_id, height, id) DO UPDATE SET (change, balance, finalized, {own}) = (
         excluded.change, excluded.balance, excluded.finalized, {excluded})
     WHERE ({kept}) IS DISTINCT FROM ({excluded}) OR excluded.balance <> old.balance
+        OR old.change <> old.stated AND (old.chain = 'solana' OR old.asset = 'native')
     RETURNING *
+), queued AS ({queue_saved}), withdrawn AS ({queue_gone}), kept_rows AS (
+    -- Any other block is queued with its entries, when they become final.
+    INSERT INTO unpublished (chain_id, height)
+    SELECT %(chain)s, height FROM blocks e (height, block_hash)
+    WHERE (height = ANY(%(named)s::int8[])
+            OR EXISTS (SELECT FROM history_blocks WHERE (chain_id, height) = (%(chain)s, e.height)))
+        AND ({is_final} OR height NOT IN (SELECT height FROM new))
 )
 SELECT holding, height, block_hash, id, finalized AND NOT EXISTS (
     SELECT FROM entries e WHERE (e.chain_id, e.height, e.id) = (%(chain)s, s.height, s.id))
@@ -116,21 +125,27 @@ UNION ALL SELECT holding, height, block_hash, id, finalized FROM gone
 """
 _POST_BLOCKS = sql(
     _POST,
-    own=joined(_OWN),
+    own=joined(OWN),
+    queue_saved=queue_changed("saved"),
+    queue_gone=queue_removed("gone"),
     is_final=sql(_IS_FINAL),
-    excluded=joined(sql("excluded.{name}", name=name) for name in _OWN),
-    kept=joined(sql("old.{name}", name=name) for name in _OWN),
+    excluded=joined(sql("excluded.{name}", name=name) for name in OWN),
+    kept=joined(sql("old.{name}", name=name) for name in OWN),
 ).as_string()
 
 # A repair empties a final block for a moment, and retention for good. Neither takes its entries.
-_UNPOST = """
-DELETE FROM entries e
+_UNPOST = sql(
+    """
+WITH gone AS (DELETE FROM entries e
 WHERE chain_id = %(chain)s AND height = ANY(%(heights)s) AND kind <> 'unexplained' AND coalesce(
     (SELECT hash <> block_hash FROM final_blocks WHERE (chain_id, height) = (e.chain_id, e.height)),
     (SELECT hash <> block_hash FROM block_checks WHERE (chain_id, height) = (e.chain_id, e.height)),
     NOT finalized AND height >= (SELECT retained_from FROM chains WHERE chain_id = %(chain)s))
-RETURNING holding, height, block_hash, id, finalized
-"""
+RETURNING *), withdrawn AS ({queue_gone})
+SELECT holding, height, block_hash, id, finalized FROM gone
+""",
+    queue_gone=queue_removed("gone"),
+).as_string()
 
 _NOTE_MOVES = """
 WITH moves AS (
@@ -162,9 +177,14 @@ WHERE EXISTS (
 """
 _FINALIZE = sql(
     """
-UPDATE entries e SET finalized = true WHERE chain_id = %(chain)s AND NOT finalized AND height <= (
-    SELECT max(height) FROM final_blocks WHERE chain_id = %(chain)s AND stored) AND {is_final}
+WITH done AS (
+    UPDATE entries e SET finalized = true WHERE chain_id = %(chain)s AND NOT finalized
+        AND height <= (SELECT max(height) FROM final_blocks WHERE chain_id = %(chain)s AND stored)
+        AND {is_final}
+    RETURNING chain_id, height, id, finalized
+) {queue}
 """,
+    queue=queue_changed("done"),
     is_final=sql(_IS_FINAL),
 ).as_string()
 
@@ -181,9 +201,20 @@ FROM {unposted} unposted (heights) WHERE NOT isempty(heights) AND EXISTS (TABLE 
     unposted=read(THIS_CHAIN, UNPOSTED),
     most=Literal(_OLD_BLOCKS_AT_ONCE),
 ).as_string()
+_POSTED = sql(
+    """SELECT h FROM unnest(%(heights)s::int8[]) h WHERE NOT h <@ {unposted}
+    AND NOT EXISTS (SELECT FROM changes WHERE (chain_id, height) = (%(chain)s, h))""",
+    unposted=read(THIS_CHAIN, UNPOSTED),
+)
+# Only an ERC-20 token's balance can overrule what the block states.
+_STATED = """
+SELECT height, id, wallet, stated,
+    CASE WHEN chain = 'solana' OR asset = 'native' THEN change ELSE stated END
+FROM entries WHERE chain_id = %(chain)s AND height = ANY(%(heights)s) AND kind <> 'unexplained'
+"""
 
 
-class _Changed(NamedTuple):
+class Changed(NamedTuple):
     holding: int | None
     height: int
     hash: str
@@ -203,11 +234,11 @@ def post_blocks(
         wallets = _wallets(connection, chain_id, {height: rules for height, _, *rules in blocks})
         drafts = _drafts(connection, chain_id, hashes, wallets) if wallets else []
         asked = {"chain": chain_id, "heights": list(hashes), "hashes": list(hashes.values())}
-        posted = asked | {"drafts": msgspec.json.encode(drafts).decode()}
+        posted = asked | {"drafts": msgspec.json.encode(drafts).decode(), "named": list(wallets)}
         if drafts:
-            planned(connection, _HOLD, posted)
+            planned(connection, HOLD, posted)
         changed += planned(connection, _POST_BLOCKS, posted)
-    _note_changes(connection, chain_id, list(map(_Changed._make, changed)), news)
+    note_changes(connection, chain_id, list(map(Changed._make, changed)), news)
 
 
 def _wallets(
@@ -247,9 +278,7 @@ def _drafts(
     return drafts
 
 
-def _note_changes(
-    connection: Connection, chain_id: int, changed: list[_Changed], news: bool
-) -> None:
+def note_changes(connection: Connection, chain_id: int, changed: list[Changed], news: bool) -> None:
     """For the reconciler and the notifier."""
     if held := [each for each in changed if each.holding]:
         moves = {"holdings": [e.holding for e in held], "heights": [e.height for e in held]}
@@ -258,6 +287,29 @@ def _note_changes(
         _, heights, hashes, ids, _ = map(list, zip(*late, strict=True))
         asked = {"chain": chain_id, "heights": heights, "hashes": hashes, "ids": ids}
         connection.execute(_AMEND, asked)
+
+
+def differing_entries(
+    connection: Connection, chain_id: int, heights: Collection[int]
+) -> list[tuple[int, str, str]]:
+    """Where the table is not what the whole blocks' rows give: a height, an id and the fault."""
+    asked = {"chain": chain_id, "heights": list(heights)}
+    with connection.transaction():
+        connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        asked["heights"] = column(connection, _POSTED, asked)
+        blocks = connection.execute(_BLOCKS, asked).fetchall()
+        hashes = {height: hash_ for height, hash_, *_ in blocks}
+        wallets = _wallets(connection, chain_id, {height: rules for height, _, *rules in blocks})
+        drafts = _drafts(connection, chain_id, hashes, wallets) if wallets else []
+        rows = connection.execute(_STATED, asked).fetchall()
+    stored = {(h, name): rest for h, name, wallet, *rest in rows if wallet in wallets.get(h, ())}
+    found = []
+    for draft in drafts:
+        if (amounts := stored.pop((draft.height, draft.id), None)) is None:
+            found.append((draft.height, draft.id, "missing"))
+        elif wrong := [amount for amount in amounts if amount != draft.stated]:
+            found.append((draft.height, draft.id, f"its change is {wrong[0]}, not {draft.stated}"))
+    return [*found, *((*place, "not in the block") for place in stored)]
 
 
 def finalize_entries(connection: Connection, chain_id: int) -> None:

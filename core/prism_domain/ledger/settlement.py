@@ -10,14 +10,15 @@ from decimal import Decimal
 from typing import NamedTuple
 
 import msgspec
-from psycopg.sql import SQL, Composed
+from psycopg.sql import SQL, Composable, Composed
 
 from prism_core.chain import NATIVE, chain_name
 from prism_core.family import EVM_FAMILY, SOLANA_FAMILY, ChainFamily, family_of
-from prism_domain.coverage.grants import THIS_CHAIN, UNPOSTED, read
+from prism_domain.coverage.grants import CHAIN, KEPT, THIS_CHAIN, UNPOSTED, read
 from prism_domain.coverage.history import OPEN
 from prism_domain.coverage.plans import planned, planned_as
 from prism_domain.ledger.entry import AFTER_TRANSACTIONS, UNEXPLAINED, entry_id
+from prism_domain.ledger.outbox import queue_changed, queue_removed
 from prism_runtime import metrics
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection
@@ -56,6 +57,12 @@ WHERE change <> 0""",
 }
 """A query over the stretch `s`: a `holding`, and its balances at the heights `low` and `high`."""
 
+
+def posted_below(chain: Composable) -> Composed:
+    """SQL for the end of the complete range, or of the books that a rebuild restored past it."""
+    return sql("upper({a} + {b})", a=read(chain, CHAIN), b=read(chain, KEPT))
+
+
 # Until the tables hold a stretch's blocks, all of it would seem unexplained.
 _DUE = sql(
     """
@@ -72,7 +79,8 @@ LEFT JOIN LATERAL (
     SELECT height AS low, balance AS low_balance FROM observations
     WHERE holding = h.id AND height < o.height ORDER BY height DESC LIMIT 1) before ON true
 WHERE o.chain_id = %(chain)s AND NOT settled AND isempty({unposted})
-    AND o.height <= (SELECT complete_through FROM watermarks WHERE chain_id = %(chain)s)
+    AND NOT EXISTS (SELECT FROM ledger_topics WHERE restoring_from IS NOT NULL)
+    AND o.height < {posted_below}
     AND NOT (low IS NULL AND o.chain_id = 0 AND moved >= 0 AND EXISTS (
         SELECT FROM watched_addresses w JOIN history_wallets ON entry = w.id
         JOIN history_requests USING (request)
@@ -80,6 +88,7 @@ WHERE o.chain_id = %(chain)s AND NOT settled AND isempty({unposted})
 ORDER BY o.height LIMIT {most}
 """,
     unposted=read(THIS_CHAIN, UNPOSTED),
+    posted_below=posted_below(THIS_CHAIN),
     open=OPEN,
     most=_AT_ONCE,
 ).as_string()
@@ -99,20 +108,27 @@ ORDER BY height, tx_index, ordinal
 # Where a difference could not be placed in one block, the balances on the way are not known.
 _RUN_ON = sql(
     """
-UPDATE entries e SET change = new.change, balance = new.balance, credit = new.credit
+WITH run AS (UPDATE entries e SET change = new.change, balance = new.balance, credit = new.credit
 FROM {stretches}, LATERAL (
-    SELECT height, id, change,
+    SELECT height, id, change, was,
         CASE WHEN low >= parent OR low_balance + sum(change) OVER () = s.balance
             THEN low_balance + sum(change) OVER (ORDER BY height, tx_index, ordinal) END AS balance,
-        stated IS NULL AND change > 0 AS credit, was <> change AS differs
+        stated IS NULL AND change > 0 AS credit
     FROM (
         SELECT height, tx_index, ordinal, id, stated, change AS was,
             coalesce((%(shown)s::jsonb->>id)::numeric, stated, 0) AS change
         FROM entries WHERE {within} AND s.low IS NOT NULL) shown) new
 WHERE (e.chain_id, e.height, e.id) = (%(chain)s, new.height, new.id)
     AND (e.change, e.balance) IS DISTINCT FROM (new.change, new.balance)
-RETURNING e.height, e.block_hash, e.id,
-    new.differs AND finalized AND (s.news OR e.change = coalesce(stated, 0))
+RETURNING e.*, was, s.news), queued AS (
+    INSERT INTO unpublished (chain_id, height, entry, withdrawn)
+    SELECT chain_id, height, id,
+        CASE change WHEN 0 THEN to_jsonb(run) || jsonb_build_object('change', was) END
+    FROM run WHERE finalized AND change <> was
+)
+SELECT height, block_hash, id, change <> was AND finalized
+    AND (news OR change = coalesce(stated, 0))
+FROM run
 """,
     stretches=_STRETCHES,
     within=IN_STRETCH,
@@ -140,12 +156,16 @@ WITH new AS MATERIALIZED (
             OR g.height = new.height OR g.since < new.height AND new.since < g.height)) earlier
     ON CONFLICT (chain_id, height, id) DO UPDATE SET (since, tx_index, balance) = (
         excluded.since, excluded.tx_index, excluded.balance)
+    WHERE (old.since, old.tx_index, old.balance)
+        IS DISTINCT FROM (excluded.since, excluded.tx_index, excluded.balance)
     RETURNING *
-)
+), queued AS ({queue_made}), withdrawn AS ({queue_gone})
 SELECT height, block_hash, id, true FROM made m WHERE NOT EXISTS (
     SELECT FROM entries e WHERE (e.chain_id, e.height, e.id) = (%(chain)s, m.height, m.id))
 UNION ALL SELECT height, block_hash, id, false FROM gone
 """,
+    queue_made=queue_changed("made"),
+    queue_gone=queue_removed("gone"),
     stretches=_STRETCHES,
 ).as_string()
 # A token is spam from a log that moved nothing until its balance does change, and from a

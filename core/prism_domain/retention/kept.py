@@ -5,36 +5,22 @@ finality, and the coverage subjects `kept ...` for the claims on them. A thinned
 `partitions`, so no limit finds it again.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from psycopg.sql import SQL, Composable, Composed
 
 from prism_core.topic import Topic
-from prism_decode.records import Record
-from prism_domain.coverage.expiry import kept_subject
 from prism_domain.coverage.grants import (
-    EXPIRED,
     FOLDED,
     FORGOTTEN,
-    KEPT_FINAL,
-    Subject,
-    grant,
     read,
 )
-from prism_domain.coverage.history import prove_history
-from prism_domain.coverage.spans import Span, inside, singly, spans_of, without
 from prism_domain.coverage.verdict import ORPHAN
-from prism_domain.coverage.watermark import check_now
 from prism_domain.ledger.posting import ADDRESSES
 from prism_domain.store.chain_tables import ChainTables, tables_of
-from prism_domain.store.copying import Loader
-from prism_domain.store.locks import own_rows, share_rows
-from prism_domain.store.partitions import Range, add_kept_partitions
+from prism_domain.store.partitions import Range
 from prism_runtime.postgres.compose import joined, sql
-from prism_runtime.postgres.connection import Connection, scalar
+from prism_runtime.postgres.connection import Connection
 
 # A row that belongs to no transaction has a negative place of its own.
 _IN_TRANSACTION, _IN_BLOCK = SQL("t.tx_index"), SQL("-1 - t.ordinal")
@@ -101,29 +87,6 @@ FROM kept_manifests m
 LEFT JOIN (SELECT * FROM block_checks WHERE chain_id = {chain}) c USING (height, hash)
 WHERE sequence IS NOT NULL AND problem IS DISTINCT FROM %(orphan)s OR height <@ {folded}
 """
-_GIVEN = SQL("VALUES (%s, %s, %s, %s, %s, true, %s, %s)")
-_EXPIRE = """
-INSERT INTO chains AS old (chain_id, retained_from) VALUES (%s, %s)
-ON CONFLICT (chain_id) DO UPDATE
-SET retained_from = greatest(old.retained_from, excluded.retained_from)
-"""
-_STORABLE = """
-SELECT ARRAY(
-    SELECT h FROM unnest(%s::int8[]) h, chains
-    WHERE chain_id = {chain} AND h < retained_from AND NOT h <@ {forgotten}
-        AND NOT EXISTS (SELECT FROM block_checks WHERE (chain_id, height) = ({chain}, h) AND whole))
-"""
-
-
-class KeptBlock(NamedTuple):
-    """A block that was whole, as its check had it."""
-
-    height: int
-    hash: str
-    block_time: datetime | None
-    final: bool
-    rules_version: int
-    projections: list[str]
 
 
 def kept_places(tables: ChainTables, heights: Composable) -> Composed:
@@ -175,57 +138,3 @@ def keep_blocks(connection: Connection, chain_id: int) -> None:
     """Once no check can change any more, and before the checks go."""
     rows = sql(_CHECKED, chain=chain_id, folded=read(chain_id, FOLDED))
     connection.execute(sql(_SAVE, rows=rows), {"orphan": ORPHAN})
-
-
-def restore_range(
-    connection: Connection,
-    chain_id: int,
-    dropped: Span,
-    granted: Mapping[Subject, Iterable[Span]] = {},
-    final: Iterable[Span] = (),
-) -> None:
-    """Says that the bulk of these heights is gone, so that no gap is seen below their end.
-
-    Call it before `store_kept`. Once all rows and entries are stored, call it again with the
-    wallets' range: `granted` has the subjects `rows`, `rules` or `kept` that held while the blocks
-    were stored, and `final` the heights that were final. Other subjects are passed over.
-    """
-    claims = defaultdict[Subject, list[Span]](list, {KEPT_FINAL: list(final)})
-    for subject, spans in granted.items():
-        if kept := kept_subject(subject):
-            claims[kept] += spans
-    with connection.transaction():
-        connection.execute(own_rows(chain_id))
-        connection.execute(_EXPIRE, [chain_id, dropped.last + 1])
-        forgotten = spans_of(scalar(connection, sql("SELECT {h}", h=read(chain_id, FORGOTTEN))))
-        known = {name: without(inside(spans, dropped), forgotten) for name, spans in claims.items()}
-        grant(connection, chain_id, known | {Subject(EXPIRED, ""): [dropped]})
-        check_now(connection, chain_id, {dropped.last})
-
-
-def store_kept(
-    connection: Connection, chain_id: int, blocks: Sequence[KeptBlock], records: Iterable[Record]
-) -> int:
-    """Stores kept rows below `retained_from`, and returns how many changed. It can be repeated.
-
-    `records` are those of `blocks`. A block with no record still tells the time, or proves a
-    wallet's history. One that the tables hold whole is passed over, and so is one that
-    WALLET_RETENTION_DAYS has removed: the coverage subject FORGOTTEN. A rebuild must leave out the
-    entries at those heights too. A new database has no such heights, so restore everything there:
-    the next round of retention makes the cut, with its opening balances.
-    """
-    tables = tables_of(chain_id)
-    storable = tables.sql(_STORABLE, forgotten=read(chain_id, FORGOTTEN))
-    heights = set(scalar(connection, storable, [[block.height for block in blocks]]))
-    by_topic = defaultdict[Topic[Any], list[Any]](list)
-    for topic, record in records:
-        if topic in tables.events and getattr(record, tables.family.height) in heights:
-            by_topic[topic].append(record)
-    with connection.transaction():
-        connection.execute(share_rows(chain_id))
-        add_kept_partitions(connection, chain_id, by_topic)
-        changed = sum(Loader(connection, topic).merge(rows) for topic, rows in by_topic.items())
-        given = [(chain_id, *block) for block in blocks if block.height in heights]
-        connection.cursor().executemany(sql(_SAVE, rows=_GIVEN), given)
-        prove_history(connection, chain_id, singly(heights))
-    return changed

@@ -169,15 +169,15 @@ def add_partitions(
 
 
 def add_kept_partitions(
-    connection: Connection, chain_id: int, records: Mapping[Topic[Any], Sequence[Any]]
+    connection: Connection, chain_id: int, heights: Mapping[Topic[Any], Collection[int]]
 ) -> None:
-    """Gives records below `retained_from` a partition, and opens no range. In a transaction."""
+    """Gives rows below `retained_from` a partition, and opens no range. In a transaction."""
     connection.execute(OWN_PARTITIONS)
     top = scalar(connection, "SELECT retained_from FROM chains WHERE chain_id = %s", [chain_id])
-    for topic, rows in records.items():
+    for topic, wanted in heights.items():
         table = Identifier(str(topic.table))
         own = [p.bounds for p in partitions_of(connection, table, chain_id)]
-        for height in sorted({getattr(row, family_of(chain_id).height) for row in rows}):
+        for height in sorted(wanted):
             if not any(low <= height < high for low, high in own):
                 aligned = height - height % _KEPT_SPAN
                 low = max([aligned, *(high for _, high in own if high <= height)])

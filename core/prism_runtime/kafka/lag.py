@@ -7,13 +7,13 @@ from typing import Any
 from confluent_kafka import Consumer
 from confluent_kafka.admin import AdminClient
 
-from prism_core.topics import CONTROL, EVENTS, SNAPSHOTS, STATUS, Topic
+from prism_core.topics import BOOKS, CONTROL, ENTRIES, EVENTS, SNAPSHOTS, STATUS, Topic
 from prism_runtime.kafka.clients import TIMEOUT, admin_client, consumer_config, group_id
 from prism_runtime.kafka.offsets import EARLIEST, LATEST, offsets_at
 from prism_runtime.kafka.topic_setup import partitions_of
 from prism_runtime.settings import Settings
 
-UNGROUPED = (CONTROL, EVENTS, SNAPSHOTS, STATUS)
+UNGROUPED = (CONTROL, EVENTS, ENTRIES, BOOKS, SNAPSHOTS, STATUS)
 """No group of Prism's reads them."""
 
 Kept = dict[Topic[Any], Consumer]

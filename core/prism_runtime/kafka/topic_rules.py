@@ -5,26 +5,41 @@ from dataclasses import dataclass
 from typing import Any
 
 from prism_core.errors import PrismError
-from prism_core.topics import CONTROL, EVENTS, JOURNAL, OBSERVATIONS, SNAPSHOTS, STATUS, Topic
+from prism_core.topics import (
+    BOOKS,
+    CONTROL,
+    ENTRIES,
+    EVENTS,
+    JOURNAL,
+    OBSERVATIONS,
+    SNAPSHOTS,
+    STATUS,
+    Topic,
+)
 from prism_runtime.settings import Settings
 
 LARGEST_BATCH = 1_000_000
 """librdkafka fills a batch up to this, whatever the size of its records."""
 
-OWN_RETENTION = (CONTROL, SNAPSHOTS, JOURNAL, OBSERVATIONS, STATUS)
+OWN_RETENTION = (CONTROL, SNAPSHOTS, JOURNAL, ENTRIES, BOOKS, OBSERVATIONS, STATUS)
 """Those that the retention settings leave alone."""
 
 DISPENSABLE = ("segment.bytes", "segment.ms", "max.message.bytes", "flush.messages")
 """Managed clusters restrict these, and Prism can do without."""
 
-SYNCED_TOPICS = (CONTROL, EVENTS)
-"""A power cut must not take back a wallet or an event, which no node could give again."""
+SYNCED_TOPICS = (CONTROL, EVENTS, ENTRIES, BOOKS)
+"""A power cut must not take back a wallet, an event or an entry: none would be sent again."""
 
 SYNCED = {"flush.messages": "1"}
 
 _COMPACTED: dict[Topic[Any], str] = {
     JOURNAL: "ingest's position would expire",
     OBSERVATIONS: "the balances that a rebuild needs would expire",
+    BOOKS: "the entries and payments that a rebuild needs would expire",
+}
+_ENDLESS: dict[Topic[Any], str] = {
+    CONTROL: "every block is decoded by rules that rest on all records",
+    ENTRIES: "the ledger is kept for ever",
 }
 _UNLIMITED = "-1"
 _DAY_MS = 86_400_000
@@ -48,10 +63,10 @@ def new_config(settings: Settings, topic: Topic[Any]) -> dict[str, str]:
     config = {"max.message.bytes": "1048588"}  # Kafka's default, which a broker may have lowered
     if topic in SYNCED_TOPICS:
         config |= SYNCED
-    if topic in (JOURNAL, SNAPSHOTS, OBSERVATIONS):
-        # They are read whole at a start, and compaction skips the open segment.
+    if topic in _COMPACTED or topic is SNAPSHOTS:
+        # They are read whole, and compaction skips the open segment.
         return config | {"cleanup.policy": "compact", "segment.bytes": str(8 << 20)}
-    if topic is CONTROL:
+    if topic in _ENDLESS:
         endless = dict.fromkeys(("retention.ms", "retention.bytes"), _UNLIMITED)
         return config | {"cleanup.policy": "delete"} | endless
     if topic is STATUS:
@@ -92,7 +107,7 @@ def faults(topic: Topic[Any], found: Existing) -> Iterator[str]:
     def fault(name: str, needed: object, reason: str) -> str:
         return f"{name} is {config[name]} and must be {needed}: {reason}"
 
-    if topic in OWN_RETENTION and found.partitions != 1:
+    if topic in OWN_RETENTION and topic is not ENTRIES and found.partitions != 1:
         yield f"partitions is {found.partitions} and must be 1: the order of its entries counts"
     if "cleanup.policy" in config and topic is not SNAPSHOTS:  # which may be lost
         policy = set(config["cleanup.policy"].replace(",", " ").split())
@@ -105,10 +120,8 @@ def faults(topic: Topic[Any], found: Existing) -> Iterator[str]:
         elif "compact" not in policy:
             yield fault("cleanup.policy", "compact", "it would grow without end")
     for name in ("retention.ms", "retention.bytes"):
-        if topic is CONTROL and config.get(name, _UNLIMITED) != _UNLIMITED:
-            yield fault(
-                name, _UNLIMITED, "every block is decoded by rules that rest on all records"
-            )
+        if topic in _ENDLESS and config.get(name, _UNLIMITED) != _UNLIMITED:
+            yield fault(name, _UNLIMITED, _ENDLESS[topic])
     for name in ("max.message.bytes", "segment.bytes"):
         if int(config.get(name, LARGEST_BATCH)) < LARGEST_BATCH:
             yield fault(name, f"at least {LARGEST_BATCH}", "Kafka would refuse a full batch")

@@ -1,6 +1,7 @@
 """`prism writer`: a thread for each topic, and one for each job that goes on beside them."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -27,22 +28,26 @@ from prism_domain.watchlist.rule_rows import copy_from
 from prism_domain.watchlist.watched import LISTED_SQL
 from prism_runtime import metrics
 from prism_runtime.benchlog import start_bench_log
+from prism_runtime.health import KAFKA
 from prism_runtime.kafka.clients import admin_client
 from prism_runtime.kafka.lag import Kept, lags
 from prism_runtime.kafka.renewed import Renewed
+from prism_runtime.logs import describe
 from prism_runtime.postgres.connection import Connection, scalar
 from prism_runtime.postgres.session import Session
+from prism_runtime.retry import OUTAGE
 from prism_runtime.service import Service, run_together, start_service
 from prism_runtime.settings import Settings
 from prism_runtime.turns import take_turns
 from prism_writer.console import Console
+from prism_writer.ledger_topics import LedgerTopics
 from prism_writer.recovery import LostBlocks, restore_positions
 from prism_writer.reports import Reports
 from prism_writer.sentinel import Sentinel
 from prism_writer.topic_writer import TopicWriter
 
 _CHECK_SECONDS = 0.2
-_RULES_SECONDS = 0.5
+_RULES_SECONDS = _LEDGER_SECONDS = 0.5
 _TIDY_SECONDS = 5
 _QUIET_SECONDS = 2
 _BACKLOG_SECONDS, _LONGEST_BACKLOG_SECONDS = 2, 60
@@ -58,19 +63,22 @@ def run(settings: Settings, names: Sequence[str]) -> None:
     start_bench_log(settings)
     console, final = Console(settings.console_log), threading.Event()
     sentinel = Sentinel(service, chosen)
+    ledger = LedgerTopics(settings, partial(service.health.waits_for_kafka, "ledger"))
     writers = [TopicWriter(service, topic, console, final.set) for topic in chosen]
     loops: list[Callable[[], None]] = [partial(writer.run, sentinel) for writer in writers]
     loops += [sentinel.run, partial(_keep_watermark, service, final)]
+    _catch_up(service)
     threading.Thread(target=_measure_lag, args=(service, chosen), name="lag", daemon=True).start()
     threading.Thread(target=keep_retention, args=(service,), name="retention", daemon=True).start()
     loops.append(Reports(service, chosen).run)
     if topics.JOURNAL in chosen:
         loops += [partial(_follow_rules, service), LostBlocks(service).run]
+        loops.append(partial(_publish_ledger, service, ledger))
     if any(topic.kind == "decoded" for topic in chosen):
         loops.append(partial(_keep_decoded, service))
     with closing(console):
         run_together(service, loops)
-    _finish(service)
+    _finish(service, ledger if topics.JOURNAL in chosen else None)
 
 
 def _choose(settings: Settings, names: Sequence[str]) -> list[Topic[Any]]:
@@ -89,10 +97,46 @@ def _choose(settings: Settings, names: Sequence[str]) -> list[Topic[Any]]:
         raise FatalError("--topic: every writer reads the status topic")
     if topics.EVENTS in chosen:
         raise FatalError("--topic: `prism notifier` fills the events topic, from the tables")
+    if chosen & {topics.ENTRIES, topics.BOOKS}:
+        raise FatalError(
+            "--topic: the writer of `blocks` fills the ledger's topics, from the tables"
+        )
     if any(topic.kind == "blocks" for topic in chosen):
         chosen |= {topics.JOURNAL, topics.OBSERVATIONS}
     written = [t for t in topics.TOPICS if t in topics.WRITTEN or t is topics.JOURNAL]
     return [topic for topic in written if topic in chosen or not names]
+
+
+def _catch_up(service: Service) -> None:
+    """First of all, so that tables which lack some of the ledger judge nothing by the rest."""
+    health, loop = service.health, "restoring the ledger"
+
+    def working() -> None:
+        if service.stopping.is_set():
+            raise SystemExit(0)  # the next start goes on
+        health.beat(loop)
+        health.started = True  # it may take longer than a start is given
+
+    def failed(error: KafkaException) -> None:
+        working()
+        health.waits_for_kafka(loop, describe(error))
+
+    ledger = LedgerTopics(service.settings, partial(health.waits_for_kafka, loop), working)
+    with closing(Session(service.settings, health, loop)) as session:
+        OUTAGE.call(lambda: session.run(ledger.catch_up), on=KafkaException, failed=failed)
+    health.beat(loop, rest=math.inf)
+
+
+def _publish_ledger(service: Service, ledger: LedgerTopics) -> None:
+    """Apart from the watermark, which must never wait for Kafka."""
+    session = Session(service.settings, service.health, "ledger")
+
+    def turn() -> None:
+        while session.run(ledger.publish) and not service.stopping.is_set():
+            service.health.beat("ledger")
+
+    with closing(session):
+        take_turns(service, "ledger", _LEDGER_SECONDS, turn)
 
 
 def _keep_watermark(service: Service, woken: threading.Event) -> None:
@@ -154,11 +198,14 @@ def _follow_rules(service: Service) -> None:
         take_turns(service, "rules", _RULES_SECONDS, turn, outage=(KafkaException,))
 
 
-def _finish(service: Service) -> None:
+def _finish(service: Service, ledger: LedgerTopics | None) -> None:
     """Leaves the watermark where the drained batches put it."""
     session = Session(service.settings, service.health, "watermark")
     session.run(partial(advance, every_chain=True))
     session.run(partial(settle, quiet_too=True))
+    if ledger and not service.health.why(KAFKA):
+        with suppress(KafkaException):  # the next start sends it
+            session.run(partial(ledger.publish, last=True))
 
 
 def _export_status(connection: Connection) -> None:

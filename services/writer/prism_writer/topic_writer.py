@@ -8,9 +8,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-import psycopg
 from confluent_kafka import KafkaError, KafkaException, Message
-from google.protobuf.message import DecodeError
 
 from prism_core import topics
 from prism_core.chain import chain_name
@@ -21,9 +19,8 @@ from prism_domain.decoders.store import write_decoded
 from prism_domain.journal import report_loss
 from prism_domain.ledger.observations import write_observations
 from prism_domain.store.journal_rows import write_journal
-from prism_domain.store.packed import Packed, pack
+from prism_domain.store.packed import Packed
 from prism_domain.store.partitions import range_size
-from prism_domain.store.rows import Unstorable
 from prism_domain.store.store import Store
 from prism_domain.watchlist.control_topic import ControlTopic
 from prism_domain.watchlist.rule_rows import copy_from
@@ -38,10 +35,9 @@ from prism_runtime.retry import OUTAGE
 from prism_runtime.service import Service
 from prism_writer.console import Console
 from prism_writer.consumed import read_consumed, save_consumed
+from prism_writer.records import UNSTORABLE, decode
 from prism_writer.sentinel import Sentinel
 
-# Something else wrote to the topic: bytes that are no record, or values that no column can hold.
-UNSTORABLE = (DecodeError, Unstorable, psycopg.DataError, psycopg.errors.ProgramLimitExceeded)
 _MAX_REFUSED_PER_MINUTE = 100
 
 _COUNTERS = {
@@ -61,11 +57,6 @@ _GATHER_MS = 8  # a block's records come from several partitions, a moment apart
 _CLIENT = {"max.partition.fetch.bytes": 65_536}
 
 log = logging.getLogger(__name__)
-
-
-def decode(topic: Topic[Any], messages: list[Message]) -> Sequence[Any]:
-    values = list(filter(None, map(Message.value, messages)))
-    return pack(topic, values) or list(map(topic.message.FromString, values))
 
 
 def write_records(store: Store, topic: Topic[Any], records: Sequence[Any]) -> dict[int, int]:

@@ -1,17 +1,8 @@
 """A watched wallet's books outlast the chain's bulk."""
 
-from dataclasses import replace
-
-from prism_decode.rules import Rules
 from prism_dev.simulator.build import PAYER, SOL, address, memo, sol_transfer
-from prism_domain.coverage.grants import Subject
-from prism_domain.coverage.spans import Span, spans_of
-from prism_domain.retention.kept import KeptBlock, restore_range, store_kept
 from prism_domain.retention.limits import retain
-from tests.support.books import Books
 from tests.support.serving import get
-from tests.support.storing import records_of, through
-from tests.support.tables import gaps
 
 STRANGER, ORDER = address("stranger"), address("order")
 SHOWN = ("data", "complete_from", "complete_through", "credits", "other_credits")
@@ -56,37 +47,3 @@ def test_payments_and_their_range_read_the_same_after_the_bulk_has_gone(till):
     assert [payments(till, **each) for each in asked] == before
     assert till.statement(till.wallet) == statement and statement["complete"]
     assert get(till.http, "/api/payments", to=STRANGER)["complete_from"] == 120
-
-
-def test_kept_rows_can_be_stored_in_tables_that_never_had_their_range(till):
-    blocks, stack, connection = trade(till, 9, paid=(102, 103)), till.stack, till.store.connection
-    before = payments(till, to_slot=108)["data"]
-    granted = {
-        Subject(row["subject"], row["proof"]): spans_of(row["heights"])
-        for row in stack.query("SELECT * FROM coverage")
-    }
-    projections = stack.value("SELECT projections FROM block_checks LIMIT 1")
-    kept = [KeptBlock(b.slot, b.blockhash, None, True, 1, projections) for b in blocks]
-    watched = replace(till.rules, index_scope="watched")
-    records = [record for b in blocks for record in records_of(stack, b, rules=watched)]
-    trade(till, 2)
-    stack.query("DELETE FROM watched_addresses; DELETE FROM entries")
-    limit(till, retention_slots=1)
-    assert stack.value("SELECT to_regclass('memos_100')") is None
-
-    till = Books(stack, till.store, till.http)
-    till.wallet, till.slot, till.rules = address("ann"), 109, Rules()
-    till.watch(till.wallet)
-    till.block()
-    restore_range(connection, 0, Span(100, 109))
-    assert store_kept(connection, 0, kept, records) > 0
-    assert store_kept(connection, 0, kept, records) == 0
-    restore_range(connection, 0, Span(100, 109), granted, [Span(100, 108)])
-    assert through(stack, till.store) == 110
-    page = payments(till, to_slot=108, finalized=False)
-    assert (page["data"], gaps(stack)) == ([], [])
-    page = payments(till, to_slot=108)
-    stamp = {"created_at": None}
-    assert [row | stamp for row in page["data"]] == [row | stamp for row in before]
-    assert (page["complete_from"], page["complete_through"]) == (100, 108)
-    assert stack.value("SELECT count(*) FROM partitions WHERE low < 110") == 0

@@ -24,7 +24,7 @@ from prism_runtime.clock import now_us
 from prism_runtime.health import Health
 from prism_runtime.postgres.connection import connect, scalar
 from prism_runtime.postgres.session import Session
-from prism_writer.topic_writer import UNSTORABLE
+from prism_writer.records import UNSTORABLE
 from tests.support.storing import PAYER, begin, busy_block, records_of, through, withdrawal
 from tests.support.tables import PROJECTIONS, snapshot, status
 

@@ -1,0 +1,183 @@
+"""The ledger reaches its topics, and comes back from them."""
+
+from random import Random
+
+import pytest
+from confluent_kafka.admin import AdminClient
+
+from prism_core import topics
+from prism_dev.simulator.build import PAYER, SOL, make_block, memo, sol_transfer
+from prism_domain.coverage.watermark import advance
+from prism_domain.ledger import books
+from prism_domain.ledger.entry import Entry
+from prism_domain.ledger.posting import differing_entries
+from prism_ops.migrate import migrate, upgrade_tables
+from prism_ops.rebuild.ledger import restore_ledger
+from prism_runtime.kafka.clients import client_config
+from prism_runtime.postgres.connection import connect
+from prism_writer.ledger_topics import LedgerTopics
+from tests.support.evm_blocks import COIN, OTHER, SHOP, sent, transfer
+from tests.support.published import ORDER
+from tests.support.serving import get
+from tests.support.storing import records_of, through
+from tests.support.tables import snapshot
+from tests.support.waiting import wait_for
+
+HUGE = 2**200 + 1
+UNSETTLED = "SELECT count(*) FROM observations WHERE NOT settled"
+
+
+def trade(shop):
+    """Payments, a fee-taking token and unexplained sums, with nothing left to reconcile."""
+    shop.settle(shop.block())
+    shop.observe(shop.wallet)
+    shop.pay(text="=order 1")
+    shop.pay(2 * SOL)
+    shop.held[shop.wallet] += 5
+    shop.settle(shop.block())
+    shop.observe(shop.wallet, differs=True)
+    shop.mine()
+    shop.observe_evm("native", 0)
+    shop.observe_evm(COIN, 0)
+    shop.mine(sent("paid", SHOP, HUGE), sent("token", COIN, logs=[transfer(SHOP, 100)]))
+    shop.observe_evm(COIN, 98, differs=True)
+    shop.mine(sent("refused", SHOP, 1, status="0x0"))
+    shop.observe_evm("native", HUGE + 3, differs=True)
+    shop.announce()
+
+
+def entries(stack):
+    return snapshot(stack, ["entries"], less=["holding"])
+
+
+def changes(records):
+    return [(each.kind, int(each.change), each.withdrawn) for each in records]
+
+
+def new_database(stack):
+    stack.env["DATABASE_URL"] = stack.new_database()
+    upgrade_tables(stack.settings.database)
+
+
+def test_final_entries_are_published_once_and_again_when_they_change(shop):
+    shop.settle(shop.block())
+    shop.observe(shop.wallet)
+    shop.block(shop.send(sol_transfer(PAYER, shop.wallet, SOL, references=(ORDER,)), memo(b"\xff")))
+    assert shop.publish() == []
+    shop.settle(shop.last)
+    (paid,) = shop.publish()
+    (served,) = get(shop.http, "/api/entries", wallet=shop.wallet)["data"]
+    assert {field.name for field in paid.DESCRIPTOR.fields} == {*Entry.model_fields, "withdrawn"}
+    for name in served.keys() - {"memos", "block_time", "since", "replaces"}:
+        assert getattr(paid, name) == served[name], name
+    assert (paid.memos[0].memo_hex, paid.block_time) == ("ff", shop.last.block_time)
+    assert not paid.HasField("since")
+
+    # A provider leaves a payment out, and a repair brings it.
+    hidden = shop.send(sol_transfer(PAYER, shop.wallet, 7))
+    shop.settle(shop.block())
+    shop.observe(shop.wallet, differs=True)
+    assert changes(shop.publish()[1:]) == [("unexplained", 7, False)]
+    repaired = records_of(shop.stack, make_block(shop.slot, [hidden]), 1, shop.rules)
+    through(shop.stack, shop.store, repaired)
+    _, found, *later = shop.publish()
+    assert changes(later) == [("unexplained", 7, True), ("transfer", 7, False)]
+    assert (later[0].id, later[1].replaces) == (found.id, found.id)
+
+    held = len(shop.stack.records(topics.BOOKS))
+    assert len(shop.publish()) == 4 and len(shop.stack.records(topics.BOOKS)) == held
+
+
+def test_a_token_s_entry_waits_for_its_balance_but_not_for_ever(shop):
+    shop.mine()
+    for token in (COIN, OTHER):
+        shop.observe_evm(token, 0)
+    shop.mine(sent("taxed", COIN, logs=[transfer(SHOP, 100)]))
+    assert shop.publish() == []
+    shop.observe_evm(COIN, 98)
+    assert changes(shop.publish()) == [("transfer", 98, False)]
+
+    shop.mine(sent("spam", OTHER, logs=[transfer(SHOP, 5, OTHER)]))
+    shop.stack.query("UPDATE unpublished SET happened_at = now() - interval '11 min'")
+    shop.publish()
+    shop.observe_evm(OTHER, 0, spam=True)
+    assert changes(shop.publish()[1:]) == [("transfer", 5, False), ("transfer", 5, True)]
+
+
+@pytest.mark.long
+def test_a_rebuild_mends_entries_that_were_deleted_changed_or_made_up(shop):
+    trade(shop)
+    shop.block(shop.send(sol_transfer(PAYER, shop.wallet, 9)))  # not final, so on no topic
+    stack, published, events = shop.stack, shop.publish(), shop.feed()
+    original = entries(stack)
+    assert restore_ledger(stack.settings) == 0
+    assert differing_entries(shop.store.connection, 0, range(100, 104)) == []
+
+    stack.query("""DELETE FROM entries WHERE kind = 'unexplained' OR height IN (2, 101, 104);
+        UPDATE entries SET change = 1 WHERE height = 102;
+        INSERT INTO entries (chain_id, height, id, tx_index, ordinal, finalized, credit, wallet,
+            account, asset, kind, change, block_hash)
+        SELECT 0, 102, 'made up', 9, 9, true, true, wallet, account, asset, kind, 5, block_hash
+        FROM entries WHERE height = 102""")
+    found = differing_entries(shop.store.connection, 0, range(100, 104))
+    assert [(height, fault) for height, _, fault in found] == [
+        (101, "missing"),
+        (102, "its change is 1, not 2000000000"),
+        (102, "not in the block"),
+    ]
+    assert shop.publish() == published
+    assert "restored 8 entries" in stack.run("rebuild", "--table", "entries")
+    assert entries(stack) == original and not stack.value(UNSETTLED)
+    assert (shop.publish(), shop.feed()) == (published, events)
+
+
+@pytest.mark.long
+def test_topics_that_kafka_lost_are_filled_again_from_the_tables(shop):
+    trade(shop)
+    stack, published = shop.stack, shop.publish()
+    original, observed = entries(stack), len(stack.records(topics.OBSERVATIONS))
+    kafka = AdminClient(client_config(stack.settings))
+    lost = [topic.name(stack.name) for topic in (topics.ENTRIES, topics.BOOKS, topics.OBSERVATIONS)]
+    for deleted in kafka.delete_topics(lost).values():
+        deleted.result()
+    wait_for(lambda: not kafka.list_topics(timeout=30).topics.keys() & lost)
+
+    migrate(stack.settings)
+    assert {e.id: e for e in stack.records(topics.ENTRIES)} == {e.id: e for e in published}
+    assert len(stack.records(topics.OBSERVATIONS)) == observed
+    new_database(stack)
+    restore_ledger(stack.settings)
+    assert entries(stack) == original
+
+
+@pytest.mark.long
+def test_a_restore_that_was_cut_off_settles_nothing_until_a_writer_has_finished_it(shop):
+    trade(shop)
+    stack, published = shop.stack, shop.publish()
+    original = entries(stack)
+    new_database(stack)
+
+    def crash():
+        if stack.count("observations"):
+            raise KeyboardInterrupt
+
+    with connect(stack.settings) as connection:
+        with pytest.raises(KeyboardInterrupt):
+            LedgerTopics(stack.settings, working=crash).catch_up(connection)
+        stack.query("DELETE FROM entries WHERE height = 101")  # as if it were still to come
+        advance(connection, every_chain=True)
+        assert stack.value(UNSETTLED) == stack.count("observations") > 0
+    stack.start("writer").wait_ready()
+    wait_for(lambda: not stack.value(UNSETTLED))
+    assert entries(stack) == original and not stack.count("amendments")
+    assert stack.records(topics.ENTRIES) == published
+
+
+def test_a_large_document_comes_in_parts_and_what_is_not_whole_is_passed_over():
+    text = Random(1).randbytes(2_000_000).hex()
+    parts = [each.SerializeToString() for each in books.records_of(text, 7, 5)]
+    (small,) = (each.SerializeToString() for each in books.records_of("{}", 7))
+    assert len(parts) == 3
+    held = [*parts[1:], parts[0], b"\xff", small, *parts, *parts[:2]]
+    found = [(d.height, d.text) for d in books.read_documents(enumerate(held))]
+    assert found == [(None, "{}"), (5, text)]
