@@ -11,7 +11,7 @@ from psycopg.types.json import Jsonb
 
 from prism_core.pb.pipeline_pb2 import Report
 from prism_domain.status.problems import NO_CHAIN, stage_name
-from prism_runtime.health import KAFKA, Health
+from prism_runtime.health import KAFKA, SILENT_SECONDS, Health
 from prism_runtime.postgres.connection import POSTGRESQL, Connection, connect
 from prism_runtime.postgres.session import Session, require_same_database
 from prism_runtime.reporting import REPORT_SECONDS
@@ -70,7 +70,7 @@ def report_to_tables(
             service.stopping.wait(REPORT_SECONDS)
     if service.told_to_stop:
         with suppress(psycopg.Error), connect(service.settings) as connection:
-            ran = time.monotonic() - began
+            ran = min(time.monotonic() - began, SILENT_SECONDS)
             connection.execute(_WITHDRAW, {"stage": stage, "process": process, "ran": ran})
 
 
