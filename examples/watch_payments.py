@@ -1,6 +1,9 @@
-"""Records each payment to a wallet once: python examples/watch_payments.py WALLET payments.db
+"""Records each transfer to a Solana wallet once.
+
+    python examples/watch_payments.py WALLET payments.db
 
 These are confirmed, not finalized: a block can still be withdrawn. See whole_slots.py.
+For an EVM wallet, and for money that comes without a transfer, see shop.py.
 """
 
 import sqlite3
@@ -9,7 +12,7 @@ import sys
 from prism_core import topics
 from prism_core.consumer import consume
 
-if len(sys.argv) != 3:
+if len(sys.argv) != 3 or sys.argv[1].lower().startswith("0x"):
     sys.exit(__doc__)
 wallet, database = sys.argv[1], sqlite3.connect(sys.argv[2])
 # An id is a position in a slot; should another block take the slot, the signature tells them apart.

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from prism_core.pb.ledger_pb2 import Observation
-from prism_core.pb.pipeline_pb2 import ControlRecord
+from prism_core.pb.pipeline_pb2 import ControlRecord, WatchChange
 from prism_decode.rules import Rules
 from prism_dev.simulator.build import PAYER, SOL, make_block, transaction
 from prism_domain.ledger.entry import TOKEN_ACCOUNTS
@@ -13,7 +13,7 @@ from prism_domain.watchlist.rule_rows import write_rule
 from prism_runtime.clock import now_us
 from prism_runtime.postgres.connection import column
 from tests.support.serving import get
-from tests.support.storing import begin, records_of, through
+from tests.support.storing import begin, finalize, records_of, through
 
 _TABLES = """
 SELECT oid::regclass::text FROM pg_class WHERE relnamespace = 'public'::regnamespace
@@ -38,6 +38,12 @@ class Books:
         self.rules = replace(rules, balance_changes=balance_changes, version=self.rules.version + 1)
         record = ControlRecord(configuration=self.rules.configuration)
         write_rule(self.store.connection, self.rules.version, record)
+
+    def watch_evm(self, *wallets):
+        """As `prism watch add` does, since WATCH_ADDRESSES is Solana's."""
+        self.rules = replace(self.rules, version=self.rules.version + 1)
+        change = WatchChange(id=self.rules.version, parts=1, addresses=wallets)
+        write_rule(self.store.connection, self.rules.version, ControlRecord(watch=change))
 
     def send(self, *calls, payer=PAYER, **options):
         """A transaction from the balances so far. `held` has lamports, or else tokens."""
@@ -70,6 +76,19 @@ class Books:
                 **place,
             )
             for asset, account in names
+        ]
+        write_observations(self.store.connection, observations)
+        through(self.stack, self.store)
+
+    def observe_evm(self, block, wallet, differs=False, spam=False, **balances):
+        """Makes the block of this header final. Each balance is named `native`, or by contract."""
+        finalize(self.store, block.height, block.hash, block.chain_id)
+        place = {"chain_id": block.chain_id, "height": block.height, "parent": block.height - 1}
+        place |= {"block_hash": block.hash, "block_time": 1000 + block.height, "final": True}
+        place |= {"differs": differs, "spam": spam, "created_at_us": now_us()}
+        observations = [
+            Observation(wallet=wallet, account=wallet, asset=asset, balance=str(held), **place)
+            for asset, held in balances.items()
         ]
         write_observations(self.store.connection, observations)
         through(self.stack, self.store)

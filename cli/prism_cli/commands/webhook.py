@@ -22,7 +22,10 @@ def add(
     events: Annotated[
         list[str] | None,
         typer.Option(
-            help="Types, separated by commas.", show_default="payment.finalized,credit.finalized"
+            help="Types, separated by commas: payment, entry or balance_change, each with "
+            ".confirmed, .finalized or .withdrawn; credit.finalized; or a decoder's. "
+            "The default tells of each sum that reaches a wallet, once.",
+            show_default="payment.finalized,credit.finalized",
         ),
     ] = None,
     to: Annotated[str | None, typer.Option(help="Only this watched wallet's.")] = None,
@@ -46,7 +49,8 @@ def add(
         added = subscriptions.add(connection, url, wanted, settings.webhook_private_hosts)
     if warning := added.pop("warning", None):
         typer.echo(f"Note: {warning}.", err=True)
-    text = f"Added {added['id']}. Keep its secret, which is not shown again:\n{added['secret']}"
+    text = f"Added {added['id']}, for {', '.join(wanted.types)}.\n"
+    text += f"Keep its secret, which is not shown again:\n{added['secret']}"
     typer.echo(json.dumps(added) if as_json else text)
 
 
