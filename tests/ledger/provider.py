@@ -18,6 +18,8 @@ class Provider:
         self.state_from = None
         """Another node, which answers for balances."""
         self.limited = False
+        self.zero_once = False
+        """Its next answer for the coin is 0, as from a backend that has lost its state."""
         self.dropped = set()
         self.calls = Counter()
         self.paused = threading.Lock()
@@ -65,6 +67,8 @@ class Provider:
         if refusal := self._refusal(method, params):
             return {"id": call["id"], "error": dict(zip(("code", "message"), refusal, strict=True))}
         reply = self._ask(method, *params, url=self.state_from if method in _OF_STATE else None)
+        if method == "eth_getBalance" and self.zero_once:
+            self.zero_once, reply["result"] = False, "0x0"
         if isinstance(result := reply.get("result"), list):
             reply["result"] = [each for each in result if not self._is_dropped(each)]
         elif isinstance(result, dict) and "transactions" in result:

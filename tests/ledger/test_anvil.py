@@ -224,6 +224,12 @@ def test_a_node_that_cannot_tell_gives_not_known_and_no_entry(stack):
             shop.start_reconciler()
             shop.check_statements(known + 1, Random(0))
 
+        provider.runs_code = False
+        shop.check_statements(shop.settle(), Random(0))
+        provider.zero_once = True
+        shop.check_statements(shop.settle(), Random(0))
+        assert not (provider.zero_once or shop.unexplained(shop.hot) or shop.unexplained(cold))
+
         # A node that keeps only its tip cannot say in which block the money came.
         provider.keeps, before = 1, shop.node.tip
         with provider.paused:

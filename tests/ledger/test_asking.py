@@ -12,7 +12,6 @@ from prism_domain.ledger.entry import Holding
 from prism_nodes.connected import providers_of
 from prism_reconciler.asking import SolanaAsking
 from prism_reconciler.nodes import Nodes, Refused
-from prism_reconciler.stored import Stored
 from prism_runtime.settings import Settings
 
 
@@ -28,7 +27,7 @@ def test_an_account_that_the_node_refuses_holds_up_no_other():
         asking = SolanaAsking(nodes)
         for _ in range(12):
             with suppress(Refused):
-                for holding in await asking.read(queue, True, Stored(1000, 1000, None, 1000)):
+                for holding in await asking.read(queue, True, 1000):
                     answered.append(holding.wallet)
                     del queue[holding]
         await provider.node.close()

@@ -6,7 +6,6 @@ The tests share one chain, and each has wallets of its own.
 import pytest
 from solders.account import Account
 
-from prism_reconciler.judge import MOST_CALLS
 from tests.support.serving import get
 from tests.support.solana_market import SOL, ends, told
 from tests.support.svm_chain import hash_of
@@ -134,14 +133,27 @@ def test_a_payment_that_a_provider_leaves_out_is_fetched_from_the_other(
     }
 
 
+def test_a_payment_that_is_left_out_before_the_nodes_first_answer_is_found_too(rig, dollar):
+    shop = rig.market.new_shop(dollar)
+    start = rig.block()
+    rig.watch(shop)
+    for lamports in (1000, 2000, 3000):
+        paid = rig.market.deposit(shop, None, lamports)
+        if lamports == 2000:
+            rig.first.left_out = rig.first.unindexed = {paid}
+        rig.block()
+    rig.assert_books(shop, "SOL", start, rig.settle())
+    assert types(rig, shop) == ["payment.finalized"] * 3
+
+
 @pytest.mark.parametrize("fault", ["behind", "rate-limited"])
 def test_the_provider_that_has_the_payment_is_awaited(rig, shop, fault):
     start = rig.chain.tip
     rig.first.left_out = rig.first.unindexed = {rig.market.deposit(shop, None, 7000)}
     rig.second.stuck_at, rig.second.rate_limited = start, fault == "rate-limited"
     slot = rig.settle()
-    for _ in range(MOST_CALLS + 20 if fault == "behind" else 0):
-        rig.step()
+    for _ in range(10):
+        rig.reconcile(after=10)
     rig.write()
     assert (reconciled(rig, shop)[1], rig.events(shop)) == (start, [])
 

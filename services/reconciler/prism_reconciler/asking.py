@@ -1,7 +1,7 @@
 """Turns a queue of holdings into one question for a node, and its answer into readings."""
 
 import time
-from collections.abc import Iterable, Set
+from collections.abc import Awaitable, Callable, Iterable, Sequence, Set
 from itertools import islice
 from typing import Any
 
@@ -13,7 +13,7 @@ from prism_nodes.errors import RpcError
 from prism_nodes.evm import EvmNode
 from prism_nodes.evm_balances import Asked, EvmBalances
 from prism_nodes.solana_balances import TOKEN_PROGRAMS, list_token_accounts, read_accounts
-from prism_reconciler.nodes import Nodes, Refused
+from prism_reconciler.nodes import ANSWER_SECONDS, Nodes, Refused
 from prism_reconciler.readings import Reading
 from prism_reconciler.schedule import Queue
 from prism_reconciler.stored import Block, Stored, blocks_at
@@ -33,15 +33,26 @@ class EvmAsking:
         self, holdings: Iterable[Holding], block: Block, patient: bool = False
     ) -> dict[Holding, Reading]:
         """As many of the first as one question takes."""
+        balances = await self._nodes.ask(self._question(holdings, block), patient)
+        return {holding: Reading(block, balance) for holding, balance in balances.items()}
+
+    async def read_from_all(
+        self, holdings: Iterable[Holding], block: Block
+    ) -> Sequence[dict[Holding, int | None]]:
+        """Of each provider that answers."""
+        return await self._nodes.ask_all(self._question(holdings, block), False, ANSWER_SECONDS)
+
+    def _question(
+        self, holdings: Iterable[Holding], block: Block
+    ) -> Callable[[EvmNode], Awaitable[dict[Holding, int | None]]]:
         first = list(islice(holdings, evm_balances.MOST_IN_A_CALL))
         asked = [Asked(wallet, None if asset == NATIVE else asset) for wallet, asset, _ in first]
 
-        async def question(node: EvmNode) -> list[int | None]:
+        async def question(node: EvmNode) -> dict[Holding, int | None]:
             own = self._balances.setdefault(node, EvmBalances(node.rpc))
-            return await own.after(block.hash, asked)
+            return dict(zip(first, await own.after(block.hash, asked), strict=False))
 
-        balances = await self._nodes.ask(question, patient)
-        return {h: Reading(block, balance) for h, balance in zip(first, balances, strict=False)}
+        return question
 
     async def block(
         self, connection: Connection, chain_id: int, height: int, stored: Stored

@@ -14,10 +14,11 @@ from prism_domain.ledger.entry import TOKEN_ACCOUNTS, Holding
 from prism_domain.ledger.observations import key_of
 from prism_nodes.errors import SourceError
 from prism_reconciler.asking import EvmAsking, SolanaAsking, lowest_slot
-from prism_reconciler.judge import Judge, Probe, Stretch
+from prism_reconciler.inquiry import Inquiry
+from prism_reconciler.judge import Judge, Wanted
+from prism_reconciler.limits import Limits
 from prism_reconciler.nodes import Nodes, Refused
 from prism_reconciler.readings import Reading, Readings, Track
-from prism_reconciler.refetch import Refetch
 from prism_reconciler.schedule import Queue, Schedule
 from prism_reconciler.stored import (
     Stored,
@@ -32,11 +33,9 @@ from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import Connection, scalar
 from prism_runtime.settings import Settings
 
-_MOST_WAITING = 50_000  # holdings; about 30 MB
-_PATIENCE_SECONDS = 300  # for a provider that is away, and may have what the others lack
+_MOST_WAITING = 50_000  # readings; about 30 MB
 _WRITER_SECONDS = 60
-_FLOOR_SECONDS = 60
-_REFETCH_CALLS = 4
+_PRUNED_SECONDS = 60  # for which idle wallets too are read at the tip
 
 _OBSERVED = """
 SELECT true FROM observations WHERE height >= %(height)s AND holding = (
@@ -67,13 +66,14 @@ class ChainReconciler:
             filter(None, (settings.reconcile_tokens or "").split(",")),
         )
         self._readings = Readings()
-        self._judge = Judge(chain_id, self._readings)
-        self._refetch = Refetch(chain_id, self.nodes, publisher)
-        self._wanted: list[Probe | Stretch] = []
+        limits = Limits(settings.reconcile_rate)
+        self._judge = Judge(chain_id, self._readings, limits)
+        self._inquiry = Inquiry(chain_id, self.nodes, publisher, self._readings, limits)
+        self._wanted: list[Wanted] = []
         self._awaited: tuple[str, Mapping[str, Any], float] | None = None
         """A query that tells when the tables have what was last published."""
         self._judged: Stored | None = None
-        self._steps, self._floor_until = count(), 0.0
+        self._steps, self._at_tip_until = count(), 0.0
         self.in_charge = self._warned_of_listing = False
         for metric in (metrics.BLOCKS_REPAIRED, metrics.OBSERVATIONS, metrics.IDLE_TURN_SECONDS):
             metric.labels(chain_name(chain_id))  # from 0, or a first repair would be no increase
@@ -84,10 +84,8 @@ class ChainReconciler:
         if not (self.in_charge and (stored := read_stored(connection, self.chain_id))):
             return False
         self.nodes.genesis = None if self._evm else stored.genesis
-        if time.monotonic() > self._floor_until:
-            self._judge.floor = -1
         if self._tables_are_current(connection):
-            self._schedule.look(connection, self._readings.is_asked)
+            self._schedule.look(connection, stored.final or 0, self._readings.is_asked)
             if stored != self._judged:
                 self._judged = stored
                 self._conclude(connection, stored)
@@ -174,11 +172,11 @@ class ChainReconciler:
             self._publisher.flush()
 
     async def _urgent(self, connection: Connection, stored: Stored) -> bool:
-        crowded = len(self._readings) >= _MOST_WAITING
+        crowded = self._readings.waiting >= _MOST_WAITING
         return await self._read(connection, stored, self._schedule.urgent, final=crowded)
 
     async def _idle(self, connection: Connection, stored: Stored) -> bool:
-        if stored.final is None or len(self._readings) >= _MOST_WAITING:
+        if stored.final is None or self._readings.waiting >= _MOST_WAITING:
             return False
         queue = self._schedule.idle(connection, stored.final)
         return await self._read(connection, stored, queue, final=True)
@@ -191,7 +189,7 @@ class ChainReconciler:
         if not self._evm:
             found = await self._solana_asking.read(queue, final, lowest_slot(stored))
         else:
-            final = final and stored.final is not None and stored.final > self._judge.floor
+            final = final and time.monotonic() > self._at_tip_until
             height = stored.final if final and stored.final is not None else stored.through
             if not (block := block_by(connection, self.chain_id, height)):
                 return False
@@ -200,7 +198,7 @@ class ChainReconciler:
             except Refused:
                 if height == stored.through:
                     raise
-                self._note_floor(height)
+                self._at_tip_until = time.monotonic() + _PRUNED_SECONDS
                 return True
         fresh = {holding.wallet for holding in found if queue.pop(holding, False)}
         self._keep(found, stored)
@@ -239,82 +237,10 @@ class ChainReconciler:
         self._schedule.hurry(connection, wallet, found)
         return True
 
-    def _note_floor(self, height: int) -> None:
-        self._judge.floor = max(self._judge.floor, height)
-        self._floor_until = time.monotonic() + _FLOOR_SECONDS
-
     async def _inquire(self, connection: Connection, stored: Stored) -> bool:
-        """The holding that has cost least goes first, with all that need the same block."""
-        if not (wanted := self._wanted):
+        if not (first := self._inquiry.choose(wanted := self._wanted)):
             return False
-        first, self._wanted, self._judged = min(wanted, key=lambda each: each.track.calls), [], None
-        began = first.track.disputed_at
-        patient = bool(began) and time.monotonic() < began + _PATIENCE_SECONDS
-        first.track.calls += 1  # also if it fails, so that the others have their turn
-        try:
-            await self._follow_up(connection, stored, first, wanted, patient)
-        except SourceError:
-            first.track.failures += 1
-            raise
+        self._wanted = []
+        if repair := await self._inquiry.follow(connection, stored, first, wanted):
+            self._await(_REPAIRED, **repair._asdict())
         return True
-
-    async def _follow_up(
-        self,
-        connection: Connection,
-        stored: Stored,
-        first: Probe | Stretch,
-        wanted: list[Probe | Stretch],
-        patient: bool,
-    ) -> None:
-        alike = [each for each in wanted if isinstance(each, Probe)]
-        if isinstance(first, Probe) and not self._evm:
-            holdings = {each.track.holding: False for each in (first, *alike)}
-            height = max(each.height for each in alike)
-            self._keep(await self._solana_asking.read(holdings, True, height), stored)
-        elif isinstance(first, Probe):
-            tracks = [first.track, *(each.track for each in alike if each.height == first.height)]
-            await self._probe(connection, stored, first.height, tracks, patient)
-        elif (suspects := first.high.suspects) is None:
-            asked = first.track.holding, first.low.height, first.high.height
-            found = await self._refetch.suspects(connection, *asked, patient)
-            first.high.suspects, first.high.opened = found
-        else:
-            searches = [each for each in wanted if isinstance(each, Stretch)]
-            await self._fetch_again(connection, suspects[0], searches, patient)
-
-    async def _probe(
-        self,
-        connection: Connection,
-        stored: Stored,
-        height: int,
-        tracks: list[Track],
-        patient: bool,
-    ) -> None:
-        holdings = dict.fromkeys(track.holding for track in tracks)
-        try:
-            block = block_by(connection, self.chain_id, height)
-            block = block or await self._evm_asking.block(connection, self.chain_id, height, stored)
-            found = await self._evm_asking.read(holdings, block, patient)
-        except Refused:
-            return self._note_floor(height)
-        for track in tracks:
-            if (reading := found.get(track.holding)) and reading.balance is not None:
-                track.add(Reading(block, reading.balance))
-            if reading and (reading.balance is None or block.height < height):
-                track.floor = height
-        return None
-
-    async def _fetch_again(
-        self, connection: Connection, height: int, searches: list[Stretch], patient: bool
-    ) -> None:
-        alike = [each for each in searches if each.low.height < height <= each.high.height]
-        accounts = {each.track.holding.account for each in alike}
-        revision = await self._refetch.repair(connection, height, accounts, patient)
-        for track, _, low, high in alike:
-            if revision:
-                track.calls, track.failures, high.suspects = 0, 0, None
-            elif high.suspects is not None or low.height + 1 == high.height:
-                high.suspects = [each for each in high.suspects or () if each != height]
-                track.calls += _REFETCH_CALLS
-        if revision:
-            self._await(_REPAIRED, height=height, revision=revision)

@@ -19,15 +19,11 @@ from prism_domain.coverage.spans import Span
 from prism_domain.ledger.claim import POSTED_CLAIM, asked_for
 from prism_domain.ledger.entry import TOKEN_ACCOUNTS, Holding
 from prism_domain.ledger.settlement import DIFFERENCES, IN_STRETCH
+from prism_reconciler.limits import Limits
 from prism_reconciler.readings import Reading, Readings, Track, Verdict
-from prism_reconciler.stored import Block
+from prism_reconciler.stored import Block, block_by
 from prism_runtime.postgres.compose import sql
-from prism_runtime.postgres.connection import Connection
-
-MOST_CALLS = 80
-"""For one holding's differences. A balance that grows in every block would take them all."""
-
-_REST_SECONDS = 600
+from prism_runtime.postgres.connection import Connection, scalar
 
 _KNOWN = sql(
     """
@@ -61,11 +57,19 @@ _COMPARE = """
 SELECT EXISTS ({differences}) AS differs,
     ARRAY(SELECT DISTINCT height FROM entries WHERE {within} ORDER BY 1 LIMIT 50) AS moved,
     ARRAY(SELECT DISTINCT height FROM entries WHERE {within} AND stated IS NULL AND %(chain)s > 0
-        ORDER BY 1 LIMIT 50) AS hinted
+        ORDER BY 1 LIMIT 50) AS hinted,
+    %(chain)s > 0 AND coalesce(
+        (SELECT min(stated) >= 0 OR max(stated) <= 0 FROM entries WHERE {within}), false) AS one_way
 FROM json_to_recordset(%(stretches)s::json) s (
     place int, holding int8, low int8, low_balance numeric, high int8, balance numeric)
 ORDER BY place
 """
+_FIRST_ENTRY = """
+SELECT height, balance - change FROM entries
+WHERE holding = %s AND height > %s AND kind <> 'unexplained'
+ORDER BY height, tx_index, ordinal LIMIT 1
+"""
+_EVER_LEFT = "SELECT true FROM watched_addresses WHERE address = %s AND removed IS NOT NULL LIMIT 1"
 # Wallets that were on the list under the same rules, with the same history, have the same claim.
 _PROFILES = """
 SELECT wallet, ARRAY(
@@ -112,25 +116,37 @@ class Probe(NamedTuple):
     height: int
 
 
+class Recheck(NamedTuple):
+    """Ask every EVM provider for this balance again."""
+
+    track: Track
+    reading: Reading
+
+
+Wanted = Probe | Recheck | Stretch
+"""For a stretch, its blocks are to be fetched again."""
+
+
+class _Compared(NamedTuple):
+    differs: bool
+    moved: Sequence[int] = ()
+    """The heights of its entries."""
+    hinted: Sequence[int] = ()
+    """Those of the entries that state no amount."""
+    one_way: bool = False
+    """All of them are credits, or all are debits."""
+
+
 class Judge:
-    def __init__(self, chain_id: int, readings: Readings) -> None:
-        self._chain_id, self._readings = chain_id, readings
+    def __init__(self, chain_id: int, readings: Readings, limits: Limits) -> None:
+        self._chain_id, self._readings, self._limits = chain_id, readings, limits
         self._evm = family_of(chain_id) is EVM_FAMILY
         differences = DIFFERENCES[family_of(chain_id)]
         self._compare = sql(_COMPARE, differences=differences, within=IN_STRETCH).as_string()
-        self._resting: dict[Holding, float] = {}
         self._claims: dict[tuple[str, bool], Span | None] = {}
         self._profiles: dict[str, str] = {}
-        self.floor = -1
-        """No node has the state up to here."""
 
-    def rest(self, holding: Holding) -> None:
-        """For one whose differences have used calls up, and turned nothing up."""
-        now = time.monotonic()
-        self._resting = {each: at for each, at in self._resting.items() if at > now}
-        self._resting[holding] = now + _REST_SECONDS
-
-    def judge(self, connection: Connection, through: int) -> list[Probe | Stretch]:
+    def judge(self, connection: Connection, through: int) -> list[Wanted]:
         """Gives verdicts up to this height. Returns the probes and searches that others need."""
         if not (tracks := [track for track in self._readings if track.unjudged(through)]):
             return []
@@ -144,7 +160,7 @@ class Judge:
             t.holding.wallet for t, known in pairs if known.last is None or known.has_history
         ]
         self._read_profiles(connection, opening)
-        wanted: list[Probe | Stretch] = []
+        wanted: list[Wanted] = []
         stretches: list[Stretch] = []
         for track, known in pairs:
             for found in self._stretches(connection, track, known, through):
@@ -155,9 +171,10 @@ class Judge:
         for stretch, outcome in zip(stretches, self._compared(connection, stretches), strict=True):
             if stretch.low.dropped or stretch.high.dropped:  # it is another stretch now
                 continue
-            if more := self._decide(connection, stretch, *outcome):
-                stretch.track.disputed_at = stretch.track.disputed_at or time.monotonic()
+            if more := self._decide(connection, stretch, outcome):
                 wanted.append(more)
+        for each in wanted:
+            each.track.disputed_at = each.track.disputed_at or time.monotonic()
         return wanted
 
     def _stretches(
@@ -203,11 +220,13 @@ class Judge:
         if early:
             early[-1].make_anchor()
         elif readings and not readings[0].verdict and readings[0].height <= through:
-            floor = max(self.floor, track.floor)
+            floor = max(self._limits.floor, track.floor)
             for height in (start, (known.first_moved or 0) - 1) if self._evm else ():
                 if floor < height < readings[0].height and height >= start:
                     return Probe(track, height)
-            if not readings[0].unfinalized:
+            if self._add_stated(connection, track, known, start, readings[0].height):
+                track.readings[0].verdict = Verdict()
+            elif not readings[0].unfinalized:
                 readings[0].verdict = Verdict()
             elif track.has_final_after(readings[0]):
                 readings[0].make_anchor()
@@ -215,24 +234,33 @@ class Judge:
                 return Probe(track, readings[0].height)
         return None
 
+    def _add_stated(
+        self, connection: Connection, track: Track, known: _Known, start: int, below: int
+    ) -> bool:
+        """The balance before a Solana holding's first entry after `start`, as its transaction
+        states it. So what went unseen since then is looked into, and is news."""
+        if self._evm or known.first_moved is None:
+            return False
+        for height, before in connection.execute(_FIRST_ENTRY, [known.id, start]).fetchall():
+            block = block_by(connection, self._chain_id, height - 1)
+            if block and start <= block.height < below:
+                track.add(Reading(block, int(before)))
+                return True
+        return False
+
     def _reach_back(self, connection: Connection, holding: Holding, known: _Known) -> None:
         """History can take a wallet's range below its first observation."""
         if not known.has_history or known.first is None or self._readings.find(holding, past=True):
             return
         if (
             claim := self._claim(connection, holding)
-        ) and self.floor < claim.first - 1 < known.first:
+        ) and self._limits.floor < claim.first - 1 < known.first:
             block = Block(known.first, known.first_hash or "", known.first - 1)
             first = Reading(block, int(known.first_balance or 0))
             self._readings.track(holding, past=True).add(first)
 
-    def _compared(
-        self, connection: Connection, stretches: Sequence[Stretch]
-    ) -> list[tuple[bool, list[int], list[int]]]:
-        """Whether each differs, and the heights of its entries, and of those with no amount."""
-        found: list[tuple[bool, list[int], list[int]]] = [
-            (low.balance != high.balance, [], []) for _, _, low, high in stretches
-        ]
+    def _compared(self, connection: Connection, stretches: Sequence[Stretch]) -> list[_Compared]:
+        found = [_Compared(low.balance != high.balance) for _, _, low, high in stretches]
         moving = [
             {"place": place, "holding": known.id, "low": low.height, "high": high.height}
             | {"low_balance": low.balance, "balance": high.balance}
@@ -242,69 +270,66 @@ class Judge:
         asked = {"chain": self._chain_id, "stretches": msgspec.json.encode(moving).decode()}
         rows = connection.execute(self._compare, asked, prepare=True) if moving else ()
         for each, row in zip(moving, rows, strict=True):
-            found[each["place"] or 0] = row
+            found[each["place"] or 0] = _Compared(*row)
         return found
 
-    def _decide(
-        self,
-        connection: Connection,
-        stretch: Stretch,
-        differs: bool,
-        moved: list[int],
-        hinted: list[int],
-    ) -> Probe | Stretch | None:
+    def _decide(self, connection: Connection, stretch: Stretch, found: _Compared) -> Wanted | None:
         track, known, low, high = stretch
-        unchanged = low.balance == high.balance
-        if not differs and (not hinted or stretch.is_one_block):
-            self._accept(stretch, Verdict(), idle=not moved)
+        if not found.differs and (not found.hinted or stretch.is_one_block):
+            self._accept(stretch, Verdict(), idle=not found.moved)
             return None
         claim = self._claim(connection, track.holding)
-        floor = max(low.height, self.floor, track.floor)
+        floor = max(low.height, self._limits.floor, track.floor)
         if not claim or claim.last < high.height:  # the wallet has left the list
             track.drop(high)
         elif high.unfinalized:  # it may be of another block, so only a final balance can differ
             if not track.has_final_after(high):
                 return Probe(track, high.height)
             track.drop(high)
-        elif low.height < claim.first - 1:
+        elif low.height < (start := claim.first - 1):
             if low.anchor_until:
                 track.drop(low)
-            elif self._evm and floor < claim.first - 1 < high.height:
-                return Probe(track, claim.first - 1)
-            else:  # it was not watched throughout, so a difference is no news
-                self._accept(stretch, Verdict())
-        elif known.spam and unchanged:
-            self._accept(stretch, Verdict(differs, spam=True))
+            elif self._evm and floor < start < high.height:
+                return Probe(track, start)
+            elif not self._add_stated(connection, track, known, start, high.height):
+                # Blocks are missing. What came while the wallet was off the list is no news.
+                left = scalar(connection, _EVER_LEFT, [track.holding.wallet])
+                self._accept(stretch, Verdict(found.differs and not left))
+        elif known.spam and found.one_way and low.balance == high.balance:
+            self._accept(stretch, Verdict(found.differs, spam=True))
         else:
-            return self._inquire(
-                stretch, differs, moved if differs else hinted, bool(hinted), floor
-            )
+            return self._narrow(stretch, found, floor) or self._conclude(stretch, found)
         return None
 
-    def _inquire(
-        self, stretch: Stretch, differs: bool, moved: list[int], hinted: bool, floor: int
-    ) -> Probe | Stretch | None:
+    def _narrow(self, stretch: Stretch, found: _Compared, floor: int) -> Probe | None:
+        track, _, _, high = stretch
+        if not self._evm or stretch.is_one_block:
+            return None
+        # A token's own logs are the likely cause, so their blocks are set apart first.
+        moved = found.moved if found.differs else found.hinted
+        around = [h for at in moved for h in (at - 1, at) if floor < h < high.height]
+        if around and track.holding.asset != NATIVE:
+            return Probe(track, around[(len(around) - 1) // 2])
+        if found.differs and floor + 1 < high.height and not self._limits.is_resting(track.holding):
+            return Probe(track, _roundest(floor + 1, high.height - 1))
+        return None
+
+    def _conclude(self, stretch: Stretch, found: _Compared) -> Wanted | None:
+        """Of a stretch that cannot be made shorter."""
         track, known, low, high = stretch
-        if track.calls - track.failures >= MOST_CALLS:
-            self.rest(track.holding)
-        resting = self._resting.get(track.holding, 0) > time.monotonic()
-        is_token = self._evm and track.holding.asset != NATIVE
-        if self._evm and not stretch.is_one_block:
-            # A token's own logs are the likely cause, so their blocks are set apart first.
-            around = [h for at in moved for h in (at - 1, at) if floor < h < high.height]
-            if is_token and around:
-                return Probe(track, around[(len(around) - 1) // 2])
-            if differs and not resting and floor + 1 < high.height:
-                return Probe(track, _roundest(floor + 1, high.height - 1))
-        explained = hinted and stretch.is_one_block
-        if differs and not (resting or explained) and high.suspects != []:
-            return stretch
+        if found.differs and not self._limits.is_resting(track.holding):
+            for end in (high, low) if self._evm else ():
+                if not end.rechecked and end in track.readings:
+                    return Recheck(track, end)
+            if high.suspects != [] and not (found.hinted and stretch.is_one_block):
+                return stretch
         was_empty = high.opened and not low.balance
-        if differs and low.anchor_until and not (self._evm or was_empty):
+        if found.differs and low.anchor_until and not (self._evm or was_empty):
             track.drop(low)  # the listing may have been wrong
             return None
         never_moved = known.first_balance in (None, high.balance) and low.balance == high.balance
-        self._accept(stretch, Verdict(differs, is_token and stretch.is_one_block and never_moved))
+        spam = never_moved and found.one_way and stretch.is_one_block
+        self._accept(stretch, Verdict(found.differs, spam and track.holding.asset != NATIVE))
         return None
 
     def _accept(self, stretch: Stretch, verdict: Verdict, idle: bool = False) -> None:

@@ -38,6 +38,7 @@ class Reading:
     """The blocks of that stretch to fetch again. None until they have been looked for."""
     opened: bool = False
     """A node's index shows that the account's first transaction is one that the stretch lacks."""
+    rechecked: bool = False
     dropped: bool = False
 
     @property
@@ -72,11 +73,10 @@ class Track:
     past: bool = False
     """It leads up to the holding's first observation, and not on from its last."""
     readings: list[Reading] = field(default_factory=list)
-    calls: int = 0
-    """Spent on its differences."""
-    failures: int = 0
-    """Those of them that a provider was away for."""
     disputed_at: float = 0
+    retry_at: float = 0
+    refused: bool = False
+    """The nodes have refused one probe of it."""
     floor: int = -1
     """The token gives no balance up to here."""
     seeded: bool = False
@@ -113,12 +113,11 @@ class Track:
 class Readings:
     def __init__(self) -> None:
         self._tracks: dict[tuple[Holding, bool], Track] = {}
+        self.waiting = 0
+        """How many readings there were at the last `tidy`."""
 
     def __iter__(self) -> Iterator[Track]:
         return iter(list(self._tracks.values()))
-
-    def __len__(self) -> int:
-        return len(self._tracks)
 
     def find(self, holding: Holding, past: bool = False) -> Track | None:
         return self._tracks.get((holding, past))
@@ -138,6 +137,7 @@ class Readings:
             if len(track.readings) == 1 and 0 < track.readings[0].anchor_until < now:
                 track.readings.clear()
             if all(each.verdict for each in track.readings):
-                track.calls, track.failures, track.disputed_at = 0, 0, 0
+                track.disputed_at, track.refused = 0, False
             if not track.readings:
                 del self._tracks[key]
+        self.waiting = sum(len(track.readings) for track in self._tracks.values())

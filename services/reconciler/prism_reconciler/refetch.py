@@ -67,10 +67,16 @@ class _Indexed(NamedTuple):
     """Whether the account may have had transactions before the stretch."""
 
 
+class Repair(NamedTuple):
+    height: int
+    revision: int
+
+
 class Refetch:
     def __init__(self, chain_id: int, nodes: Nodes, publisher: Publisher) -> None:
         self._chain_id, self._nodes, self._publisher = chain_id, nodes, publisher
         self._family = family_of(chain_id)
+        self._repaired: dict[int, Counter[tuple[str, str]]] = {}
         # Token hints are made only for a list, and a copy is decoded here with none.
         named = ADDRESSES[self._family].items()
         self._columns = {t.name: columns for t, columns in named if t.name != "evm_token_hints"}
@@ -116,11 +122,16 @@ class Refetch:
         return _Indexed(list(logged - stored))
 
     async def repair(
-        self, connection: Connection, height: int, accounts: Collection[str], patient: bool
-    ) -> int | None:
+        self,
+        connection: Connection,
+        height: int,
+        accounts: Collection[str],
+        patient: bool,
+        from_all: bool,
+    ) -> Repair | None:
         """Publishes a copy that has more of these accounts' rows than the tables, if there is one.
 
-        Returns its revision.
+        With `from_all`, it fails unless one has, or every provider gives a copy.
         """
 
         async def fetch(node: Any) -> SourceBlock:
@@ -140,8 +151,11 @@ class Refetch:
                 rows = self._rows_of(copy, accounts)
                 if rows > most:
                     best, most = copy, rows
-        if not best:
+        if not best and from_all and len(copies) < len(self._nodes.providers):
+            raise SourceError(f"a provider does not have block {height} yet")
+        if not best or self._repaired.get(height) == most:
             return None
+        self._repaired = {height: most}  # if the rules do not keep the new rows, once is enough
         header = best.header
         # One step up, so that a withdrawal on its way still outranks it.
         header.revision, header.rules_version = stored.revision + 1, stored.rules_version
@@ -153,7 +167,7 @@ class Refetch:
             chain_name(self._chain_id),
             height,
         )
-        return header.revision
+        return Repair(height, header.revision)
 
     def _rows_of(self, block: SourceBlock, accounts: Collection[str]) -> Counter[tuple[str, str]]:
         """By table and account. A copy that cannot be decoded whole has none."""

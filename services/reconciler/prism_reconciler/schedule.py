@@ -20,7 +20,7 @@ Queue = dict[Holding, bool]
 # How often each may begin, in calls' worth of time. So a few wallets use a part of the budget.
 _LOOK, _TURN, _LISTING_TURN = 2, 10, 120
 _NEW_AT_ONCE, _IDLE_AT_ONCE = 1000, 1000
-_BESIDE_A_MOVE = 20
+_BESIDE_A_MOVE, _SPAM_IN_A_CALL = 20, 200
 _COMMON_TOKENS = 4
 
 _LISTED = SQL(
@@ -56,15 +56,19 @@ FROM holdings h WHERE chain_id = %(chain)s AND moved > checked
         WHERE holding = h.id AND height >= moved AND NOT settled LIMIT 1) IS NULL
 ORDER BY checked LIMIT 20000
 """
+# A token that used to answer is asked on, since its failure may pass.
 _HELD = """
-SELECT h.wallet, asset, account, spam, NOT EXISTS (SELECT FROM observations WHERE holding = h.id)
+SELECT h.wallet, asset, account,
+    spam AND (seen_balance IS NOT NULL OR seen_height IS NULL OR fresh), fresh
 FROM unnest(%(wallets)s::text[]) asked, LATERAL (
     SELECT * FROM holdings WHERE wallet = asked AND chain_id = %(chain)s AND asset <> %(listing)s
-    ORDER BY asset <> 'native', spam, moved DESC LIMIT %(most)s) h
+    ORDER BY asset <> 'native', spam, moved DESC LIMIT %(most)s) h,
+    LATERAL (SELECT NOT EXISTS (SELECT FROM observations WHERE holding = h.id)) never (fresh)
 """
 _COMMON = """
-SELECT asset FROM holdings
+SELECT asset FROM holdings h
 WHERE chain_id = %s AND moved >= 0 AND asset <> 'native' AND NOT spam AND checked >= moved
+    AND NOT EXISTS (SELECT FROM entries WHERE holding = h.id AND kind = 'unexplained')
 GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT %s
 """
 
@@ -118,7 +122,9 @@ class Schedule:
         self._added, self._look_at, self._count_at = 0, 0.0, 0.0
         self._named = self._tokens = sorted(named_tokens) if self._evm else []
 
-    def look(self, connection: Connection, is_asked: Callable[[Holding, int], bool]) -> None:
+    def look(
+        self, connection: Connection, final: int, is_asked: Callable[[Holding, int], bool]
+    ) -> None:
         """`is_asked` tells whether a balance from that height or later awaits finality."""
         if time.monotonic() < self._look_at:
             return
@@ -128,14 +134,22 @@ class Schedule:
         moved = cursor.execute(_MOVED, {"chain": self._chain_id}).fetchall()
         metrics.UNCHECKED.labels(chain_name(self._chain_id)).set(len(moved))
         due: Queue = {}
-        self._spam = {}
+        self._spam, riding = {}, {}
         for each in moved:
             holding = Holding(each.wallet, each.asset, each.account)
-            if holding not in self.urgent and not is_asked(holding, each.moved):
-                (self._spam if each.spam else due)[holding] = each.fresh
+            if holding in self.urgent or is_asked(holding, each.moved):
+                continue
+            if not each.spam:
+                due[holding] = each.fresh
+            elif len(self._spam) < _SPAM_IN_A_CALL:
+                self._spam[holding] = each.fresh
+                riding[holding] = each.moved
         # With the wallet's other assets, so that its books are reconciled to one height.
         wallets = dict.fromkeys(holding.wallet for holding in due)
         self.urgent |= self._holdings(connection, wallets, _BESIDE_A_MOVE) | due
+        if due:  # their block's events may wait for the spam in it
+            self.urgent |= self._spam
+        self._spam = {h: fresh for h, fresh in self._spam.items() if riding[h] <= final and not due}
         self._find_new(connection)
 
     def _find_new(self, connection: Connection) -> None:
@@ -190,7 +204,7 @@ class Schedule:
         ):
             own, holding = by_wallet[names[0]], Holding(*names)
             own[holding] = fresh
-            if spam:
+            if spam and holding.asset not in self._named:
                 del own[holding]
         return {holding: fresh for own in by_wallet.values() for holding, fresh in own.items()}
 
