@@ -12,6 +12,7 @@ image:
 settings:
   # KAFKA_BOOTSTRAP_SERVERS: kafka.kafka.svc:9092   # required
   DATABASE_URL: {secret: prism}
+  # WALLET_RETENTION_DAYS: 0   # for ever; no other limit removes a watched wallet's books
   LOG_FORMAT: json
   CONSOLE_LOG: false
 

@@ -105,7 +105,7 @@ def test_a_demo_flows_heals_drains_and_keeps_its_data_on_other_ports(home):
 def test_up_on_named_servers_starts_none_and_drains_on_ctrl_c(stack):
     up = stack.start("up", STREAM_MODE="none", WATCH_ADDRESSES=MERCHANTS[0], LOG_FORMAT="json")
     assert stored(api_of(up)) == 0
-    assert "Tables   keep everything" in up.output
+    assert "Tables   keep everything" in up.output and "Wallets  keep everything" in up.output
     family = descendants(up)
     commands = {p.cmdline()[-1] for p in family if "prism_cli" in p.cmdline()}
     assert commands == {"refractor", "writer", "notifier", "api"}

@@ -149,9 +149,8 @@ def test_a_node_that_does_not_reach_back_proves_only_what_it_has(world):
         fetch(world, SHY, 5)
     assert paid(world, SHY) == ([30], FIRST, TIP)
 
-    with pytest.raises(PrismError, match="RETENTION_SLOTS keeps nothing before 1161"):
-        fetch(world, IDLE, 1000, RETENTION_SLOTS=100)
-    assert paid(world, IDLE) == ([], 1161, TIP)
+    fetch(world, IDLE, 1000, RETENTION_SLOTS=100)  # which limits only the bulk
+    assert paid(world, IDLE) == ([], 1000, TIP)
 
 
 def test_verify_and_rebuild_leave_history_as_it_is_and_a_new_database_claims_it_too(world):

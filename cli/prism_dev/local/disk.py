@@ -1,4 +1,7 @@
-"""Keeps the local servers from filling the disk: finite limits, and a stop when room runs out."""
+"""Keeps the local servers from filling the disk: finite limits, and a stop when room runs out.
+
+The limits are on the chain's bulk. Nothing here makes room by deleting a wallet's books.
+"""
 
 import logging
 import os
@@ -26,7 +29,7 @@ def local_limits(settings: Settings) -> dict[str, int]:
     limits = {} if settings.kafka_bootstrap_servers else dict(_KAFKA)
     if not settings.database_url:
         limits |= _POSTGRES
-        if settings.index_scope == WATCHED:  # a wallet's ledger is small, and wanted for years
+        if settings.index_scope == WATCHED:  # its bulk is small: blocks, and decoders' rows
             del limits["retention_days"]
     return {name: value for name, value in limits.items() if name not in settings.model_fields_set}
 

@@ -225,6 +225,7 @@ def banner(settings: Settings, note: str, own_kafka: bool) -> str:
     """What `prism up` prints once it is ready."""
     api = local_url(settings.api_host, settings.api_port)
     kept = [f"Tables   {_kept(settings, 'RETENTION_DAYS', 'RETENTION_SLOTS', 'RETENTION_GB')}"]
+    kept += [f"Wallets  {_kept(settings, 'WALLET_RETENTION_DAYS')}"]
     if own_kafka:
         kept += [f"Topics   each {_kept(settings, 'KAFKA_RETENTION_DAYS', 'KAFKA_RETENTION_GB')}"]
     lines = (

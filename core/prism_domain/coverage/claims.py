@@ -214,8 +214,10 @@ SEGMENT_OF_ENTRY = sql(
 )
 SEGMENT_HEIGHTS = read(SQL("s.chain_id"), sql("{history} || ' ' || s.id", history=Quoted(HISTORY)))
 SEGMENT_FROM = sql(
-    "coalesce((SELECT lower(part) FROM unnest({heights}) part WHERE part @> s.last), s.last + 1)",
+    """coalesce((SELECT lower(part) FROM unnest({heights} - {forgotten}) part
+    WHERE part @> s.last), s.last + 1)""",
     heights=SEGMENT_HEIGHTS,
+    forgotten=read(SQL("s.chain_id"), FORGOTTEN),
 )
 """The segment `s` counts from its top down to the first block that the tables do not hold whole."""
 

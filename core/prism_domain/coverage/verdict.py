@@ -35,6 +35,7 @@ BASIS = (
 
 FINAL_HASH = """coalesce(
     (SELECT hash FROM final_blocks WHERE chain_id = {chain} AND height = {at}),
+    (SELECT hash FROM kept_blocks WHERE chain_id = {chain} AND height = {at} AND final),
     (SELECT CASE WHEN parent < {at} THEN ''
         WHEN parent = {at} THEN nullif(parent_hash, repeat('1', 32)) END -- UNKNOWN_HASH
     FROM block_checks WHERE chain_id = {chain} AND height = (

@@ -9,6 +9,7 @@ from psycopg.sql import SQL
 
 from prism_core.chain import chain_name
 from prism_core.pb.ledger_pb2 import Observation
+from prism_domain.coverage.grants import FORGOTTEN, THIS_CHAIN, read
 from prism_domain.ledger.settlement import settle_observations
 from prism_domain.store.locks import own_watermark, share_rows
 from prism_runtime.postgres.compose import sql
@@ -62,7 +63,7 @@ _SAVE = sql(
             SELECT balance FROM observations WHERE (holding, height) = (new.holding, new.repeats))
         AND (SELECT true FROM entries WHERE holding = new.holding
             AND height > new.repeats AND height <= new.height LIMIT 1) IS NULL, false) AS idle
-    FROM new ORDER BY holding, height, created_at_us DESC
+    FROM new WHERE NOT height <@ {forgotten} ORDER BY holding, height, created_at_us DESC
 ), replaced AS (
     DELETE FROM observations WHERE ctid = ANY(ARRAY(
         SELECT o.ctid FROM judged new, LATERAL (
@@ -86,6 +87,7 @@ ON CONFLICT (holding, height) DO UPDATE
 SET differs = old.differs OR excluded.differs, spam = old.spam OR excluded.spam, settled = false
 """,
     new=_NEW,
+    forgotten=read(THIS_CHAIN, FORGOTTEN),
 )
 _HOLDINGS_AFTER = "SELECT id FROM holdings WHERE id > %s ORDER BY id LIMIT 1000"
 _STORED = """

@@ -33,7 +33,9 @@ SELECT c.height, c.hash, coalesce(nullif(c.rules_version, 0), 2147483647),
     coalesce(v.lookback, c.rules_version = 0)
 FROM block_checks c LEFT JOIN rule_versions v ON v.version = c.rules_version
 WHERE chain_id = %(chain)s AND height = ANY(%(heights)s) AND whole
-    AND EXISTS (TABLE watched_addresses)
+    AND EXISTS (TABLE watched_addresses) AND NOT EXISTS (
+        SELECT FROM coverage
+        WHERE chain_id = %(chain)s AND subject = 'forgotten' AND heights @> c.height)
 """
 _NAMED = """
 SELECT t.{height} AS height, unnest(ARRAY[{columns}]) AS address FROM {table} t

@@ -1,4 +1,4 @@
-"""What keeps an expired range, whatever the limit: events still to be made, and finality."""
+"""What keeps an expired range, whatever the limit: entries and events to be made, and finality."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,8 @@ from psycopg.rows import class_row
 from psycopg.sql import Literal
 from psycopg.types.json import Jsonb
 
+from prism_domain.coverage.grants import UNPOSTED, read
+from prism_domain.coverage.history import OPEN
 from prism_domain.events.webhooks.awaited import EVM_FINALITY_AWAITED
 from prism_domain.retention.drop import drop_range
 from prism_domain.status.finality_pace import DEEPEST_REORG
@@ -15,6 +17,8 @@ from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection
 
 _PATIENCE = 60  # seconds, until the status tells of a hold
+_CHECKING_PATIENCE = 600
+_POSTING_PATIENCE = 3600  # an upgrade posts a whole store
 _FINALITY_PATIENCE = 24 * 3600  # a rollup may be hours late, and a stall has its own problem
 
 # With no wallet and no webhook a block gives no events, so a notifier need not run. Nor for an
@@ -33,7 +37,23 @@ WITH logged AS NOT MATERIALIZED (
     ) AND EXISTS (
         SELECT FROM events WHERE (chain_id, height, hash) = (e.chain_id, e.height, e.hash))
 )
-SELECT EXISTS (
+SELECT %(high)s <= greatest(c.start, c.retained_from) AND EXISTS (
+        SELECT FROM history_requests r WHERE {open} AND r.chain_id = c.chain_id
+            AND r.first < %(high)s AND coalesce(r.top >= %(low)s, true)
+    ) OR %(high)s <= c.retained_from AND watching AND (
+        EXISTS (SELECT FROM stored WHERE seen_at > now() - interval '1 min') OR EXISTS (
+            SELECT FROM partitions WHERE (chain_id, low) = (c.chain_id, %(low)s)
+                AND created_at > now() - interval '1 min')
+    ) AS filling,
+    watching AND {unposted} && int8range(%(low)s, %(high)s) AS unposted,
+    -- A node that never answers must not fill the disk, so this wait has an end.
+    (SELECT min(height) FROM stored s JOIN entries e USING (chain_id, height)
+        WHERE c.observed_at > now() - interval '2 hours' AND c.finalized IS NOT NULL
+            AND seen_at > now() - interval '1 hour' AND height >= c.start
+            AND height > (SELECT checked FROM holdings WHERE id = e.holding)
+            AND EXISTS (SELECT FROM watched_addresses WHERE address = wallet AND removed IS NULL)
+    ) AS unchecked,
+    EXISTS (
         SELECT FROM logged e
         WHERE (sequence > (SELECT read_through FROM notifier)
                 OR sequence IN (TABLE deferred_blocks)
@@ -65,12 +85,15 @@ SELECT EXISTS (
             AND last >= (SELECT max(height) FROM unsettled)
             AND accepted_at < now() - interval '1 hour') AS hopeless
 FROM chains c, LATERAL (SELECT
+    EXISTS (SELECT FROM watched_addresses WHERE removed IS NULL) AS watching,
     EXISTS (TABLE webhooks)
         OR EXISTS (SELECT FROM watched_addresses WHERE removed IS NULL) AS heard,
     EXISTS (SELECT FROM reports WHERE (stage, chain_id) = ({retired}, c.chain_id)) AS retired
 OFFSET 0) facts
 WHERE c.chain_id = %(chain_id)s
 """,
+    open=OPEN,
+    unposted=read(sql("c.chain_id"), UNPOSTED),
     awaited=EVM_FINALITY_AWAITED,
     deepest_reorg=DEEPEST_REORG,
     retired=Literal(RETIRED),
@@ -90,6 +113,11 @@ WHERE chain_id = id AND coalesce(hold, retention_hold) IS NOT NULL
 
 
 class _Waiting(NamedTuple):
+    filling: bool
+    """It lies below ingest's blocks, and a history or a backfill is writing to it."""
+    unposted: bool
+    unchecked: int | None
+    """By the reconciler, which can repair a block only while it is stored."""
     unread: bool
     decoder: str | None
     incomplete: int | None
@@ -107,8 +135,12 @@ class Held(Exception):
         self.patience = patience
 
 
+class Filling(Exception):
+    """The range waits for the rest of its blocks. That holds up no other, and is no problem."""
+
+
 def drop_unless_held(connection: Connection, heights: Range) -> int:
-    """Returns how many rows went. Raises Held."""
+    """Returns how many rows went. Raises Held or Filling."""
 
     def last_look() -> None:
         if _require_free(connection, heights):
@@ -122,6 +154,10 @@ def _require_free(connection: Connection, heights: Range) -> bool:
     """Returns whether confirmed events will be left unsettled."""
     bounds = heights._asdict()
     (waiting,) = connection.cursor(row_factory=class_row(_Waiting)).execute(_WAITING, bounds)
+    if waiting.filling:
+        raise Filling
+    if waiting.unposted:
+        raise Held("expired blocks wait for the writer to make their entries", _POSTING_PATIENCE)
     if waiting.unread:
         raise Held("expired blocks wait for `prism notifier` to make their events")
     if waiting.decoder:
@@ -133,6 +169,11 @@ def _require_free(connection: Connection, heights: Range) -> bool:
     if waiting.unsettled is not None and not waiting.hopeless:
         reason = f"block {waiting.unsettled} has confirmed events, and is not final"
         raise Held(reason, _FINALITY_PATIENCE if waiting.untold else _PATIENCE)
+    if waiting.unchecked is not None:
+        raise Held(
+            f"block {waiting.unchecked} has entries that the reconciler has yet to check",
+            _CHECKING_PATIENCE,
+        )
     return waiting.unsettled is not None
 
 

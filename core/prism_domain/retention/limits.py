@@ -1,4 +1,4 @@
-"""Retention's loop: drops the ranges that have passed a limit, and merges small partitions."""
+"""Retention's loop: thins the ranges that have passed a limit, and merges small partitions."""
 
 import logging
 import time
@@ -10,7 +10,8 @@ from functools import lru_cache
 from psycopg import DatabaseError
 from psycopg.errors import DeadlockDetected, LockNotAvailable, QueryCanceled
 
-from prism_domain.retention.holds import Held, drop_unless_held, note_holds
+from prism_domain.retention.forgetting import forget_books
+from prism_domain.retention.holds import Filling, Held, drop_unless_held, note_holds
 from prism_domain.retention.merging import is_awaited, merge
 from prism_domain.retention.size import Size
 from prism_domain.retention.small import due_merges, merged_bytes
@@ -100,6 +101,10 @@ def retain(store: Store, settings: Settings) -> str | None:
             trouble = "a long query or a backfill is using an expired partition; will try again"
     else:
         note_holds(connection, {})
+    if settings.wallet_retention_days:
+        with _turn(connection) as ours, suppress(*_BUSY):
+            for chain_id in column(connection, "SELECT chain_id FROM chains") if ours else ():
+                forget_books(connection, chain_id, settings.wallet_retention_days)
     metrics.DATABASE_BYTES.set(size.total())
     metrics.BOOKS_BYTES.set(size.books())
     return trouble
@@ -117,6 +122,9 @@ def _drop_expired(connection: Connection, settings: Settings, size: Size) -> str
             continue
         try:
             rows = drop_unless_held(connection, heights)
+        except Filling:
+            size.leave_out(heights)
+            continue
         except Held as held:
             holds[heights.chain_id], trouble = (heights.low, held), str(held)
             size.leave_out(heights)

@@ -63,6 +63,7 @@ class Settings(Sources, KafkaSecurity, ApiAccess):
     retention_days: Limit = 0
     retention_slots: Height = 0
     retention_gb: Limit = 0
+    wallet_retention_days: Limit = 0
     fold_after_hours: Limit = 24
     min_free_gb: Limit = 2
 

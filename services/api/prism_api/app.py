@@ -10,6 +10,7 @@ from prism_api.admin import decoders, watch, webhooks
 from prism_api.admin.control import WatchControl
 from prism_api.admin.primary import Primary
 from prism_api.database import Database
+from prism_api.dropped import GONE
 from prism_api.evm import payments as evm_payments
 from prism_api.evm import routes as evm
 from prism_api.http import probes, web_files
@@ -73,10 +74,12 @@ def create_app(database: Database | None, health: Health | None, settings: Setti
     # Balances are kept for watched wallets, so they show who is watched.
     private = (entries, balances, statements, feed, watch, decoders)
     modules = (*public, *private, webhooks)  # which asks for an admin key itself
+    expiring = {*public, entries, statements} - {overview, rows}
     check = Depends(CheckParameters([module.router for module in modules]))
     for module in modules:
         closed = [Depends(require_private)] if module in private else []
-        app.include_router(module.router, dependencies=[*closed, check], responses=COMMON_ERRORS)
+        errors = COMMON_ERRORS | (GONE if module in expiring else {})
+        app.include_router(module.router, dependencies=[*closed, check], responses=errors)
     return app
 
 

@@ -7,6 +7,7 @@ from psycopg.sql import SQL
 from pydantic import AwareDatetime, BaseModel, Field
 
 from prism_api.database import Database, Row
+from prism_api.dropped import Retained, dropped_in
 from prism_api.periods import Period
 from prism_core.chain import MAX_HEIGHT
 from prism_decode.declaration import Projection
@@ -18,8 +19,11 @@ _ASKED = THIS_CHAIN, SQL("%(projections)s::text[]"), SQL("%(upto)s::int8")
 _FOR_EVERYONE = claim_query(*_ASKED).as_string()
 _FOR_WALLET = claim_query(*_ASKED, wallet=SQL("%(wallet)s::text")).as_string()
 _TIME = """
-SELECT block_time FROM manifests
-WHERE chain_id = %(chain)s AND height BETWEEN %(first)s AND %(last)s
+(SELECT height, block_time FROM manifests
+WHERE chain_id = %(chain)s AND height BETWEEN %(first)s AND %(last)s ORDER BY height DESC LIMIT 1)
+UNION ALL
+(SELECT height, block_time FROM kept_blocks
+WHERE chain_id = %(chain)s AND height BETWEEN %(first)s AND %(last)s ORDER BY height DESC LIMIT 1)
 ORDER BY height DESC LIMIT 1
 """
 _LONGEST_SKIP = 1000  # so that few partitions are planned for
@@ -36,7 +40,7 @@ class HistoryPart(BaseModel):
     )
 
 
-class Complete(BaseModel):
+class Complete(Retained):
     complete_from: int | None = Field(
         description="Null if no complete block was decoded with what was asked for"
     )
@@ -64,7 +68,9 @@ def claim_on(
     return find
 
 
-async def with_range(db: Database, read: Read, period: Period, find: FindClaim) -> Row:
+async def with_range(
+    db: Database, read: Read, period: Period, find: FindClaim, of_books: bool = False
+) -> Row:
     """The page that `read` gives, with the range that held both before and after it.
 
     The range may grow while the rows are read, and a withdrawal or retention may shrink it.
@@ -72,6 +78,7 @@ async def with_range(db: Database, read: Read, period: Period, find: FindClaim) 
     before = await find()
     page = await read()
     claim = before and before.shared_with(await find())
+    page = (await dropped_in(db, period, claim and claim.span, of_books)).said_on(page)
     span = claim and (_final_part(claim, period) if period.final else claim.span)
     if not (claim and span and span.first <= span.last):
         nothing = dict.fromkeys(("complete_from", "complete_through", "complete_until"))

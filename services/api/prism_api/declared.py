@@ -8,8 +8,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request
 from pydantic import Field, create_model
 
-from prism_api.completeness import Complete, claim_on, with_range
-from prism_api.database import Db, Row
+from prism_api.completeness import Complete, FindClaim, claim_on, with_range
+from prism_api.database import Database, Db, Row
+from prism_api.dropped import (
+    dropped_heights,
+)
 from prism_api.evm.filters import NOT_INDEXED, EvmPeriod
 from prism_api.http.errors import BadInput
 from prism_api.http.inputs import ASKED
@@ -22,12 +25,17 @@ from prism_decode.projections import (
     PROJECTIONS,
     evm_accounts,
 )
-from prism_domain.coverage.claims import Scope
+from prism_domain.coverage.claims import Claim, Scope
+from prism_domain.coverage.spans import chosen, without
 from prism_domain.ledger.fields import row_model, type_of
+from prism_domain.ledger.posting import ADDRESSES
 from prism_domain.tables import PROJECTED
 
 _PREFIXES = {"solana": "/api/tables/", "evm": "/api/evm/{chain_id}/tables/"}
 _PERIODS = {"solana": SolanaPeriod, "evm": EvmPeriod}
+_WALLET_COLUMNS = {
+    name for tables in ADDRESSES.values() for names in tables.values() for name in names
+} | {"sender", "receiver"}
 
 
 class _Scoped(Complete):
@@ -72,10 +80,21 @@ def _endpoint(projection: Projection[Any]) -> Callable[..., Any]:
         # Under a watch list, only a watched address has all its rows.
         wallet = next((value for value in equal.values() if isinstance(value, str)), None)
         read = partial(read_page, db, listing, paging)
-        return await with_range(db, read, period, claim_on(db, period, claimed, wallet))
+        find = claim_on(db, period, claimed, wallet)
+        if wallet and wallet not in (equal.get(name) for name in _WALLET_COLUMNS):
+            find = partial(_of_bulk, db, period, find)
+        return await with_range(db, read, period, find)
 
     list_rows.__annotations__["period"] = _PERIODS[projection.chain]
     return list_rows
+
+
+async def _of_bulk(db: Database, period: Period, find: FindClaim) -> Claim | None:
+    """Retention keeps a watched address's rows only where it is a party, not a token or program."""
+    if not (claim := await find()):
+        return None
+    span = chosen(without([claim.span], await dropped_heights(db, period.chain_id)), period.last)
+    return span and claim._replace(span=span)
 
 
 def _equalities(projection: Projection[Any]) -> Callable[..., Any]:

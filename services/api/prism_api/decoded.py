@@ -10,9 +10,10 @@ from sqlalchemy import func, select
 
 from prism_api.completeness import Read, with_range
 from prism_api.database import Database, Db, Row
+from prism_api.dropped import ChainPage
 from prism_api.http.errors import BadInput, documented
 from prism_api.http.inputs import ASKED, Height
-from prism_api.http.paging import Listing, Page, Paging, read_page
+from prism_api.http.paging import Listing, Paging, read_page
 from prism_api.http.parameters import OPEN_FILTERS, own_parameters
 from prism_api.periods import Conditions, IsFinal, Period, Since, Until, height_range
 from prism_core.chain import MAX_CHAIN_ID
@@ -137,7 +138,7 @@ async def find_table(db: Database, name: str, table_name: str, chain_id: int | N
     return UsersTable(db, decoder, table, chain_id)
 
 
-class DecodedPage(Page[dict[str, Any]]):
+class DecodedPage(ChainPage[dict[str, Any]]):
     """Newest first. A row has the table's columns, and `finalized`."""
 
     chain_id: int = Field(description="0 is Solana")

@@ -11,7 +11,9 @@ from sqlalchemy import (
     FromClause,
     Select,
     Table,
+    case,
     false,
+    func,
     select,
     text,
 )
@@ -20,11 +22,14 @@ from prism_api.database import Database
 from prism_api.http.errors import BadInput
 from prism_api.http.inputs import Height, Moment
 from prism_api.http.paging import Listing
-from prism_core.chain import SOLANA
+from prism_core.chain import MAX_HEIGHT, SOLANA
 from prism_core.family import EVM_FAMILY, ChainFamily, family_of
+from prism_domain.coverage.grants import KEPT, THIS_CHAIN, read
+from prism_domain.coverage.spans import Span, spans_of, without
 from prism_domain.ledger.finality import finalized
-from prism_domain.tables import PROJECTED
+from prism_domain.tables import PROJECTED, chains, entries, kept_blocks
 from prism_runtime.moments import TIME_FORMS
+from prism_runtime.postgres.compose import sql
 
 Conditions = list[ColumnElement[bool]]
 Since = Annotated[Moment | None, Query(description=f"Block time at or after this: {TIME_FORMS}")]
@@ -59,6 +64,13 @@ WITH RECURSIVE final AS NOT MATERIALIZED (
 )
 SELECT first, last FROM stretches LIMIT :most
 """)
+# Where no range is open, every row is a kept one.
+_KEPT_FINAL = sql(
+    """SELECT kept - CASE WHEN isempty(kept) THEN kept ELSE (
+    SELECT coalesce(range_agg(int8range(low, high)), int8multirange()) FROM partitions
+    WHERE chain_id = %(chain)s AND low < upper(kept)) END AS heights FROM {kept} known (kept)""",
+    kept=read(THIS_CHAIN, KEPT),
+).as_string()
 
 
 def matching(table: FromClause, **values: object) -> Conditions:
@@ -98,7 +110,14 @@ async def unsettled(db: Database, chain_id: int) -> list[Stretch]:
     found = [Stretch(**row) for row in rows]
     if len(found) == MAX_STRETCHES:
         found[-1] = Stretch(0, found[-1].last)
-    return found
+    (kept,) = await db.rows(_KEPT_FINAL, chain=chain_id)
+    if not kept["heights"]:
+        return found
+    spans = (Span(first, MAX_HEIGHT if last is None else last) for first, last in found)
+    left = without(spans, spans_of(kept["heights"]))[::-1]
+    if len(left) > MAX_STRETCHES:
+        return found
+    return [Stretch(first, None if last == MAX_HEIGHT else last) for first, last in left]
 
 
 class Branch(NamedTuple):
@@ -171,23 +190,42 @@ class Period:
         if self.since and self.until and self.since > self.until:
             raise BadInput("until", "must not be before since")
         first, lasts = self.first, [self.last]
-        manifests = PROJECTED[self.family.manifests]
-        time, height = manifests.c[self.family.time, self.family.height]
-        nearest = select(height).where(*self.on_chain(manifests)).limit(1)
-        if self.since:
-            earlier = nearest.where(time < self.since, ~self._is_undated(manifests))
-            earlier = earlier.order_by(time.desc(), height.desc())
-            if (before := await db.value(earlier)) is not None:
-                first = max(before + 1, first or 0)
-        if self.until:
-            later = nearest.where(time >= self.until).order_by(time, height)
-            if (after := await db.value(later)) is not None:
-                lasts.append(after - 1)
+        if self.since and (before := await db.value(self._nearest(self.since, True))) is not None:
+            first = max(before + 1, first or 0)
+        if self.until and (after := await db.value(self._nearest(self.until, False))) is not None:
+            lasts.append(after - 1)
         stretches = [] if self.final is None else await unsettled(db, self.chain_id)
         if self.final:
             lasts.append(stretches[0].first - 1)
         last = min((bound for bound in lasts if bound is not None), default=None)
         return replace(self, first=first, last=last, unsettled=stretches)
+
+    def _nearest(self, moment: datetime, earlier: bool) -> Select[Any]:
+        """The last height before a moment, or else the first from it on.
+
+        Where the manifests are gone, no kept row or entry lies between the two.
+        """
+
+        def among(time: Any, height: Any, *where: ColumnElement[bool]) -> ColumnElement[int]:
+            if not earlier:
+                found = select(height).where(*where, time >= moment).order_by(time, height)
+            else:
+                dated = (time != _EPOCH) | (height == 0) | (self.family not in _UNDATED_AT_EPOCH)
+                found = select(height).where(*where, time < moment, dated)
+                found = found.order_by(time.desc(), height.desc())
+            return found.limit(1).scalar_subquery()
+
+        manifests = PROJECTED[self.family.manifests]
+        stored = among(
+            *manifests.c[self.family.time, self.family.height], *self.on_chain(manifests)
+        )
+        kept, entry = (
+            among(table.c.block_time, table.c.height, table.c.chain_id == self.chain_id)
+            for table in (kept_blocks, entries)
+        )
+        retained_from = select(chains.c.retained_from).where(chains.c.chain_id == self.chain_id)
+        expired = case((entry < retained_from.scalar_subquery(), entry))
+        return select((func.greatest if earlier else func.least)(stored, kept, expired))
 
     def _is_undated(self, table: FromClause) -> ColumnElement[bool]:
         if self.family not in _UNDATED_AT_EPOCH:
@@ -200,7 +238,10 @@ class Period:
                 return table.c[name]
         block = PROJECTED[self.family.manifests].c
         its_own = (block[name] == table.c[name] for name in self.family.block_key)
-        return select(block[self.family.time]).where(*its_own).scalar_subquery()
+        stored, kept = select(block[self.family.time]).where(*its_own), kept_blocks.c
+        at = kept.chain_id == self.chain_id, kept.height == table.c[self.family.height]
+        expired = select(kept.block_time).where(*at)
+        return func.coalesce(stored.scalar_subquery(), expired.scalar_subquery())
 
 
 async def _solana_period(

@@ -131,19 +131,16 @@ def fetch_history(job: Job, first: int, journal: Journal) -> None:
     if not job.state.HasField("top"):
         job.state.top = asyncio.run(job.attend(_find_top(job)))
         job.save("running")
-    top, limit = job.state.top, job.settings.retention_slots
-    floor = max(first, top - limit + 1) if limit else first
-    shortfall = f"RETENTION_SLOTS keeps nothing before {floor}" if floor > first else None
+    top, shortfall = job.state.top, None
 
     def show(height: int) -> None:
-        job.tell("reading raw blocks", (top + 1 - height) / max(top + 1 - floor, 1))
+        job.tell("reading raw blocks", (top + 1 - height) / max(top + 1 - first, 1))
 
     if (cursor := scalar(job.connection, _BY_ADDRESS, [job.request])) is None:
         show(top + 1)
-        cursor = asyncio.run(job.attend(search_raw(job, floor, show)))
-    if cursor > floor:
-        span = range(floor, cursor)
-        shortfall = _with_node(job, span, journal) or shortfall
+        cursor = asyncio.run(job.attend(search_raw(job, first, show)))
+    if cursor > first:
+        shortfall = _with_node(job, range(first, cursor), journal)
     asyncio.run(job.attend(_wait_for_claims(job)))
     if dropped := scalar(job.connection, PROVEN_FROM, [job.request]):
         shortfall = f"retention has dropped the blocks before {dropped}"

@@ -332,7 +332,7 @@ def test_retention_waits_for_the_notifier_and_expiry_keeps_what_is_undelivered(t
     assert "prism notifier" in retain(till.store, limits)
     till.announce()
     assert retain(till.store, limits) is None
-    assert till.stack.count("asset_transfers") == 0
+    assert (till.stack.count("blocks"), till.stack.count("asset_transfers")) == (1, 1)
 
     cursor = get(till.http, "/api/events", limit=1)["next_cursor"]
     till.stack.query("UPDATE events SET made_at = made_at - interval '2 days'")

@@ -8,9 +8,13 @@ from fastapi import Depends, HTTPException, Path, Query
 from sqlalchemy import Select, Table, select
 
 from prism_api.database import Database, Db, Row
+from prism_api.dropped import (
+    not_found,
+    read_period,
+)
 from prism_api.http.errors import documented
 from prism_api.http.inputs import EvmAddress, Height
-from prism_api.http.paging import PageRequest, read_page
+from prism_api.http.paging import PageRequest
 from prism_api.periods import (
     Branch,
     IsFinal,
@@ -38,7 +42,7 @@ class EvmChain:
     async def one(self, what: str, *queries: Select[Any]) -> Row:
         found = [row for query in queries for row in await self.db.rows(query)]
         if not found:
-            raise HTTPException(404, f"{what} not found")
+            raise await not_found(self.db, self.id, what)
         return max(found, key=_weight)
 
     async def page(
@@ -46,7 +50,7 @@ class EvmChain:
     ) -> Row:
         period = await period.narrowed(self.db)
         listing = period.listing(f"evm {self.id} {' '.join(key)}", key, *branches)
-        return await read_page(self.db, listing, paging)
+        return await read_period(self.db, period, listing, paging)
 
 
 def _weight(row: Row) -> tuple[Any, ...]:

@@ -3,14 +3,18 @@
 from datetime import datetime
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query
+from fastapi import APIRouter, HTTPException, Path, Query
 from pydantic import BeforeValidator, Field
 from sqlalchemy import Numeric, literal
 
 from prism_api.database import Row
+from prism_api.dropped import (
+    ChainPage,
+    require_retained,
+)
 from prism_api.evm.filters import NOT_INDEXED, Between, Chain, EvmPeriod
 from prism_api.http.inputs import Coins, EvmAddress, EvmHash, Height, base_units
-from prism_api.http.paging import Page, Paging, table_totals
+from prism_api.http.paging import Paging, table_totals
 from prism_api.http.parameters import Reply
 from prism_api.periods import Branch, matching
 from prism_core.family import EVM_FAMILY
@@ -115,19 +119,19 @@ class EvmStats(Reply):
     total_accounts: int
 
 
-class EvmBlockPage(Page[EvmBlock]):
+class EvmBlockPage(ChainPage[EvmBlock]):
     """Newest first."""
 
 
-class EvmTransactionPage(Page[EvmTransaction]):
+class EvmTransactionPage(ChainPage[EvmTransaction]):
     """Newest first."""
 
 
-class EvmTransferPage(Page[EvmTransfer]):
+class EvmTransferPage(ChainPage[EvmTransfer]):
     """Largest first; of equal ones, the newest first."""
 
 
-class EvmTokenTransferPage(Page[EvmTokenTransfer]):
+class EvmTokenTransferPage(ChainPage[EvmTokenTransfer]):
     """Newest first."""
 
 
@@ -156,7 +160,10 @@ async def list_evm_blocks(chain: Chain, paging: Paging, period: EvmPeriod) -> Ro
 @router.get("/blocks/{number}", response_model=EvmBlockDetail)
 async def get_evm_block(chain: Chain, number: Annotated[Height, Path()]) -> Row:
     """One block. Its transactions are listed by `from_block` and `to_block`."""
-    return await chain.one("block", chain.rows_of(tables.evm_blocks, block_number=number))
+    for block in await chain.db.rows(chain.rows_of(tables.evm_blocks, block_number=number)):
+        return block
+    await require_retained(chain.db, chain.id, number)
+    raise HTTPException(404, "block not found")
 
 
 @router.get("/block-hashes/{hash}", response_model=EvmBlockDetail)
@@ -222,4 +229,6 @@ async def list_evm_token_transfers(
 @router.get("/accounts/{address}", response_model=EvmAccount)
 async def get_evm_account(chain: Chain, address: Annotated[EvmAddress, Path()]) -> Row:
     """An address that has sent an indexed transaction."""
-    return await chain.one("account", chain.rows_of(tables.evm_accounts, address=address))
+    for account in await chain.db.rows(chain.rows_of(tables.evm_accounts, address=address)):
+        return account
+    raise HTTPException(404, "account not found")  # retention drops none

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from prism_api.http.errors import error_response
+from prism_api.http.errors import DROPPED_HEADER, error_response
 from prism_api.http.keys import Keys
 from prism_api.http.parameters import IGNORED_HEADER
 
@@ -36,7 +36,7 @@ class Load:
 
 class Cors(CORSMiddleware):
     def __init__(self, app: ASGIApp, origins: Sequence[str]) -> None:
-        exposed = ["Retry-After", "WWW-Authenticate", IGNORED_HEADER]
+        exposed = ["Retry-After", "WWW-Authenticate", IGNORED_HEADER, DROPPED_HEADER]
         methods = ["GET", "POST", "DELETE"]
         super().__init__(app, origins, methods, allow_headers=["*"], expose_headers=exposed)
 

@@ -13,10 +13,26 @@ from prism_api.database import QueryFailed
 from prism_core.key_material import servable
 from prism_runtime.logs import inert
 
+DROPPED_HEADER = "Dropped-Before"
+"""`dropped_before`, for a reply that is no object."""
+
 
 class Error(BaseModel):
     error: str = Field(description="What went wrong; for bad input, it starts with the parameter")
     status: int = Field(description="The HTTP status code")
+    dropped_before: int | None = Field(
+        default=None,
+        exclude_if=lambda height: height is None,
+        description="Only if retention has, or may have, dropped it: data is kept from this height",
+    )
+
+
+class Missing(HTTPException):
+    """Retention is, or may be, the reason."""
+
+    def __init__(self, status: int, problem: str, dropped_before: int) -> None:
+        super().__init__(status, problem)
+        self.dropped_before = dropped_before
 
 
 class BadInput(HTTPException):
@@ -55,6 +71,12 @@ def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(HTTPException)
     async def refused(_: Request, error: HTTPException) -> JSONResponse:
         return error_response(error.status_code, error.detail, error.headers)
+
+    @app.exception_handler(Missing)
+    async def missing(_: Request, error: Missing) -> JSONResponse:
+        status, before = error.status_code, error.dropped_before
+        reply = Error(error=error.detail, status=status, dropped_before=before)
+        return JSONResponse(reply.model_dump(), status)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:

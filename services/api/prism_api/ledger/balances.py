@@ -1,5 +1,6 @@
 """An address's balance of each asset, where the node's own figures prove it."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query
@@ -151,7 +152,10 @@ async def _read(
         stated = {period.family.height: at if at >= 0 else None}
         return stated | {"address": address, "data": data, "next_cursor": cursor, "books": books}
 
-    page = await with_range(db, read, period, ledger_claim(db, period, address, asset))
+    moment = replace(period, first=MAX_HEIGHT if period.last is None else period.last)
+    page = await with_range(
+        db, read, moment, ledger_claim(db, period, address, asset), of_books=True
+    )
     books: Books = page.pop("books")
     return page | books.reconciled()
 

@@ -81,7 +81,9 @@ async def list_entries(
         books = await Books.open(db, period, wallet, asset)
         return await read_page(db, listing, paging) | {"books": books}
 
-    page = await with_range(db, read, period, ledger_claim(db, period, wallet, asset))
+    page = await with_range(
+        db, read, period, ledger_claim(db, period, wallet, asset), of_books=True
+    )
     books: Books = page.pop("books")
     return page | books.reconciled(page)
 

@@ -18,6 +18,9 @@ from starlette.exceptions import HTTPException
 
 from prism_api.completeness import with_range
 from prism_api.database import Database, Row
+from prism_api.dropped import (
+    dropped_in,
+)
 from prism_api.http.cursors import decode_cursor, encode_cursor
 from prism_api.http.errors import BadInput
 from prism_api.http.paging import PageRequest
@@ -49,6 +52,10 @@ SELECT e.* FROM unnest(%(holdings)s::int8[]) h, last, LATERAL (
         AND (height, tx_index) <= (last.height, last.tx_index)
         AND height BETWEEN %(height)s AND last.height OFFSET 0) e
 ORDER BY height, tx_index, ordinal, holding
+"""
+_OBSERVED_BEFORE = """
+SELECT max(height) + 1 AS start FROM observations
+WHERE holding = ANY(%(holdings)s::int8[]) AND block_time < %(since)s
 """
 
 
@@ -104,11 +111,15 @@ class Question:
             final = await Period(last=last, final=True, chain_id=period.chain_id).narrowed(self.db)
             last = min(last, final.last or 0)
         start = asked.first
+        if start is None and period.since:  # a rebuild may have brought back no earlier block
+            held = [each.id for each in books.holdings]
+            (found,) = await self.db.rows(_OBSERVED_BEFORE, holdings=held, since=period.since)
+            start = found["start"]
+        begins = start is not None or not period.since
         if start is None:
             starts = [h.first_moved for h in books.holdings if h.before_first is not None]
             starts.append(reconciled["reconciled_from"] or (books.claim and books.claim.span.first))
             start = min((each for each in starts if each is not None), default=last + 1)
-        begins = asked.first is not None or not period.since
         reaches = asked.last == last or (asked.last is None and not period.until)
         return Bounds(
             min(start, last + 1), last + 1, begins and reaches and start <= last + 1
@@ -250,7 +261,12 @@ async def read_statement(
         reader = await _again(question, Bounds(*ends), Place(height, tx_index))
         if reader.promise != promise:
             raise Changed
+    db, period = question.db, await _period_of(question, reader.bounds)
+    claim = ledger_claim(db, period, question.address, question.asset)
     if as_csv:
+        known = await claim()
+        if refusal := (await dropped_in(db, period, known and known.span, of_books=True)).refusal:
+            raise refusal
         file = f"{question.address}-{question.asset_name}.csv"
         headers = {"Content-Disposition": f'attachment; filename="{file}"'} | ignored_header()
         return StreamingResponse(_csv(reader, line), media_type="text/csv", headers=headers)
@@ -261,11 +277,16 @@ async def read_statement(
         cursor = encode_cursor(name, position) if more else None
         return reader.summary | {"data": lines, "limit": paging.limit, "next_cursor": cursor}
 
-    db, chain_id = question.db, question.period.chain_id
-    period = Period(last=reader.bounds.stop - 1, final=question.period.final, chain_id=chain_id)
-    period = await period.narrowed(db)
-    claim = ledger_claim(db, period, question.address, question.asset)
-    return await with_range(db, read, period, claim)
+    return await with_range(db, read, period, claim, of_books=True)
+
+
+async def _period_of(question: Question, bounds: Bounds) -> Period:
+    """Narrowed. It reaches down to a time that was asked for, also if the statement does not."""
+    asked, last = question.period, bounds.stop - 1
+    period = Period(min(bounds.start, last), last, final=asked.final, chain_id=asked.chain_id)
+    if asked.since and not bounds.as_asked:
+        period = replace(period, first=asked.first, since=asked.since)
+    return await period.narrowed(question.db)
 
 
 async def _again(question: Question, bounds: Bounds, after: Place | None = None) -> Reader:

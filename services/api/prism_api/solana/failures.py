@@ -9,6 +9,10 @@ from pydantic import BaseModel, Field
 from sqlalchemy import func, select
 
 from prism_api.database import Db, Row
+from prism_api.dropped import (
+    Retained,
+    dropped_in,
+)
 from prism_api.http.inputs import Address
 from prism_api.http.paging import MAX_LIMIT
 from prism_api.http.parameters import Reply
@@ -35,7 +39,7 @@ class FailureGroup(ProgramCount, ErrorCount):
     """Failures with the same error in the same program."""
 
 
-class Failures(Reply):
+class Failures(Retained, Reply):
     """Each list has its most frequent entry first."""
 
     since: datetime
@@ -74,7 +78,11 @@ async def summarize_failures(
         select(newest, count).group_by(*newest.c).order_by(count.desc(), *newest.c)
     )
     total = sum(group["count"] for group in groups)
+    dropped = await dropped_in(db, period)
+    if dropped.refusal and not total:
+        raise dropped.refusal
     return {
+        "dropped_before": dropped.before,
         "since": since,
         "until": until,
         "total": total,

@@ -7,9 +7,13 @@ from pydantic import Field
 from sqlalchemy import ColumnElement, LargeBinary, Select, Text, false, func, literal_column, select
 
 from prism_api.database import Db, Row
+from prism_api.dropped import (
+    ChainPage,
+    read_period,
+)
 from prism_api.http.errors import BadInput
 from prism_api.http.inputs import MemoHex, MemoText
-from prism_api.http.paging import Page, Paging, read_page
+from prism_api.http.paging import Paging
 from prism_api.periods import Branch, Conditions, SolanaPeriod
 from prism_domain.ledger.fields import Digits
 from prism_domain.ledger.finality import finalized
@@ -78,7 +82,7 @@ class Memo(OfTransaction):
     success: bool = Field(description="Whether its transaction succeeded")
 
 
-class MemoPage(Page[Memo]):
+class MemoPage(ChainPage[Memo]):
     """Newest first."""
 
 
@@ -99,4 +103,4 @@ async def list_memos(
         conditions += memo_starts_with(prefix)
     key = ("slot", "tx_index", "ordinal")
     listing = period.listing("memos", key, Branch(memos, conditions, MEMO_ROWS))
-    return await read_page(db, listing, paging)
+    return await read_period(db, period, listing, paging)

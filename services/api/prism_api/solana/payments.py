@@ -11,6 +11,10 @@ from sqlalchemy import ColumnElement, Select, false, func, select, true
 
 from prism_api.completeness import Complete, claim_on, with_range
 from prism_api.database import Database, Db, Row
+from prism_api.dropped import (
+    ChainPage,
+    read_period,
+)
 from prism_api.http.inputs import Address, Mint
 from prism_api.http.keys import private_refusal
 from prism_api.http.paging import Listing, Page, Paging, read_page
@@ -217,7 +221,7 @@ async def _other_credits(
     return {"other_credits": rows, "other_credits_from": first, "other_credits_through": last}
 
 
-class AssetTransferPage(Page[AssetTransfer]):
+class AssetTransferPage(ChainPage[AssetTransfer]):
     """Newest first."""
 
 
@@ -234,7 +238,7 @@ async def list_address_transfers(
     period = await period.narrowed(db)
     rows = transfer_rows().where(*period.on(asset_transfers), *_of_mint(mint))
     branches = period.split(*map(rows.where, touching([address], *_SIDES[direction])))
-    return await read_page(db, Listing("address transfers", KEY, branches), paging)
+    return await read_period(db, period, Listing("address transfers", KEY, branches), paging)
 
 
 def _has_memo(conditions: Conditions) -> ColumnElement[bool]:

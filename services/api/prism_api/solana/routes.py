@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Path, Query
+from fastapi import APIRouter, HTTPException, Path, Query, Response
 from pydantic import BaseModel, BeforeValidator, Field, computed_field
 from sqlalchemy import (
     Numeric,
@@ -19,13 +19,19 @@ from sqlalchemy import (
 )
 
 from prism_api.database import Db, Row
-from prism_api.http.errors import documented
+from prism_api.dropped import (
+    ChainPage,
+    dropped_in,
+    not_found,
+    read_period,
+)
+from prism_api.http.errors import DROPPED_HEADER, documented
 from prism_api.http.inputs import Address, Coins, Height, Signature, base_units
-from prism_api.http.paging import Page, Paging, read_page
+from prism_api.http.paging import Paging
 from prism_api.http.parameters import Reply
-from prism_api.periods import Branch, IsFinal, SolanaPeriod, matching
+from prism_api.periods import Branch, IsFinal, Period, SolanaPeriod, matching
 from prism_api.solana.memos import MEMO_ROWS, Memo
-from prism_core.chain import SOL_DECIMALS, record_id
+from prism_core.chain import SOL_DECIMALS, SOLANA, record_id
 from prism_domain.ledger.fields import Digits, Finalized, Received
 from prism_domain.ledger.finality import finalized
 from prism_domain.ledger.solana import (
@@ -117,7 +123,7 @@ class Account(Reply):
     created_at: Received
 
 
-class BlockPage(Page[Block]):
+class BlockPage(ChainPage[Block]):
     """Newest first."""
 
 
@@ -125,10 +131,12 @@ class BlockPage(Page[Block]):
 async def list_blocks(db: Db, paging: Paging, period: SolanaPeriod) -> Row:
     """Indexed blocks, newest first."""
     period = await period.narrowed(db)
-    return await read_page(db, period.listing("blocks", ("slot",), Branch(blocks)), paging)
+    return await read_period(
+        db, period, period.listing("blocks", ("slot",), Branch(blocks)), paging
+    )
 
 
-class TransactionPage(Page[Transaction]):
+class TransactionPage(ChainPage[Transaction]):
     """Newest first."""
 
 
@@ -172,7 +180,7 @@ async def list_transactions(
     tables = _TABLES.values() if success is None else [_TABLES[success]]
     branches = (Branch(t, matching(t, fee_payer=fee_payer), _rows_of(t)) for t in tables)
     listing = period.listing("transactions", ("slot", "tx_index"), *branches)
-    return await read_page(db, listing, paging)
+    return await read_period(db, period, listing, paging)
 
 
 @router.get(
@@ -191,7 +199,7 @@ async def get_transaction(
     # Sorted here: ORDER BY slot LIMIT 1 invites a walk down the primary key.
     found = await db.rows(_BY_SIGNATURE, signature=signature)
     if not found:
-        raise HTTPException(404, "transaction not found")
+        raise await not_found(db, SOLANA, "transaction")
     # A signature can be in two slots: until a block that the chain left out is withdrawn, or when
     # it comes again and fails. A failure undoes no success.
     row = max(found, key=lambda copy: (copy["success"], copy["finalized"], copy["slot"]))
@@ -201,14 +209,19 @@ async def get_transaction(
 
 @router.get("/api/slots/{slot}", tags=["Transactions"], response_model=list[Transaction])
 async def list_slot_transactions(
-    db: Db, slot: Annotated[Height, Path()], finalized: IsFinal = None
+    db: Db, response: Response, slot: Annotated[Height, Path()], finalized: IsFinal = None
 ) -> list[Row]:
     """A block's successful and failed transactions in block order; empty if none is indexed."""
     rows = await db.rows(_either(slot=slot).order_by("tx_index"))
+    dropped = await dropped_in(db, Period(slot, slot))
+    if dropped.refusal and not rows:
+        raise dropped.refusal
+    if dropped.refusal:  # these are only watched wallets' transactions
+        response.headers[DROPPED_HEADER] = str(dropped.before)
     return [row for row in rows if finalized in (None, row["finalized"])]
 
 
-class LargeTransferPage(Page[LargeTransfer]):
+class LargeTransferPage(ChainPage[LargeTransfer]):
     """Largest first; of equal ones, the newest first."""
 
 
@@ -231,7 +244,7 @@ async def list_transfers(
     listing = period.listing(
         "transfers", ("lamports", "slot", "tx_index"), Branch(table, conditions)
     )
-    return await read_page(db, listing, paging)
+    return await read_period(db, period, listing, paging)
 
 
 @router.get(
