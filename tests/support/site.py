@@ -67,7 +67,7 @@ class Site(Books):
 
     def block(self, *transactions, slot=None):
         parent, self.slot = self.slot, slot or self.slot + 1
-        block = make_block(self.slot, transactions, parent)
+        self.last = block = make_block(self.slot, transactions, parent)
         self.keep(records_of(self.stack, block, self.revision, self.rules))
         return block
 

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from prism_dev.simulator.build import PAYER, address, sol_transfer
+from prism_domain.events.webhooks.filters import DEFAULT_TYPES
 from tests.support.admin_page import (
     KEY,
     admin_api,
@@ -89,6 +90,7 @@ def test_a_webhook_from_its_secret_to_its_removal(page, books, receiver):
     path = f"{PATH}?token=hunter2"
     receiver.secrets[path] = secret = take_secret(page)
     expect(panel(page, "Endpoints")).to_contain_text(PATH)
+    expect(panel(page, "Endpoints").locator(".mono")).to_have_text(list(DEFAULT_TYPES))
     sound(page, "webhooks")
     panel(page, "Endpoints").get_by_role("link", name=PATH).press("Enter")
     press(page, "Send a test")

@@ -17,9 +17,10 @@ from prism_api.ledger.books import NOT_RECONCILED, Books, Reconciled, asset_of, 
 from prism_api.periods import Conditions, IsFinal, Period, Since, Until, height_range, within
 from prism_core.chain import NATIVE, SOL, UNKNOWN_MINT
 from prism_core.family import family_of, family_of_address
+from prism_decode.watch import EVERY_CHAIN
 from prism_domain.events.webhooks.filters import read_asset, read_chain
 from prism_domain.ledger.entry import Entry, entry_rows
-from prism_domain.tables import chains, entries
+from prism_domain.tables import chains, entries, watched_addresses
 
 router = APIRouter(tags=["Statements"])
 
@@ -135,7 +136,12 @@ class CreditsBeside:
         if private_refusal(request):  # only a watched wallet has books
             return cls(None)
         books = await Books.open(db, period, wallet, asset)
-        return cls(books if books.holdings or books.listing else None)
+        if books.holdings or books.listing:
+            return cls(books)
+        listed = watched_addresses.c  # a watched wallet may have no books of this asset yet
+        own = listed.address == wallet, listed.chain_id.in_([EVERY_CHAIN, period.chain_id])
+        watched = await db.rows(select(listed.id).where(*own, listed.removed.is_(None)))
+        return cls(books if watched else None)
 
     async def added_to(self, page: Row) -> Row:
         if not (books := self._books):

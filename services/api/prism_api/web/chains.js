@@ -1,9 +1,9 @@
 // What differs between Solana and an EVM chain, for the views that serve both.
 
 import * as api from "./api.js";
-import { blockLink, chainName } from "./evm-values.js";
+import { blockLink, chainName, coinName, evmAsset } from "./evm-values.js";
 import { route } from "./url.js";
-import { slotLink } from "./values.js";
+import { addressLink, asset, keyLink, slotLink, transactionLink } from "./values.js";
 
 export const SOLANA = {
   id: 0,
@@ -17,6 +17,15 @@ export const SOLANA = {
   timeOf: (row) => row.block_time,
   from: "from_slot",
   to: "to_slot",
+  prefix: "",
+  assetField: "mint",
+  coin: "SOL",
+  coinName: "SOL",
+  amount: asset,
+  transactionOf: (row) => row.signature,
+  transactionLink,
+  addressLink,
+  tokenLink: keyLink("token"),
 };
 
 export const evmChain = (id) => ({
@@ -36,6 +45,15 @@ export const evmChain = (id) => ({
   timeOf: (row) => (Date.parse(row.timestamp) ? row.timestamp : null),
   from: "from_block",
   to: "to_block",
+  prefix: `evm/${id}/`,
+  assetField: "token",
+  coin: "native",
+  coinName: coinName(id),
+  amount: (digits, { token }) => evmAsset(digits, id, token),
+  transactionOf: (row) => row.tx_hash,
+  transactionLink: keyLink("evm", id, "tx"),
+  addressLink: keyLink("evm", id, "address"),
+  tokenLink: keyLink("evm", id, "token"),
 });
 
 /** Each with its `status`. Solana is left out where only EVM chains are followed. */

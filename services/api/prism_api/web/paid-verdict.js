@@ -2,6 +2,8 @@
 
 import { count, moment, plural } from "./format.js";
 
+const UNVERIFIED = "It is only what its token logs, until the balance of a watched wallet has shown it";
+
 const utc = (time) => `${moment(time)} UTC`;
 const before = (a, b) => Date.parse(a) < Date.parse(b);
 const sum = (rows) => rows.reduce((total, row) => total + BigInt(row.received), 0n);
@@ -15,7 +17,7 @@ function compare(units, decimals, amount) {
 }
 
 /** For Solana's rows. The API has already left such EVM rows out. */
-export function untimely({ block_time: time }, { since, until }) {
+function untimely({ block_time: time }, { since, until }) {
   if (time && since && before(time, since)) return "Before the invoice was issued";
   return time && until && !before(time, until) && "After the deadline";
 }
@@ -30,6 +32,8 @@ function weigh(row, question) {
   if (row.received === "0") return { why: "Nothing was received" };
   if (row.mint === "unknown" && asset?.address !== "SOL") return { why: "Its token is not known", doubt: true };
   if (asset && assetIn(row) !== asset.address) return { why: "Another asset" };
+  if (row.spam) return { why: "Its token is spam, whose balance does not show what it logs", doubt: true };
+  if (row.verified === false) return { why: UNVERIFIED, doubt: true };
   if ((since || until) && row.block_time === null) return { why: "Its time is not known", doubt: true };
   if (row.received == null) return { why: "What was received is not known", doubt: true };
   if (row.chain_id && row.success !== true) return { why: "Its receipt does not say that it succeeded", doubt: true };
@@ -52,31 +56,49 @@ function once(rows) {
 }
 
 /** Why blocks may hold a payment that the page lacks. */
-function* rangeDoubts({ chain, since, until }, { page, status, startsInTime, settled }) {
-  const { complete_from: from, complete_through: through, complete_until: end } = page;
-  if (through == null) {
+function* rangeDoubts({ chain, since, until }, { page, range, watched, status, startsInTime, settled }) {
+  const { from, through, end } = range;
+  if (page.complete_through == null) {
     yield status.complete_through == null ? "No range of blocks is complete yet."
       : "No complete block was read for this wallet. Watch it, and ask for its history.";
     return;
   }
-  const start = `${chain.unit} ${count(from)}`;
-  if ((since || until) && !startsInTime) {
-    yield `The index has this wallet only from ${start}, and is not known to reach back to ${utc(since ?? until)}.`;
-  } else if (!since && from > status.complete_from) {
-    yield `The index has this wallet only from ${start}. Say when the invoice was issued.`;
+  const [start, proven] = [`${chain.unit} ${count(from)}`, watched ? "This wallet's balance is checked" : "The index has this wallet"];
+  if (through == null) {
+    yield "The balance has not been checked against the node's. That takes two final blocks, and for an ERC-20 token "
+      + "that none of your wallets holds, RECONCILE_TOKENS.";
+  } else {
+    if ((since || until) && !startsInTime) {
+      yield `${proven} only from ${start}, which is not known to reach back to ${utc(since ?? until)}.`;
+    } else if (!since && from > status.complete_from) {
+      yield `${proven} only from ${start}. Say when the invoice was issued.`;
+    }
+    if (!end) yield `The time of ${chain.unit} ${count(through)} is not known.`;
+    else if (since && before(end, since)) yield `${proven} only up to ${utc(end)}, before the invoice was issued.`;
   }
-  if (!end) yield "The time of the last complete block is not known.";
-  else if (since && before(end, since)) yield `The index ends at ${utc(end)}, before the invoice was issued.`;
   if (settled) return;
   if (!status.healthy) yield `The index is not up to date: ${status.problems[0]}.`;
-  else if (through < status.complete_through) yield `Blocks after ${chain.unit} ${count(through)} were not read for this wallet.`;
+  else if (page.complete_through < status.complete_through) {
+    yield `Blocks after ${chain.unit} ${count(page.complete_through)} were not read for this wallet.`;
+  }
 }
 
+/** Whether money that is no payment may be the invoice's. Only a Solana transaction can say that it is not. */
+const mayPay = ({ chain, memo, reference }, credit) => !credit.spam && (chain.id > 0 || !credit.transaction
+  || credit.memos.some((each) => each.memo === memo) || (reference && credit.references?.includes(reference) !== false));
+
 /** Why money may have come in a way that is not listed. */
-function* kindDoubts(question, { page, memos }) {
-  const { chain, asset, sender, memo } = question;
+function* kindDoubts(question, { page, memos, watched, credits }) {
+  const { chain, asset, sender } = question;
   if (page.next_cursor) yield `Only the newest ${count(page.data.length)} payments were read. Narrow the time.`;
-  if (page.complete_through == null) return;
+  const suspects = credits.filter((credit) => mayPay(question, credit));
+  if (suspects.some(({ kind }) => kind === "unexplained")) {
+    yield "The balance rose, and no transaction shows why. That may be this payment, and is listed below.";
+  }
+  if (suspects.some(({ kind }) => kind !== "unexplained")) {
+    yield "A transaction raised the balance without a transfer. That may be this payment, and is listed below.";
+  }
+  if (watched || page.complete_through == null) return; // whatever else came would be among the credits
   if (chain.id) {
     if (!page.covers.includes("transaction")) return; // a token that is not the coin
     if (!asset && !page.covers.includes("token")) yield "A token's log may name this wallet, and cannot be read.";
@@ -86,22 +108,16 @@ function* kindDoubts(question, { page, memos }) {
     if (!sender && !page.covers.includes("withdrawal")) yield "Validators' withdrawals were not looked for.";
     return;
   }
-  const hasMemo = (credit) => !untimely(credit, question) && credit.memos.some((each) => each.memo === memo);
-  if (page.other_credits?.some((credit) => hasMemo(credit) && (!asset || credit.mint === asset.address))) {
-    yield "A transaction with this memo raised the balance without a transfer. It is listed below.";
-  }
-  const { other_credits_from: from, other_credits_through: through } = page;
   const listed = new Set(page.data.map((row) => row.signature));
-  const unexplained = ({ success, signature, slot }) =>
-    success && !listed.has(signature) && slot <= page.complete_through && !(from != null && from <= slot && slot <= through);
-  if (memos?.data.some(unexplained) || (memos?.next_cursor && !(from != null && from <= page.complete_from))) {
+  if (memos?.next_cursor || memos?.data.some(({ success, signature, slot }) => success && !listed.has(signature) && slot <= page.complete_through)) {
     yield "A transaction with this memo made no transfer to this wallet, and may have paid it another way. "
       + "Only a watched wallet's balances would show that.";
   }
 }
 
+/** Only the node's own balances prove that nothing came. Without them, it is only not seen. */
 function unpaid(question, evidence, rows, doubts) {
-  const { page, began, settled } = evidence;
+  const { range, watched, credits, began, settled } = evidence;
   const { chain, since, until } = question;
   const all = [
     ...doubts,
@@ -109,18 +125,25 @@ function unpaid(question, evidence, rows, doubts) {
     ...rangeDoubts(question, evidence),
     ...kindDoubts(question, evidence),
   ];
-  if (all.length) return { tone: "warn", title: "Not known", reasons: all };
-  const end = until && before(until, page.complete_until) ? until : page.complete_until;
-  const start = since ?? began;
-  return {
-    tone: "bad",
-    title: `Not paid${rows.some((row) => row.counts) ? " in full" : ""} up to ${utc(end)}`,
-    reasons: [
-      `Every block from ${start ? utc(start) : `${chain.unit} ${count(page.complete_from)}`} was read. `
-        + (since ? "An earlier payment does not count." : "What is known of this wallet starts there, so an earlier payment would not show."),
+  const awaited = range.through == null || (since && before(range.end, since)) || rows.some(({ why }) => why === UNVERIFIED);
+  if (all.length) return { tone: "warn", title: watched && awaited ? "Not known yet" : "Not known", reasons: all };
+  const end = until && before(until, range.end) ? until : range.end;
+  const [start, partly] = [since ?? began, rows.some((row) => row.counts)];
+  const read = `Every block from ${start ? utc(start) : `${chain.unit} ${count(range.from)}`} was read`;
+  const earlier = since ? "An earlier payment does not count." : "What is known of this wallet starts there, so an earlier payment would not show.";
+  if (!watched) {
+    return { tone: "warn", title: `${partly ? "Too little" : "No payment"} seen up to ${utc(end)}`, reasons: [
+      `${read}. ${earlier}`,
+      "The wallet's balance was not checked, so money that came another way, or that a provider left out, would not show. "
+        + "Prism checks only watched wallets.",
       !settled && "The newest blocks are not final. This page keeps checking.",
-    ],
-  };
+    ] };
+  }
+  return { tone: "bad", title: `Not paid${partly ? " in full" : ""} up to ${utc(end)}`, reasons: [
+    `${read}, and the node's own balances agree. ${earlier}`,
+    credits.length > 0 && `Not counted: ${plural(credits.length, "sum")} that came without a transfer, and not for this invoice. See below.`,
+    !settled && "Later blocks are not checked yet. This page keeps checking.",
+  ] };
 }
 
 /** Gives a `tone`, a `title`, `reasons`, every payment as weighed in `rows`, and those `counted`. */

@@ -1,7 +1,7 @@
 // "Was it paid?": the form, what is read to answer it, and the answer.
 
 import * as api from "./api.js";
-import { chainsOf, SOLANA } from "./chains.js";
+import { chainsOf } from "./chains.js";
 import { columns, listed } from "./columns.js";
 import { el, refill } from "./dom.js";
 import { evmAsset } from "./evm-values.js";
@@ -11,25 +11,38 @@ import { knownTokens } from "./known.js";
 import { field, heading, panel } from "./layout.js";
 import { live } from "./live.js";
 import { chainFor, coinOf, questionOf, Unclear } from "./paid-question.js";
-import { assetIn, untimely, verdictOf } from "./paid-verdict.js";
+import { assetIn, verdictOf } from "./paid-verdict.js";
 import { payRequest } from "./search-text.js";
 import { go, route } from "./url.js";
-import { asset, keyLink, tokens } from "./values.js";
+import { asset, badge, finality, keyLink, spamMark, tokens } from "./values.js";
 
 const MOST = 500;
 const LONGEST_SKIP = 100;
 let choosing = false; // another chain shows the view again, and its menu must keep the focus
+
+/** The part of the reconciled range that the page's own filters leave complete. */
+function reconciledIn(page, { reconciled_from: first, reconciled_through: last, reconciled_until: end }) {
+  const [from, through] = [Math.max(first, page.complete_from), Math.min(last, page.complete_through)];
+  if (last == null || page.complete_through == null || from > through) return {};
+  return { from, through, end: through === last ? end : null };
+}
 
 async function evidenceFor({ chain, to, memo, reference, asset: wanted, since, until }) {
   // In this order, so that the page's range ends no earlier than what the others saw.
   const status = chain.statusIn(await get("status"));
   const period = { since, until, limit: MOST };
   const memos = memo ? await api.memos({ memo, ...period }) : null;
+  // The reconciled range is of one asset, and the credits are of one period.
+  const ofAsset = !chain.id && await api.payments({ to, mint: wanted?.address, since, until, limit: 1 });
   // Of any mint and time: an unidentified or undated one may be it, and a late one is worth showing.
   let page = await (chain.id ? api.evm(chain.id, "payments", { to, token: wanted?.address, ...period })
     : api.payments({ to, memo, reference, limit: MOST }));
   if (!chain.id && page.next_cursor && (since || until)) page = await api.payments({ to, memo, reference, ...period });
-  const { complete_from: from, complete_through: through } = page;
+  const books = ofAsset || page;
+  const [watched, credits] = [books.credits != null, books.credits ?? []];
+  const range = watched ? reconciledIn(page, books)
+    : { from: page.complete_from, through: page.complete_through, end: page.complete_until };
+  const { from, through } = range;
   const times = async (filters) => (through == null ? []
     : (await chain.blocks({ [chain.from]: from, [chain.to]: through, limit: 1, ...filters })).data.map(chain.timeOf).filter(Boolean));
   // By the status, so that the deadline was final before the payments were read.
@@ -39,7 +52,8 @@ async function evidenceFor({ chain, to, memo, reference, asset: wanted, since, u
     until && final >= from ? times({ since: until, [chain.to]: final }) : [],
     since ? [] : times({ [chain.to]: from + LONGEST_SKIP, limit: LONGEST_SKIP + 1 }),
   ]);
-  return { status, memos, page, startsInTime: earlier.length > 0, settled: later.length > 0, began: first.at(-1) };
+  range.end ??= (await times({})).at(0);
+  return { status, memos, page, range, watched, credits, startsInTime: earlier.length > 0, settled: later.length > 0, began: first.at(-1) };
 }
 
 function amountOf({ chain, asset: wanted }, digits, row) {
@@ -55,7 +69,7 @@ function received(question, counted) {
     el("p", "Received ", totals.map((total, i) => [i > 0 && " and ", total]), ` in ${plural(counted.length, "payment")}.`);
 }
 
-function remarks({ chain, memo }, { page, memos }, rows) {
+function remarks({ memo }, { memos }, rows) {
   const succeeded = new Set(memos?.data.filter((row) => row.success).map((row) => row.signature));
   const failed = memos?.data.filter((row) => !succeeded.has(row.signature)).length;
   const others = rows.filter((row) => !row.counts && !row.doubt);
@@ -64,7 +78,6 @@ function remarks({ chain, memo }, { page, memos }, rows) {
     others.length > 0 && `Not counted: ${plural(others.length, "payment")} (${reasons}).`,
     failed > 0 && `${plural(failed, "transaction")} with this memo failed, and paid nothing.`,
     memo && !rows.length && "The memo must match exactly: case and spaces count.",
-    !chain.id && !rows.length && !page.other_credits && "Only transfers were looked for, since this wallet's balances are not kept.",
   ].filter(Boolean);
 }
 
@@ -78,9 +91,14 @@ function answer(question, signal) {
     Counts: { look: "text", cell: (row) => (row.counts ? "Yes" : `${row.doubt ? "Perhaps" : "No"}. ${row.why}`) },
   };
   const creditShape = {
-    ...columns(SOLANA, "Transaction", "Time (UTC)", "Finality"),
-    Memos: { look: "text", cell: (row) => row.memos.map(({ memo }) => el("span.memo", memo)) },
-    Amount: { look: "end", cell: (row) => asset(row.amount, row) },
+    "Transaction": (row) => (row.transaction ? chain.transactionLink(row.transaction) : badge("warn", "Unexplained")),
+    "Time (UTC)": (row) => moment(row.block_time),
+    "Finality": finality,
+    ...(!chain.id && { Memos: { look: "text", cell: (row) => row.memos.map(({ memo }) => el("span.memo", memo)) } }),
+    "Amount": { look: "end", cell(row) {
+      const token = row.asset === "native" ? null : row.asset;
+      return [amountOf(question, row.change, { token, mint: token ?? "SOL", decimals: row.decimals }), spamMark(row)];
+    } },
   };
   const details = el("div.stack"); // apart, so that a long list does not bury the form
   const verdict = live(signal, async () => {
@@ -88,7 +106,7 @@ function answer(question, signal) {
     const { tone, title, reasons, rows, counted } = verdictOf(question, evidence);
     const gone = !evidence.page.next_cursor && [...seen].some((id) => !rows.some((row) => row.id === id));
     for (const row of counted) if (!row.finalized) seen.add(row.id);
-    const credits = (evidence.page.other_credits ?? []).filter((row) => !untimely(row, question));
+    const { credits } = evidence;
     refill(details,
       rows.length > 0 && listed("Payments", shape, rows),
       credits.length > 0 && tone !== "good" && listed("Money that came without a transfer", creditShape, credits));

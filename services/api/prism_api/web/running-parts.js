@@ -38,6 +38,12 @@ export function rangeText(chainId, { complete_from, complete_through, complete_u
     `Outside that, anything may be missing.${searched.join("")}`;
 }
 
+/** A page's reconciled range, in a sentence. */
+export function reconciledText(chainId, { reconciled_from: from, reconciled_through: through, reconciled_until: until }) {
+  if (through == null) return "Not checked against the node's balances yet.";
+  return `Reconciled with the node's balances ${spanText(chainId, from, through)}${until ? ` (${moment(until)} UTC)` : ""}.`;
+}
+
 export const remark = (...content) => el("p.remark", content);
 
 /** How far a wallet's or a decoder's past has been fetched. */

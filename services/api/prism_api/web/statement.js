@@ -1,4 +1,4 @@
-// A Solana wallet's statement of one asset between two dates, with its chart and its CSV file.
+// A wallet's statement of one asset between two dates, with its chart and its CSV file.
 
 import { balanceChart } from "./balance-chart.js";
 import { el, refill } from "./dom.js";
@@ -8,49 +8,51 @@ import { bodyOf, get, part, pathOf, request } from "./http.js";
 import { knownToken } from "./known.js";
 import { facts, field } from "./layout.js";
 import { pagedPanel } from "./paged.js";
-import { rangeText, remark, spanText } from "./running-parts.js";
-import { addressLink, asset, badge, finality, memoLink, slotLink, sol, transactionLink } from "./values.js";
+import { rangeText, reconciledText, remark, spanText } from "./running-parts.js";
+import { badge, finality, memoLink, spamMark } from "./values.js";
 
-export const balanceText = (digits, of) =>
-  (digits == null ? badge("warn", "Not known") : [of.lower_bound && el("span.muted", "at least "), asset(digits, of)]);
+export const balanceText = (chain, digits, of) =>
+  (digits == null ? badge("warn", "Not known") : [of.lower_bound && el("span.muted", "at least "), chain.amount(digits, of)]);
 
-function whyIncomplete(page, { since, until }) {
-  if (page.from_slot == null) return "No stored block lies between these dates.";
-  if (page.opening == null) return "No balance is known for these dates. History would find its last change.";
-  if (page.complete_through == null) return "Transactions may be missing.";
+function whyIncomplete(chain, page, { since, until }) {
+  const [from, to] = [page[chain.from], page[chain.to]];
+  if (from == null) return "No stored block lies between these dates.";
+  if (page.reconciled_through == null) return "Money may have moved unseen.";
   const why = [
-    (page.from_slot < page.complete_from || (since && page.from_slot === 0)) && "It starts before the complete range.",
-    (page.to_slot > page.complete_through || Date.parse(until) > Date.parse(page.complete_until)) &&
-      "It ends after the complete range.",
+    (from < page.reconciled_from || (since && from === 0)) && "It starts before the reconciled range.",
+    (to > page.reconciled_through || Date.parse(until) > Date.parse(page.reconciled_until ?? page.complete_until)) &&
+      "It ends after the reconciled range.",
   ].filter(Boolean);
   return why.join(" ") || "Its start or its opening balance is not proven.";
 }
 
-const summary = (page, asked) => [
-  facts("figures.ends", [["Opening", balanceText(page.opening, page)], ["Closing", balanceText(page.closing, page)]]),
+const summary = (chain, page, asked) => [
+  facts("figures.ends", [["Opening", balanceText(chain, page.opening, page)], ["Closing", balanceText(chain, page.closing, page)]]),
   remark(page.complete ? badge("good", "Complete") : badge("warn", "Not complete"), " ",
     page.complete
-      ? `No transaction is missing ${spanText(0, page.from_slot, page.to_slot)}.`
-      : `${whyIncomplete(page, asked)} Do not close the books on it.`),
-  (!page.complete || page.history.length > 0) && remark("The wallet's own range: ", rangeText(0, page)),
+      ? `It adds up to the node's balances ${spanText(chain.id, page[chain.from], page[chain.to])}.`
+      : `${whyIncomplete(chain, page, asked)} Do not close the books on it.`),
+  remark(reconciledText(chain.id, page), page.history.length > 0 && [" ", rangeText(chain.id, page)]),
+  page.spam && remark(spamMark(page), " This token logs transfers that its balance does not show."),
 ];
 
-const COLUMNS = {
-  "Time (UTC)": (line) => [moment(line.block_time), el("div.note", "slot ", slotLink(line.slot))],
-  "Transaction": (line) => [
-    line.signature ? transactionLink(line.signature) : badge("warn", "Unexplained"),
-    line.success === false && [" ", badge("bad", "Failed")],
-  ],
+const columnsOf = (chain) => ({
+  "Time (UTC)": (line) => [moment(line.block_time), el("div.note", `${chain.unit} `, chain.link(chain.heightOf(line)))],
+  "Transaction"(line) {
+    if (line.kind === "unexplained") return badge("warn", "Unexplained");
+    const name = chain.transactionOf(line);
+    return [name ? chain.transactionLink(name) : "Withdrawal", line.success === false && [" ", badge("bad", "Failed")]];
+  },
   "Finality": finality,
-  "Details": { look: "flowing", cell: (line) => (line.signature
-    ? [line.counterparties.map((other) => [addressLink(other), " "]), line.memos.map(memoLink)]
-    : "A reward, a vote's fee, or a transaction that was not decoded with this wallet.") },
+  "Details": { look: "flowing", cell: (line) => (line.kind === "unexplained"
+    ? "The node's balance moved, and no transaction shows why."
+    : [line.counterparties.map((other) => [chain.addressLink(other), " "]), line.memos.map(memoLink)]) },
   "Change": { look: "end.unbroken", cell: (line) => [
-    line.change.startsWith("-") ? "−" : "+", asset(line.change.replace("-", ""), line.of),
-    line.fee !== "0" && el("div.note", "with a fee of ", sol(line.fee)),
+    line.change.startsWith("-") ? "−" : "+", chain.amount(line.change.replace("-", ""), line.of),
+    line.fee !== "0" && el("div.note", "with a fee of ", chain.amount(line.fee, line.of)),
   ] },
-  "Balance": { look: "end.unbroken", cell: (line) => asset(line.balance, line.of) },
-};
+  "Balance": { look: "end.unbroken", cell: (line) => balanceText(chain, line.balance, line.of) },
+});
 
 /** Fetched, since a link cannot send the key's header. */
 async function download(path, asked, name) {
@@ -67,22 +69,23 @@ async function download(path, asked, name) {
     : notice("warn", `Saved ${name}. It is not complete, as its last row says.`);
 }
 
-function results(signal, address, { mint = "SOL", from, through, finalized }) {
-  const [path, asked] = [`addresses/${part(address)}/statement`, { mint, finalized, ...days(from, through) }];
-  const name = `${[address, mint, from, through].filter(Boolean).join("_")}.csv`;
+function results(signal, chain, address, { mint = chain.coin, from, through, finalized }) {
+  const path = `${chain.prefix}addresses/${part(address)}/statement`;
+  const asked = { [chain.assetField]: mint, finalized, ...days(from, through) };
+  const name = `${[chain.id, address, mint, from, through].filter(Boolean).join("_")}.csv`;
   const saved = report();
   async function read(paging) {
     const page = await get(path, { ...asked, ...paging });
-    const of = { mint: page.mint, decimals: page.decimals };
+    const of = { mint: page.mint, token: page.token, decimals: page.decimals };
     return { ...page, data: page.data.map((line) => ({ ...line, of })) };
   }
   return [
-    balanceChart(signal, read),
+    balanceChart(signal, chain, read),
     pagedPanel(signal, {
-      title: "Statement", name: "lines", columns: COLUMNS, read,
-      key: (line) => `${line.kind} ${line.slot} ${line.signature} ${line.account}`,
+      title: "Statement", name: "lines", columns: columnsOf(chain), read,
+      key: (line) => `${line.kind} ${chain.heightOf(line)} ${line.tx_index} ${chain.transactionOf(line)} ${line.account}`,
       above: (page) => [
-        summary(page, asked),
+        summary(chain, page, asked),
         el("div.remark", el("button", { onclick: () => saved.run(() => download(path, asked, name)) }, "Download CSV")),
         saved,
       ],
@@ -91,11 +94,11 @@ function results(signal, address, { mint = "SOL", from, through, finalized }) {
   ];
 }
 
-export const mintName = (mint) => (mint === "SOL" ? mint : knownToken(0, mint)?.symbol ?? short(mint));
+export const assetName = (chain, key) => (key === chain.coin ? chain.coinName : knownToken(chain.id, key)?.symbol ?? short(key));
 
 /** `offer(balances)` puts the wallet's assets among the choices. */
-export function statement(signal, address, parameters) {
-  const mints = choice("mint", [["SOL", "SOL"]]);
+export function statement(signal, chain, address, parameters) {
+  const mints = choice("mint", [[chain.coin, chain.coinName]]);
   const fields = [
     field("Asset", mints),
     field("From (UTC)", dateBox("from")),
@@ -104,11 +107,11 @@ export function statement(signal, address, parameters) {
   ];
   function offer(balances) {
     const chosen = mints.value;
-    const all = new Set([...balances.map(({ mint }) => mint), chosen]);
-    refill(mints, optionsOf([...all].map((mint) => [mint, mintName(mint)])));
+    const all = new Set([...balances.map((held) => held[chain.assetField]), chosen]);
+    refill(mints, optionsOf([...all].map((mint) => [mint, assetName(chain, mint)])));
     if (mints.value !== chosen) mints.value = chosen;
   }
   const nodes = filtered(signal, { parameters, fields, action: "Show", length: "lines" },
-    (values, shown) => results(shown, address, values));
+    (values, shown) => results(shown, chain, address, values));
   return { nodes, offer };
 }

@@ -23,6 +23,7 @@ export function memoLink({ memo, memo_hex }) {
 export const badge = (tone, text) => el(`span.badge.${tone}`, text);
 export const outcome = (row) => (row.success ? badge("good", "Success") : badge("bad", "Failed"));
 export const finality = (row) => badge("plain", row.finalized ? "Finalized" : "Confirmed");
+export const spamMark = (row) => row.spam && [" ", badge("bad", "Spam")];
 
 export const quantity = (number, ...unit) =>
   el("span.amount", el("b", number), " ", el("span.muted", unit));

@@ -1,6 +1,6 @@
-// One wallet: how it is watched, and its books on Solana or its payments on EVM chains.
+// One wallet: how it is watched, its books, and on EVM chains its payments.
 
-import { evmChain } from "./chains.js";
+import { evmChain, SOLANA } from "./chains.js";
 import { el, refill } from "./dom.js";
 import { blockLink, evmAsset } from "./evm-values.js";
 import { moment } from "./format.js";
@@ -10,11 +10,11 @@ import { panel, state } from "./layout.js";
 import { live } from "./live.js";
 import { pagedPanel, table } from "./paged.js";
 import {
-  chainText, fold, foreign, headed, heightText, historyProgress, isEvm, prepared, rangeText, remark,
+  chainText, fold, foreign, headed, heightText, historyProgress, isEvm, prepared, rangeText, reconciledText, remark,
 } from "./running-parts.js";
-import { balanceText, mintName, statement } from "./statement.js";
+import { assetName, balanceText, statement } from "./statement.js";
 import { route } from "./url.js";
-import { asset, finality, keyLink } from "./values.js";
+import { asset, badge, finality, keyLink, spamMark } from "./values.js";
 import { removeButton, STALE_LIST, watch, watchedSince, watchFields } from "./wallets.js";
 
 const KINDS = {
@@ -52,34 +52,39 @@ function watching(signal, address, title) {
 }
 
 function lastSeen(held) {
-  const seen = held.accounts.filter((each) => each.last_seen != null);
-  if (!seen.length) return "No change of it is stored up to this slot. History would find its last one.";
+  const seen = (held.accounts ?? []).filter((each) => each.last_seen != null);
+  if (!seen.length) return "The node has given no balance of it for this block.";
   const sum = seen.reduce((total, each) => total + BigInt(each.last_seen), 0n);
   const slot = Math.max(...seen.map((each) => each.last_seen_slot));
   return ["Last seen with ", asset(String(sum), held), ` in ${heightText(0, slot)}. It may have changed since.`];
 }
 
-const BALANCE_COLUMNS = {
-  "Asset": ({ mint }) => (mint === "SOL" ? mint : keyLink("token")(mint, mintName)),
+const balanceColumns = (chain) => ({
+  "Asset"(held) {
+    const [key, name] = [held[chain.assetField], (each) => assetName(chain, each)];
+    return [key === chain.coin ? name(key) : chain.tokenLink(key, name), spamMark(held)];
+  },
   "What is known": { look: "flowing", cell(held) {
+    if (held.spam) return "It logs transfers that its balance does not show.";
     if (held.balance == null) return lastSeen(held);
     return held.lower_bound ? "It may hold more, in token accounts that never moved." : "Exact";
   } },
-  "Balance": { look: "end.unbroken", cell: (held) => balanceText(held.balance, held) },
-};
+  "Balance": { look: "end.unbroken", cell: (held) => balanceText(chain, held.balance, held) },
+});
 
-function books(signal, address, parameters) {
-  const { nodes, offer } = statement(signal, address, parameters);
+function books(signal, chain, address, parameters) {
+  const { nodes, offer } = statement(signal, chain, address, parameters);
   const balances = live(signal, async () => {
-    const page = await get(`addresses/${part(address)}/balances`);
+    const page = await get(`${chain.prefix}addresses/${part(address)}/balances`);
+    const height = chain.heightOf(page);
     offer(page.data);
     return [
-      remark(page.slot != null && `After ${heightText(0, page.slot)}. `, rangeText(0, page)),
-      table(BALANCE_COLUMNS, page.data, ({ mint }) => mint),
+      remark(height != null && `After ${heightText(chain.id, height)}. `, reconciledText(chain.id, page)),
+      table(balanceColumns(chain), page.data, (held) => held[chain.assetField]),
       page.next_cursor && remark("It has more tokens than are shown here. The API lists them all."),
     ];
   });
-  return [panel("Balances", null, balances), nodes];
+  return [panel("Balances", chain.id > 0 && el("span.muted", chain.name), balances), nodes];
 }
 
 function covered(chain, page) {
@@ -99,17 +104,25 @@ const payments = (signal, to, chain) => pagedPanel(signal, {
     "Time (UTC)": (row) => moment(row.timestamp),
     "Finality": finality,
     "From": (row) => (row.kind === "withdrawal" ? `Validator ${row.validator_index}` : keyLink("evm", chain, "address")(row.sender)),
-    "Received": { look: "end", cell: (row) => evmAsset(row.received, chain, row.token) },
+    "Received": { look: "end", cell: (row) => [
+      evmAsset(row.received, chain, row.token), spamMark(row) || (!row.verified && [" ", badge("warn", "Not verified")]),
+    ] },
   },
 });
 
-const received = (signal, address) => [
-  el("p.muted", "Prism keeps no balances or statements on EVM chains. These are the payments that this wallet received."),
-  prepared(async () => {
-    const chains = Object.keys((await get("status")).evm).map(Number);
-    return chains.length ? chains.map((chain) => payments(signal, address, chain)) : state("No EVM chain is indexed");
-  }),
-];
+/** The books of one chain at a time, since their filters are in the URL. */
+const onEvmChains = (signal, address, parameters) => prepared(async () => {
+  const chains = Object.keys((await get("status")).evm).map(evmChain);
+  if (!chains.length) return state("No EVM chain is indexed");
+  const shown = chains.find(({ id }) => String(id) === parameters.chain) ?? chains[0];
+  const link = ({ id, name }) =>
+    (id === shown.id ? el("b", name) : el("a", { href: route("wallet", address, { chain: id }) }, name));
+  return [
+    chains.length > 1 && el("nav.row", { "aria-label": "Books by chain" }, el("span.muted", "Books on"), chains.map(link)),
+    books(signal, shown, address, parameters),
+    chains.map(({ id }) => payments(signal, address, id)),
+  ];
+});
 
 export function walletView({ parts: [typed], parameters, signal }) {
   const address = typed?.trim();
@@ -121,7 +134,7 @@ export function walletView({ parts: [typed], parameters, signal }) {
       headed(signal, "Wallet", [label, el("span.mono", address)], el("a", { href: route("wallets") }, "All wallets"),
         !isEvm(address) && el("a", { href: route("address", address) }, "Its transfers")),
       watching(signal, address, label),
-      isEvm(address) ? received(signal, address) : books(signal, address, parameters),
+      isEvm(address) ? onEvmChains(signal, address, parameters) : books(signal, SOLANA, address, parameters),
     ],
   };
 }

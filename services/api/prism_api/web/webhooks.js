@@ -12,7 +12,11 @@ import { fold, foreign, headed } from "./running-parts.js";
 import { route } from "./url.js";
 import { badge } from "./values.js";
 
-const FAMILIES = [["payment", "Payments"], ["balance_change", "Balance changes (Solana)"]];
+const INCOMING = "payment,credit";
+const FAMILIES = [
+  [INCOMING, "All money that comes in"], ["payment", "Payments only"], ["credit", "Other credits only"],
+  ["entry", "Every entry of the ledger"], ["balance_change", "Balance changes (Solana)"],
+];
 const STEPS = [["finalized", "Finalized"], ["confirmed", "Confirmed"], ["withdrawn", "Withdrawn"]];
 
 /**
@@ -70,7 +74,7 @@ function adding({ table: wanted }, refresh) {
   const [outcome, shelf] = [report(), el("div.stack.secrets")];
   const offered = (tables) => [...FAMILIES, ...tables.map((name) => [name, `Rows of ${name}`])];
   const family = choice("family", offered(wanted ? [wanted] : []));
-  family.value = wanted ?? "payment";
+  family.value = wanted ?? INCOMING;
 
   // If this fails, payments can still be chosen, and opening the form again tries again.
   const offerTables = () => tableFamilies().then((tables) => {
@@ -80,8 +84,11 @@ function adding({ table: wanted }, refresh) {
   }, () => null);
 
   const submit = (values, node) => outcome.run(async () => {
-    const events = STEPS.filter(([step]) => values[step]).map(([step]) => `${values.family}.${step}`);
-    if (!events.length) throw new Error("Choose when it is sent: finalized, confirmed or withdrawn.");
+    const steps = STEPS.map(([step]) => step).filter((step) => values[step]);
+    if (!steps.length) throw new Error("Choose when it is sent: finalized, confirmed or withdrawn.");
+    const events = values.family.split(",").flatMap((name) =>
+      steps.filter((step) => name !== "credit" || step === "finalized").map((step) => `${name}.${step}`));
+    if (!events.length) throw new Error("A credit is sent only when it is finalized.");
     const { url, to, mint, chain } = values;
     const added = await change("POST", "webhooks", { url, events, to, mint, chain_id: numberIn(chain) });
     node.reset();
