@@ -138,7 +138,8 @@ def _query(source: _Source) -> Compiled:
         select(listed.label)
         .where(listed.address.in_(ends), listed.chain_id.in_([EVERY_CHAIN, chain]))
         .where(listed.added <= asked.c.version)
-        .where(func.coalesce(listed.removed > asked.c.version, true()))
+        # Written so that each half of the list can use its own index.
+        .where(listed.removed.is_(None) | (listed.removed > asked.c.version))
         .order_by(listed.label.is_(None), listed.address != ends[0], listed.chain_id.desc())
         .limit(1)
         .correlate_except(watched_addresses)

@@ -153,6 +153,7 @@ def _checked(table: FromClause) -> ColumnElement[bool]:
     was_listed = select(true()).where(
         listed.address.in_([row.destination_owner, row.destination]),
         listed.added <= check.rules_version,
+        listed.removed.is_(None) | listed.removed.is_not(None),  # each half has its own index
         func.coalesce(listed.removed > check.rules_version, true())
         | in_lookback.correlate_except(rule_versions).scalar_subquery(),
     )

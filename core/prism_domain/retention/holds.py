@@ -59,7 +59,8 @@ SELECT %(high)s <= greatest(c.start, c.retained_from) AND EXISTS (
                 OR sequence IN (TABLE deferred_blocks)
                     AND EXISTS (SELECT FROM stored WHERE height = e.height AND whole))
             AND ((origin = 'ingest' OR height >= c.start) AND (
-                    heard OR rules_version < (SELECT max(removed) FROM watched_addresses))
+                    heard OR rules_version < (
+                        SELECT max(removed) FROM watched_addresses WHERE removed IS NOT NULL))
                 OR EXISTS (SELECT FROM events WHERE (chain_id, height) = (e.chain_id, e.height)))
     ) AS unread,
     (SELECT min(d.name) FROM decoded_notices n JOIN logged USING (sequence)

@@ -14,7 +14,9 @@ from prism_decode.rules import Rules
 from prism_dev.simulator import build
 from prism_dev.simulator.build import DOLLAR, PAYER, address, make_block, memo, sol_transfer
 from prism_dev.simulator.solana.addresses import token_account
+from prism_domain.events.event import Block
 from prism_domain.events.expiry import expire_some
+from prism_domain.events.facts import read_facts
 from prism_domain.events.replay import replay_some
 from prism_domain.events.webhooks import requests
 from prism_domain.retention.limits import retain
@@ -342,3 +344,18 @@ def test_retention_waits_for_the_notifier_and_expiry_keeps_what_is_undelivered(t
     expire_some(till.store.connection, 1, 0)
     assert brief(till.feed()) == queued(till) == [("finalized", 1)]
     assert get(till.http, "/api/events", cursor=cursor)["expired"]
+
+
+def test_a_payments_events_read_little_of_a_long_list(till):
+    connection = till.store.connection
+    paid = till.block(pay(till, 1))
+    connection.execute(
+        """INSERT INTO watched_addresses (address, added)
+        SELECT md5(n::text), 1 FROM generate_series(1, 5000) n; ANALYZE watched_addresses"""
+    )
+    read = """SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
+        WHERE relname = 'watched_addresses'"""
+    with connection.transaction():
+        (before,) = connection.execute(read).fetchone()
+        assert list(read_facts(connection, {Block(0, paid.slot, paid.blockhash): 1}))
+        assert connection.execute(read).fetchone()[0] - before < 1000
