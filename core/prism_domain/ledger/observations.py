@@ -21,7 +21,7 @@ _OPTIONAL = {field.name for field in Observation.DESCRIPTOR.fields if field.has_
 _NEW = SQL("""
 WITH new AS MATERIALIZED (
     SELECT o.*, h.id AS holding, h.moved > h.checked OR h.spam AS due,
-        h.decimals AS known_decimals
+        h.moved < 0 AS unmoved, h.decimals AS known_decimals
     FROM json_to_recordset(%(records)s::json) o (
         wallet text, asset text, account text, height int8, parent int8, block_hash text,
         block_time int8, balance numeric, decimals int, final bool, repeats int8, differs bool,
@@ -55,14 +55,17 @@ WHERE id = holding
 """,
     new=_NEW,
 )
-# An idle holding keeps two rows, however often it is looked at, and needs no settling.
+# An idle holding keeps two rows, however often it is looked at, and needs no settling. Nor does
+# the first balance of one that has no entry.
 _SAVE = sql(
     """{new}, judged AS MATERIALIZED (
     SELECT DISTINCT ON (holding, height) *, coalesce(NOT due
         AND balance = (
             SELECT balance FROM observations WHERE (holding, height) = (new.holding, new.repeats))
         AND (SELECT true FROM entries WHERE holding = new.holding
-            AND height > new.repeats AND height <= new.height LIMIT 1) IS NULL, false) AS idle
+            AND height > new.repeats AND height <= new.height LIMIT 1) IS NULL, false)
+        OR unmoved AND NOT due AND NOT spam AND height = min(height) OVER (PARTITION BY holding)
+            AND (SELECT true FROM observations WHERE holding = new.holding LIMIT 1) IS NULL AS idle
     FROM new WHERE NOT height <@ {forgotten} ORDER BY holding, height, created_at_us DESC
 ), replaced AS (
     DELETE FROM observations WHERE ctid = ANY(ARRAY(

@@ -122,9 +122,10 @@ class ChainReconciler:
         self._drop_orphans(connection, stored, through)
         wanted = self._judge.judge(connection, through)
         metrics.DISPUTED.labels(chain_name(self.chain_id)).set(len({each.track for each in wanted}))
-        if any(track.unjudged(through) for track in self._readings) and not wanted:
+        reached = self._readings.reached(through)
+        if any(track.unjudged(through) for track in reached) and not wanted:
             self._judged = None  # a reading was dropped, and the next has another stretch
-        tracks = sorted(self._readings, key=lambda track: track.holding.asset == TOKEN_ACCOUNTS)
+        tracks = sorted(reached, key=lambda track: track.holding.asset == TOKEN_ACCOUNTS)
         done = [each for track in tracks for each in self._final(track, final)]
         self._readings.tidy()
         self._publish(done)
@@ -138,7 +139,7 @@ class ChainReconciler:
         """Those of a block that the chain has left out. A Solana reading learns its block here."""
         due = [
             (track, reading)
-            for track in self._readings
+            for track in self._readings.reached(through)
             for reading in track.readings
             if stored.first <= reading.height <= through and (self._evm or not reading.block.hash)
         ]

@@ -148,7 +148,7 @@ class Judge:
 
     def judge(self, connection: Connection, through: int) -> list[Wanted]:
         """Gives verdicts up to this height. Returns the probes and searches that others need."""
-        if not (tracks := [track for track in self._readings if track.unjudged(through)]):
+        if not (tracks := [t for t in self._readings.reached(through) if t.unjudged(through)]):
             return []
         columns = map(list, zip(*(track.holding for track in tracks), strict=True))
         asked = dict(zip(("wallets", "assets", "accounts"), columns, strict=True))

@@ -119,6 +119,11 @@ class Readings:
     def __iter__(self) -> Iterator[Track]:
         return iter(list(self._tracks.values()))
 
+    def reached(self, height: int) -> list[Track]:
+        """Those with a reading up to this height. Most others only await finality."""
+        tracks = self._tracks.values()
+        return [t for t in tracks if t.readings and t.readings[0].block.height <= height]
+
     def find(self, holding: Holding, past: bool = False) -> Track | None:
         return self._tracks.get((holding, past))
 
