@@ -25,8 +25,10 @@ from benchmarks import (
     outgrown,
     peer,
     rates,
+    reconcile,
     release,
     single_adds,
+    statements,
     wallets,
     watched,
     webhooks,
@@ -43,19 +45,21 @@ PAIRED = {
     "decoders": decoders,
     "outgrown": outgrown,
     "wallets": wallets,
+    "reconcile": reconcile,
     "rates": rates,
 }
 PARTS = PAIRED | {
     "live": live,
     "backlog": backlog,
     "api": api_scale,
+    "statements": statements,
     "extras": extras,
     "webhooks": webhooks,
     "adds": single_adds,
     "ageing": ageing,
     "idle": idle,
 }
-GROUPS = {"costs": [name for name in PAIRED if name != "wallets"]}
+GROUPS = {"costs": [name for name in PAIRED if name not in ("wallets", "reconcile")]}
 
 
 def _options():

@@ -43,11 +43,11 @@ _REQUESTS = 25
 
 
 class Aged:
-    def __init__(self, stack, connection, thinning=THINNING, paid=True):
+    def __init__(self, stack, connection, thinning=THINNING, paid=True, wallets=_WALLETS):
         self._thinning, self._paid = thinning, paid
         self.stack, self.connection = stack, connection
         self._settings = stack.settings.model_copy(update=_LIMITS)
-        self._rules = Rules(watch_addresses=frozenset(_WALLETS), index_scope="watched", version=1)
+        self._rules = Rules(watch_addresses=frozenset(wallets), index_scope="watched", version=1)
         self._held = Counter(dict.fromkeys([PAYER, *_WALLETS], 1000 * SOL))
         self._payees = itertools.cycle(_WALLETS)
         self.next_slot, self.payments = _FIRST, 0

@@ -31,16 +31,16 @@ def measure(rig, note):
         for _ in range(REPEATS):
             ratios = []
             for name in routes[0]:
-                small, large = _medians(apis, [paths[name] for paths in routes])
+                small, large = medians(apis, [paths[name] for paths in routes])
                 ratios.append(large / small)
                 note(f"api_ms_at_5m.{name}", large * 1000)
                 note(f"api_10x_vs_1x_by_route.{name}", large / small)
             note("api_10x_vs_1x", max(ratios))
 
 
-def _medians(apis, paths):
+def medians(apis, paths, requests=_REQUESTS):
     times = [[] for _ in apis]
-    for _ in range(_REQUESTS):
+    for _ in range(requests):
         for api, path, mine in zip(apis, paths, times, strict=True):
             began = time.perf_counter()
             api.get(f"/api/{path}").raise_for_status()

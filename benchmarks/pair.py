@@ -16,10 +16,10 @@ def two_sides(rigs):
         yield [Side(rig, cleanup.enter_context(rig.stack()), rig.source) for rig in rigs]
 
 
-def costs(sides, checks=(check_rows, check_rows), blocks=None, fill=0):
+def costs(sides, checks=(check_rows, check_rows), blocks=None, fill=0, warm_up=_WARM_UP):
     """Yields, for each run at mainnet's pace, each side's µs a transaction by process."""
     start_together(*sides)
-    _run(sides, checks, fill or _WARM_UP, 0 if fill else SLOT_SECONDS / 2)
+    _run(sides, checks, fill or warm_up, 0 if fill else SLOT_SECONDS / 2)
     for _ in range(REPEATS):
         yield _run(sides, checks, blocks or _BLOCKS, SLOT_SECONDS)
 

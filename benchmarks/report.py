@@ -31,6 +31,12 @@ GOALS = {
     "start_after_adds": ("≤", 1.5),
     "year_vs_day": ("≤", 1.5),
     "bytes_per_idle_block": ("≤", 250),
+    "reconciler_calls_per_s": ("≤", 2),  # the default RECONCILE_RATE
+    "reconciler_peak_mb": ("≤", 200),
+    "reconciled_p99_s": ("≤", 10),
+    "reconciler_vs_without": ("≤", 1.05),
+    "statement_10m_vs_1m": ("≤", 1.5),
+    "entries_10m_vs_1m": ("≤", 1.5),
 }
 _TIMES_THE_RELEASE = 2  # on a slow host, this stands in for mainnet_multiple's goal
 

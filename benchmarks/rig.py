@@ -156,6 +156,11 @@ def resident_mb(process):
     return psutil.Process(process.popen.pid).memory_info().rss / 2**20
 
 
+def peak_mb(process):
+    status = Path(f"/proc/{process.popen.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
 def connect(stack):
     return psycopg.connect(stack.settings.database, autocommit=True, prepare_threshold=None)
 

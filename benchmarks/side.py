@@ -26,9 +26,8 @@ class Side:
 
     def start(self, name):
         env = self.source.env(self.mode) | {"STALL_SECONDS": 3600}  # it rests between runs
-        self.services[name] = self.stack.start(
-            name, program=self.program, **(env if name == "ingest" else {})
-        )
+        own = {"ingest": env, "reconciler": self.source.reconciler_env(self.mode)}.get(name, {})
+        self.services[name] = self.stack.start(name, program=self.program, **own)
 
     def rest(self):
         for process in self.services.values():

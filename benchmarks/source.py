@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import time
 from dataclasses import replace
+from functools import partial
 
 from benchmarks.ahead import Ahead
 from benchmarks.workload import FIRST_SLOT, Workload
@@ -31,6 +32,18 @@ class Source:
 
     def env(self, mode):
         return self._ask("env", mode) | {"START_SLOT": self.tip + 1}
+
+    def reconciler_env(self, mode):
+        """It has a node of its own on the same chain, so that its calls are counted apart."""
+        return self._ask("reconciler_env", mode)
+
+    def reconciler_calls(self):
+        """The method and the parameters of each, oldest first."""
+        return self._ask("reconciler_calls")
+
+    def pay_customers(self, paying):
+        """In the blocks that are prepared from now on."""
+        self._ask("pay_customers", paying)
 
     def subscribers(self):
         return self._ask("subscribers")
@@ -65,14 +78,18 @@ def _serve(pipe):
         gc.freeze()
         gc.enable()
 
-    with SimulatedNode(workload, tip=FIRST_SLOT - 1) as node:
+    new_node = partial(SimulatedNode, workload, tip=FIRST_SLOT - 1)
+    with new_node() as node, new_node() as asked:
         node.faults.lag_slots = 10**6
         answers = {
             "env": node.env,
+            "reconciler_env": asked.env,
+            "reconciler_calls": lambda: asked.requests,
+            "pay_customers": partial(setattr, workload.customers, "paying"),
             "subscribers": lambda: node.subscribers,
             "prepare": prepare,
             "announce": node.announce,
-            "finalize": node.finalize,
+            "finalize": lambda slot: (node.finalize(slot), asked.finalize(slot)),
             "play": lambda _: None,
         }
         while True:
@@ -81,3 +98,4 @@ def _serve(pipe):
             for slot, due in arguments[0].items() if command == "play" else ():
                 time.sleep(max(due - time.time(), 0))
                 node.advance(slot)
+                asked.advance(slot)

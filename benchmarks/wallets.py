@@ -2,12 +2,11 @@
 
 import secrets
 import time
-from pathlib import Path
 
 from solders.pubkey import Pubkey
 
 from benchmarks.pair import costs, two_sides
-from benchmarks.rig import check_rows, check_withdrawal
+from benchmarks.rig import check_rows, check_withdrawal, peak_mb
 from benchmarks.workload import paid_in_every_block
 
 _FILE, _LONG = 100_000, 1_000_000
@@ -25,7 +24,8 @@ def measure(rigs, note):
             for few, many in costs([short, long], (check, check)):
                 note(f"million_vs_ten.{scope}", many["all"] / few["all"])
                 note(f"million_vs_ten.{scope}.refractor", many["refractor"] / few["refractor"])
-            note("million_extra_mb", _peak_mb(long) - _peak_mb(short))
+            low, high = (peak_mb(side.services["refractor"]) for side in (short, long))
+            note("million_extra_mb", high - low)
             assert long.stack.count("asset_transfers") == short.stack.count("asset_transfers")
 
 
@@ -42,8 +42,3 @@ def _check_kept(stack, slots):
     sql = "SELECT count(*) FROM transactions WHERE slot BETWEEN %s AND %s"
     kept, rest = divmod(stack.value(sql, slots[0], slots[-1]), len(slots))
     assert 10 <= kept < 346 and not rest, f"{kept} transactions of each block were kept"
-
-
-def _peak_mb(side):
-    status = Path(f"/proc/{side.services['refractor'].popen.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1024

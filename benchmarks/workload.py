@@ -9,6 +9,7 @@ from random import Random
 import msgspec
 
 from benchmarks import addresses
+from benchmarks.customers import Customers
 from benchmarks.template import Templates
 from prism_dev.simulator.block import SimBlock
 from prism_dev.simulator.build import make_block
@@ -68,7 +69,7 @@ class Workload:
         self._keys = [*(changing & owners), *(changing - owners)]
         self._owners = [addresses.text(key) for key in self._keys if key in owners]
         self._signatures = [tx.body.signatures[0] for tx in own]
-        self._blocks = {}
+        self._blocks, self.customers = {}, Customers()
 
     @cached_property
     def _grpc(self):
@@ -130,6 +131,8 @@ class Workload:
                 Prepared(vote, status.replace(first, end, 1) if vote else next(updates) + end)
                 for vote, status in zip(self._votes, self._statuses, strict=True)
             ]
+            for index, tx in enumerate(self.customers.payments(slot), len(made)):
+                made.append(Prepared(False, tx.to_update(slot, index)))
             fields = vars(plain) | {"transactions": made}
             whole = (self._updates[i] if tx.is_vote else tx.data for i, tx in enumerate(made))
             return PreparedBlock(**fields, update=SimBlock(**fields).geyser_block_of(whole))
@@ -144,6 +147,12 @@ class Workload:
 
     def block(self, slot):
         return self._blocks.get(slot)
+
+    def account(self, key, slot):
+        return self.customers.accounts.at(key, slot)
+
+    def token_accounts(self, owner):
+        return self.customers.accounts.by_owner.get(owner, ())
 
     def slots(self, first, last):
         return list(range(max(first, FIRST_SLOT), last + 1))
