@@ -95,6 +95,7 @@ x-live: &live
     GRPC_CA_FILE: # a path inside the containers, so mount the file
     GRPC_COMPRESSION:
     GRPC_ENDPOINT:
+    RECONCILE_TOKENS:
     RPC_HTTP_ENDPOINT:
     RPC_WS_ENDPOINT:
     START_SLOT:
@@ -219,9 +220,6 @@ services:
   reconciler:
     <<: *live
     command: [reconciler]
-    environment:
-      <<: *live-settings
-      RECONCILE_TOKENS:
 
   notifier:
     <<: *live
