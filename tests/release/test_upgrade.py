@@ -8,7 +8,7 @@ import pytest
 
 from prism_dev.simulator.chain import FIRST_SLOT
 from prism_dev.simulator.evm.node import CHAIN_ID
-from tests.release import replies
+from tests.release import ledger, replies
 from tests.release.chains import FIRST_BLOCK, WALLETS, A, B, C, Chains
 from tests.release.home import Home
 from tests.release.upgrade import RECEIVED, RECORDED, REFRACTED, Upgrade, first_list
@@ -52,6 +52,12 @@ def test_unread_records_are_stored_and_every_old_row_is_as_it_was(upgrade):
             later = upgrade.home.query("SELECT pubkey FROM accounts WHERE slot > %s", RECORDED)
             changed = [row for row in changed if not any(r["pubkey"] in row for r in later)]
         assert not changed, table
+
+
+def test_old_payments_are_entries_and_those_that_were_final_give_no_event(upgrade):
+    ledger.assert_payments(upgrade.home, (A, C))
+    assert upgrade.home.value("SELECT min(height) FROM entries WHERE wallet = %s", A) == FIRST_SLOT
+    assert not upgrade.home.query("SELECT * FROM events WHERE chain_id = 0 AND height <= 1012")
 
 
 def test_every_route_gives_what_it_gave(upgrade):

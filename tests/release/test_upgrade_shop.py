@@ -9,10 +9,10 @@ from confluent_kafka.admin import AdminClient
 from prism_dev.simulator.chain import FIRST_SLOT
 from prism_dev.simulator.evm.node import CHAIN_ID
 from prism_runtime.kafka.clients import client_config
-from tests.release import replies
+from tests.release import ledger, replies
 from tests.release.chains import FIRST_BLOCK, WALLETS, Chains
 from tests.release.home import Home
-from tests.release.shop import LAST, SETTINGS, Shop
+from tests.release.shop import EVM_WALLETS, LAST, SETTINGS, Shop
 from tests.release.upgrade import Released
 from tests.support.receiver import Receiver
 from tests.support.releases import RELEASES, Release
@@ -84,6 +84,17 @@ def test_every_column_row_and_reply_is_as_it_was(upgrade):
     upgrade.shop.assert_same_wallets(upgrade.api)
 
 
+def assert_ledger(home):
+    ledger.assert_payments(home, WALLETS)
+    ledger.assert_balances(home, WALLETS)
+    ledger.assert_fees(home, EVM_WALLETS, after=FIRST_BLOCK)
+
+
+def test_its_payments_fees_and_balances_are_entries_that_give_no_event(upgrade):
+    assert_ledger(upgrade.home)
+    assert upgrade.rows()["events"] == upgrade.released_rows["events"]
+
+
 def test_its_undelivered_events_arrive_under_the_old_secret(upgrade):
     receiver = upgrade.shop.receiver
     assert upgrade.undelivered and not upgrade.undelivered & {e["id"] for e in receiver.events()}
@@ -132,5 +143,6 @@ def test_the_backup_from_before_the_upgrade_restores_over_the_upgraded_home(upgr
         shop.wait_stored(api)
         shop.assert_whole(api)
         shop.assert_same_wallets(api)
+        assert_ledger(home)
         wait_until_equal(upgrade.pending, set())
         shop.wait_told()

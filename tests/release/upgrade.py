@@ -22,7 +22,10 @@ WHERE relnamespace::regnamespace::text !~ '^(pg_|information_schema)'
     AND attnum > 0 AND NOT attisdropped ORDER BY relname, attnum
 """
 _READ_BY_USERS = {*PROJECTIONS, "evm_transactions", "withdrawn_blocks"}
-_INTO_COVERAGE = ("chains", "block_checks", "history_segments", "history_blocks", "decoded_ranges")
+_MOVED = (
+    *("chains", "block_checks", "history_segments", "history_blocks", "decoded_ranges"),
+    "carried_balances",
+)
 """Bookkeeping that a migration has moved in part. The replies show that its claims are kept."""
 
 
@@ -46,7 +49,7 @@ class Released:
 
     def assert_same_columns(self):
         now = self.columns()
-        released = {t: was for t, was in self.released_columns.items() if t not in _INTO_COVERAGE}
+        released = {t: was for t, was in self.released_columns.items() if t not in _MOVED}
         assert {table: now[table][: len(was)] for table, was in released.items()} == released
 
     def rows(self):

@@ -1,5 +1,6 @@
 """The ledger reaches its topics, and comes back from them."""
 
+from io import BytesIO
 from random import Random
 
 import pytest
@@ -11,19 +12,24 @@ from prism_domain.coverage.watermark import advance
 from prism_domain.ledger import books
 from prism_domain.ledger.entry import Entry
 from prism_domain.ledger.posting import differing_entries
+from prism_domain.retention.limits import retain
+from prism_ops.backup.file import Reader
+from prism_ops.backup.restore import restore
+from prism_ops.backup.save import save
 from prism_ops.migrate import migrate, upgrade_tables
-from prism_ops.rebuild.ledger import restore_ledger
+from prism_ops.rebuild.ledger import post_again, restore_ledger
 from prism_runtime.kafka.clients import client_config
 from prism_runtime.postgres.connection import connect
 from prism_writer.ledger_topics import LedgerTopics
 from tests.support.evm_blocks import COIN, OTHER, SHOP, sent, transfer
-from tests.support.published import ORDER
-from tests.support.serving import get
+from tests.support.published import EVM, ORDER
+from tests.support.serving import get, serve
 from tests.support.storing import records_of, through
-from tests.support.tables import snapshot
+from tests.support.tables import snapshot, status
 from tests.support.waiting import wait_for
 
 HUGE = 2**200 + 1
+LEDGER = ("entries", "holdings", "observations", "unpublished", "ledger_topics")
 UNSETTLED = "SELECT count(*) FROM observations WHERE NOT settled"
 
 
@@ -150,6 +156,67 @@ def test_topics_that_kafka_lost_are_filled_again_from_the_tables(shop):
     assert entries(stack) == original
 
 
+def read_books(http, wallet):
+    """All that a shop can ask of its wallets, up to the last final heights."""
+    solana, evm = {"to_slot": 124}, {"to_block": 3}
+    asked = [
+        ("/api/entries", {"wallet": wallet} | solana),
+        ("/api/entries", {"wallet": SHOP} | evm),
+        ("/api/payments", {"to": wallet, "finalized": True} | solana),
+        ("/api/payments", {"to": wallet, "memo": "=order 1", "reference": ORDER} | solana),
+        (f"/api/addresses/{wallet}/statement", {}),
+        (f"/api/evm/{EVM}/payments", {"to": SHOP} | evm),
+        (f"/api/evm/{EVM}/addresses/{SHOP}/statement", {}),
+        (f"/api/evm/{EVM}/addresses/{SHOP}/statement", {"token": COIN}),
+    ]
+    pages = [get(http, path, **params) for path, params in asked]
+    return {
+        (n, name): page[name] for n, page in enumerate(pages) for name in page.keys() - {"scope"}
+    }
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("thinned", [False, True])
+def test_a_new_database_gets_the_books_when_every_other_topic_is_empty(shop, thinned):
+    trade(shop)
+    stack = shop.stack
+    for _ in range(20):
+        shop.block()
+    shop.pay(3 * SOL)
+    shop.observe(shop.wallet)
+    shop.announce()
+    if thinned:
+        retain(shop.store, stack.settings.model_copy(update={"retention_slots": 1}))
+        assert status(stack)["retained_from"] == 120
+    published, original, before = shop.publish(), entries(stack), read_books(shop.http, shop.wallet)
+    assert [value for (_, name), value in before.items() if name == "complete"] == [True] * 3
+    assert (before[0, "complete_from"], before[0, "reconciled_from"]) == (100, 100)
+
+    new_database(stack)
+    assert restore_ledger(stack.settings) and not post_again(stack.settings)
+    assert entries(stack) == original and not stack.value(UNSETTLED)
+    assert (stack.count("memos"), stack.count("evm_failed_transactions")) == (3, 1)
+    assert status(stack)["retained_from"] == 120 * thinned
+    with serve(stack) as http:
+        assert read_books(http, shop.wallet) == before
+    assert not stack.count("amendments") and not stack.count("block_events")
+    assert restore_ledger(stack.settings) == 0
+
+    # What these tables publish in their turn is as good.
+    migrate(stack.settings)
+    assert stack.records(topics.ENTRIES) == published
+    new_database(stack)
+    restore_ledger(stack.settings)
+    with serve(stack) as http:
+        assert read_books(http, shop.wallet) == before
+
+    stack.env["WALLET_RETENTION_DAYS"] = "30"  # the simulated chains are years old
+    for _ in range(2):
+        restore_ledger(stack.settings)
+        assert not stack.count("entries")
+    assert not stack.count("amendments")
+
+
 @pytest.mark.long
 def test_a_restore_that_was_cut_off_settles_nothing_until_a_writer_has_finished_it(shop):
     trade(shop)
@@ -181,3 +248,50 @@ def test_a_large_document_comes_in_parts_and_what_is_not_whole_is_passed_over():
     held = [*parts[1:], parts[0], b"\xff", small, *parts, *parts[:2]]
     found = [(d.height, d.text) for d in books.read_documents(enumerate(held))]
     assert found == [(None, "{}"), (5, text)]
+
+
+@pytest.mark.long
+def test_a_restored_backup_gets_what_came_since_before_any_balance_is_judged(shop):
+    trade(shop)
+    shop.publish()
+    shop.pay(3)  # still in the outbox
+    stack, file = shop.stack, BytesIO()
+    save(stack.settings, file)
+    saved = snapshot(stack, LEDGER)
+    shop.pay(4)
+    shop.held[shop.wallet] += 6
+    shop.settle(shop.block())
+    shop.observe(shop.wallet, differs=True)
+    published, latest = shop.publish(), entries(stack)
+
+    stack.env["DATABASE_URL"] = stack.new_database()
+    file.seek(0)
+    restore(stack.settings, Reader(file, "backup"), replace=False)
+    assert snapshot(stack, LEDGER) == saved
+    with connect(stack.settings) as connection:
+        ledger = LedgerTopics(stack.settings)
+        ledger.catch_up(connection)
+        advance(connection, every_chain=True)
+        ledger.publish(connection)
+    assert entries(stack) == latest and not stack.value(UNSETTLED)
+    assert {e.id: e for e in stack.records(topics.ENTRIES)} == {e.id: e for e in published}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("version", ["14", "20"])
+def test_an_old_backup_s_carried_balance_becomes_an_opening_on_the_topic(stack, version):
+    stack.env["DATABASE_URL"], file = stack.new_database(), BytesIO()
+    upgrade_tables(stack.settings.database, version)
+    stack.query(f"""
+        INSERT INTO watched_addresses (address, chain_id, source, added)
+        VALUES ('{PAYER}', 0, 'watch', 1);
+        INSERT INTO carried_balances VALUES (90, 1, 0, 9, true, '{PAYER}', 'SOL', '{PAYER}', 77)""")
+    save(stack.settings, file)
+
+    stack.env["DATABASE_URL"] = stack.new_database()
+    file.seek(0)
+    restore(stack.settings, Reader(file, "backup"), replace=False)
+    migrate(stack.settings)
+    (opening,) = stack.records(topics.OBSERVATIONS)
+    assert (opening.wallet, opening.asset, opening.height) == (PAYER, "native", 90)
+    assert (opening.balance, opening.final) == ("77", True)

@@ -97,7 +97,8 @@ async def _claim(
     asked = Period(request.first, request.last, request.since, request.until, chain_id=chain_id)
     bounds = await asked.narrowed(db)
     period = await replace(asked, final=request.final_only or None).narrowed(db)
-    claimed = await with_range(db, no_rows, period, ledger_claim(db, period, wallet, None))
+    claim = ledger_claim(db, period, wallet, None)
+    claimed = await with_range(db, no_rows, period, claim, of_books=True)
     if claimed["complete_from"] is not None:
         through = claimed["complete_through"]
         heights += [claimed["complete_from"], min(through, period.last or through)]

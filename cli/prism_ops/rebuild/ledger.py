@@ -2,6 +2,7 @@
 
 from prism_core import topics
 from prism_domain.ledger.posting import differing_entries, post_blocks
+from prism_domain.retention.forgetting import forget_books
 from prism_domain.retention.limits import PAUSE_RETENTION
 from prism_domain.store.locks import own_watermark, share_rows
 from prism_domain.store.partitions import range_size
@@ -29,6 +30,8 @@ def restore_ledger(settings: Settings) -> int:
         replay_topic(settings, topics.JOURNAL, Store(connection, range_size(settings)))
         changed = ledger.restore(connection)
         check_changes(connection)
+        for chain_id in column(connection, _CHAINS) if settings.wallet_retention_days else ():
+            forget_books(connection, chain_id, settings.wallet_retention_days)
     return changed
 
 

@@ -46,6 +46,7 @@ _FINAL = sql(
     **_HEIGHTS,
 )
 _CHAINS = "SELECT chain_id FROM chains WHERE EXISTS (TABLE watched_addresses)"
+_BEHIND = sql("SELECT NOT isempty({final} - {published})", final=_FINAL, **_HEIGHTS).as_string()
 
 # As retention keeps them: the blocks on either side of each quarter of an hour.
 _QUEUE_TIMES = sql(
@@ -121,6 +122,12 @@ class WalletsRange(msgspec.Struct):
     @property
     def text(self) -> str:
         return msgspec.json.encode(self).decode()
+
+
+def has_grown(connection: Connection) -> bool:
+    """Whether some chain is final past its published range."""
+    chains = column(connection, _CHAINS)
+    return any(scalar(connection, _BEHIND, {"chain": chain_id}) for chain_id in chains)
 
 
 def queue_times(connection: Connection) -> None:

@@ -15,6 +15,7 @@ from prism_domain.coverage.grants import (
     revoke,
 )
 from prism_domain.coverage.spans import Span, inside, without
+from prism_domain.ledger.settlement import posted_below
 from prism_domain.retention.slack import delete_range
 from prism_domain.store.locks import own_watermark, share_rows
 from prism_domain.store.partitions import OWN_PARTITIONS, Range, chain_partitions
@@ -29,19 +30,20 @@ _BEFORE = """(SELECT height FROM {table} WHERE chain_id = %(chain)s AND block_ti
 _CUT = sql(
     """
 SELECT least(coalesce(greatest({manifests}, {kept}, {entries}) + 1, 0),
-        greatest(complete_through + 1, retained_from),
+        greatest({posted_below}, retained_from),
         (SELECT min(height) FROM block_events WHERE chain_id = %(chain)s AND height >= c.start
             AND (sequence > (SELECT read_through FROM notifier)
                 OR sequence IN (TABLE deferred_blocks))),
         (SELECT min(height) FROM amendments WHERE chain_id = %(chain)s)),
     coalesce(upper({forgotten}), 0)
-FROM chains c JOIN watermarks USING (chain_id),
+FROM chains c,
     (SELECT date_trunc('hour', now() - %(days)s * interval '24 hours')) t (cutoff)
 WHERE chain_id = %(chain)s
 """,
     manifests=sql(_BEFORE, table="manifests"),
     kept=sql(_BEFORE, table="kept_blocks"),
     entries=sql(_BEFORE, table="entries"),
+    posted_below=posted_below(THIS_CHAIN),
     forgotten=read(THIS_CHAIN, FORGOTTEN),
 )
 _STEP = sql(

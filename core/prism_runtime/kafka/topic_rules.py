@@ -27,8 +27,8 @@ OWN_RETENTION = (CONTROL, SNAPSHOTS, JOURNAL, ENTRIES, BOOKS, OBSERVATIONS, STAT
 DISPENSABLE = ("segment.bytes", "segment.ms", "max.message.bytes", "flush.messages")
 """Managed clusters restrict these, and Prism can do without."""
 
-SYNCED_TOPICS = (CONTROL, EVENTS, ENTRIES, BOOKS)
-"""A power cut must not take back a wallet, an event or an entry: none would be sent again."""
+SYNCED_TOPICS = (CONTROL, EVENTS, ENTRIES, BOOKS, OBSERVATIONS)
+"""A power cut must not take back a wallet, an event or the ledger: none would be sent again."""
 
 SYNCED = {"flush.messages": "1"}
 

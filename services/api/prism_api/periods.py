@@ -64,11 +64,15 @@ WITH RECURSIVE final AS NOT MATERIALIZED (
 )
 SELECT first, last FROM stretches LIMIT :most
 """)
-# Where no range is open, every row is a kept one.
+# Where no block is stored, every row is a kept one.
 _KEPT_FINAL = sql(
     """SELECT kept - CASE WHEN isempty(kept) THEN kept ELSE (
-    SELECT coalesce(range_agg(int8range(low, high)), int8multirange()) FROM partitions
-    WHERE chain_id = %(chain)s AND low < upper(kept)) END AS heights FROM {kept} known (kept)""",
+    SELECT coalesce(range_agg(int8range(first, last, '[]')), int8multirange())
+    FROM partitions, LATERAL (
+        SELECT min(height) AS first, max(height) AS last FROM block_checks
+        WHERE chain_id = %(chain)s AND height >= low AND height < high) stored
+    WHERE chain_id = %(chain)s AND low < upper(kept) AND first IS NOT NULL
+) END AS heights FROM {kept} known (kept)""",
     kept=read(THIS_CHAIN, KEPT),
 ).as_string()
 

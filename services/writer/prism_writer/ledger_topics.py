@@ -30,7 +30,8 @@ from prism_writer.consumed import read_consumed, save_consumed
 from prism_writer.records import write_readable
 
 _TOPICS: tuple[Topic[Any], ...] = (ENTRIES, BOOKS, OBSERVATIONS)
-_RANGE_SECONDS, _RANGE_BYTES_A_SECOND = 10, 1000
+_RANGE_SECONDS, _RANGE_BYTES_A_SECOND = 2, 1000
+_STILL_RANGE_SECONDS = 60  # retention changes a range that does not grow
 
 # Sessions' locks, since no transaction may stay open while Kafka is away.
 _COMPARING, _PUBLISHING = "prism.books.comparing", "prism.books"
@@ -74,7 +75,7 @@ class LedgerTopics:
         self._admin = Renewed(lambda: admin_client(settings))
         self._publisher = Renewed(lambda: Publisher(settings, waiting, compress=True))
         self._ranges: dict[int, ranges.WalletsRange] = {}
-        self._ranges_at = 0.0
+        self._ranges_at = self._still_at = 0.0
 
     def catch_up(self, connection: Connection) -> None:
         """Before a writer's first round. Whoever is publishing has done it for this database."""
@@ -93,6 +94,7 @@ class LedgerTopics:
             held, noted = self._admin.call(self._held), _read_noted(connection)
             if ours and _first_unknown(noted, held[BOOKS]) is None:
                 self._queue_lost(connection, noted, held)
+                connection.execute("ANALYZE unpublished")  # it may hold the whole ledger
                 while self._publish(connection, with_ranges=True):
                     pass
 
@@ -102,10 +104,16 @@ class LedgerTopics:
         if interrupted:
             self.catch_up(connection)
             return False
-        if not ((with_ranges := last or time.monotonic() >= self._ranges_at) or queued):
+        if not ((with_ranges := last or self._ranges_are_due(connection)) or queued):
             return False
         with _locked(connection, _PUBLISHING, _TRY_LOCK) as ours:
             return ours and self._publish(connection, with_ranges)
+
+    def _ranges_are_due(self, connection: Connection) -> bool:
+        if (now := time.monotonic()) < self._ranges_at:
+            return False
+        self._ranges_at = now + _RANGE_SECONDS
+        return now >= self._still_at or ranges.has_grown(connection)
 
     def _publish(self, connection: Connection, with_ranges: bool) -> bool:
         if with_ranges:
@@ -124,6 +132,7 @@ class LedgerTopics:
         if with_ranges:  # a range grows with every block, so a large one goes more seldom
             pause = sum(len(part.document) for part in parts) / _RANGE_BYTES_A_SECOND
             self._ranges_at = time.monotonic() + max(pause, _RANGE_SECONDS)
+            self._still_at = self._ranges_at + _STILL_RANGE_SECONDS
         records += parts
         if not records:
             return False

@@ -29,7 +29,7 @@ from prism_domain.watchlist.watched import LISTED_SQL
 from prism_runtime import metrics
 from prism_runtime.benchlog import start_bench_log
 from prism_runtime.health import KAFKA
-from prism_runtime.kafka.clients import admin_client
+from prism_runtime.kafka.clients import Interrupted, admin_client
 from prism_runtime.kafka.lag import Kept, lags
 from prism_runtime.kafka.renewed import Renewed
 from prism_runtime.logs import describe
@@ -63,7 +63,7 @@ def run(settings: Settings, names: Sequence[str]) -> None:
     start_bench_log(settings)
     console, final = Console(settings.console_log), threading.Event()
     sentinel = Sentinel(service, chosen)
-    ledger = LedgerTopics(settings, partial(service.health.waits_for_kafka, "ledger"))
+    ledger = LedgerTopics(settings, partial(_ledger_waits, service))
     writers = [TopicWriter(service, topic, console, final.set) for topic in chosen]
     loops: list[Callable[[], None]] = [partial(writer.run, sentinel) for writer in writers]
     loops += [sentinel.run, partial(_keep_watermark, service, final)]
@@ -127,6 +127,12 @@ def _catch_up(service: Service) -> None:
     health.beat(loop, rest=math.inf)
 
 
+def _ledger_waits(service: Service) -> None:
+    service.health.waits_for_kafka("ledger")
+    if service.stopping.is_set() and service.health.why(KAFKA):
+        raise Interrupted("Kafka is away, so the next start publishes the rest of the ledger")
+
+
 def _publish_ledger(service: Service, ledger: LedgerTopics) -> None:
     """Apart from the watermark, which must never wait for Kafka."""
     session = Session(service.settings, service.health, "ledger")
@@ -136,7 +142,7 @@ def _publish_ledger(service: Service, ledger: LedgerTopics) -> None:
             service.health.beat("ledger")
 
     with closing(session):
-        take_turns(service, "ledger", _LEDGER_SECONDS, turn)
+        take_turns(service, "ledger", _LEDGER_SECONDS, turn, (KafkaException, Interrupted))
 
 
 def _keep_watermark(service: Service, woken: threading.Event) -> None:
@@ -204,7 +210,7 @@ def _finish(service: Service, ledger: LedgerTopics | None) -> None:
     session.run(partial(advance, every_chain=True))
     session.run(partial(settle, quiet_too=True))
     if ledger and not service.health.why(KAFKA):
-        with suppress(KafkaException):  # the next start sends it
+        with suppress(KafkaException, Interrupted):
             session.run(partial(ledger.publish, last=True))
 
 

@@ -1,0 +1,1 @@
+from tests.support.published import shop  # noqa: F401
