@@ -58,10 +58,18 @@ class Searched:
     version: int
 
 
+@dataclass
+class Expired:
+    heights: range
+    rules: Rules
+    complete: bool
+
+
 class Happenings:
     def __init__(self, stack, store, pick):
         self.stack, self.store, self.pick = stack, store, pick
         self.book, self.blocks, self.searched, self.log = Rulebook(), {}, [], []
+        self.expired, self.spoken = {}, []
         self.listed, self.ever = {0: set()}, {0: set()}
         self.tip, self.final, self.retained, self.revision = START - 1, START, START, 0
         self.weights = {self.grow: 8, self.change_list: 3, self.configure: 2, self.reorg: 1}
@@ -174,6 +182,12 @@ class Happenings:
         if sum(slot >= high for slot in self.blocks) < 4:
             return False
         drop_range(self.store.connection, Range(0, self.retained, high))
+        complete = self._complete()
+        for slot, own in self.blocks.items():
+            if own.whole:
+                heights = range(max(own.parent + 1, self.retained), min(slot + 1, high))
+                self.spoken.append(Expired(heights, own.rules, slot in complete))
+        self.expired |= {slot: own for slot, own in self.blocks.items() if slot < high}
         self.blocks = {slot: own for slot, own in self.blocks.items() if slot >= high}
         self.retained = high
 
@@ -204,27 +218,38 @@ class Happenings:
             kept = names != ["balance-change"] or rules.balance_changes == "all"
         return kept and (wallet is None or self._kept(rules, wallet))
 
-    def proven(self, wallet, names):
-        """The heights, worked out without the tables."""
+    def _complete(self):
         broken = min((slot for slot, own in self.blocks.items() if not own.whole), default=2**32)
-        complete = {slot: own for slot, own in self.blocks.items() if slot < broken}
+        return {slot: own for slot, own in self.blocks.items() if slot < broken}
+
+    def proven(self, wallet, names, at_most=False):
+        """The heights, worked out without the tables.
+
+        An expired block above a broken one counts only if finality had reached it. This does not
+        follow finality, so it counts such blocks `at_most`.
+        """
+        complete = self._complete()
         heights = {
             height
             for slot, own in complete.items()
             if self._covers(own.rules, wallet, names)
             for height in range(max(own.parent + 1, self.retained), slot + 1)
         }
+        for old in self.spoken:
+            if self._watches(old.rules, wallet) and self._covers(old.rules, wallet, names):
+                heights.update(old.heights if old.complete or at_most else ())
+        top = max(complete, default=self.retained - 1 if at_most else 0)
         for each in self.searched if names == ASKED[0] else ():
             lacking = [
                 slot
                 for slot in each.needed
-                if not (own := self.blocks.get(slot))
+                if not (own := (self.expired | self.blocks).get(slot))
                 or not own.whole
                 or own.rules.version < each.version
             ]
-            first = max(each.first, self.retained, *(slot + 1 for slot in lacking))
+            first = max([each.first, *(slot + 1 for slot in lacking)])
             if each.wallet == wallet:
-                heights.update(range(first, min(each.last, max(complete, default=0)) + 1))
+                heights.update(range(first, min(each.last, top) + 1))
         return heights
 
     def claimed(self, wallet, names):

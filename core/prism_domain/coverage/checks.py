@@ -55,10 +55,12 @@ ON CONFLICT (chain_id, height) DO UPDATE SET (
     excluded.sequence, excluded.whole, excluded.rules_version, excluded.projections,
     excluded.scope, excluded.proof, excluded.origin, old.emitted AND old.hash = excluded.hash)
 """
-# Under a lookback, a block may still be granted to the versions that it had before.
+# Under a lookback, a block may still be granted to the versions that it had before. Skipped heights
+# that have expired stay granted, since nothing would grant them again.
 _GRANTED = sql(
     """
 SELECT least(h, 1 + greatest(coalesce(c.parent, h),
+        (SELECT retained_from - 1 FROM chains WHERE chain_id = %(chain)s AND retained_from <= h),
         (SELECT max(height) FROM block_checks WHERE chain_id = %(chain)s AND height < h))), h,
     CASE WHEN v.lookback IS NOT TRUE THEN c.rules_version END
 FROM unnest(%(heights)s::int8[]) h

@@ -19,8 +19,9 @@ def test_claims_agree_with_the_blocks_over_reorgs_repairs_rules_history_and_rete
         happened = chain.step()
         for wallet in (None, *WALLETS):
             for names in ASKED:
-                wanted = chain.proven(wallet, names)
-                assert chain.claimed(wallet, names) == wanted, (step, happened, wallet, names)
+                least, most = (chain.proven(wallet, names, at_most) for at_most in (False, True))
+                claimed = chain.claimed(wallet, names)
+                assert not (least - claimed) | (claimed - most), (step, happened, wallet, names)
     assert {"fold", "expire", "search"} <= set(chain.log)
 
 

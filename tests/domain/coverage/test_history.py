@@ -47,6 +47,7 @@ def fetch(books, paid_at, top, first=50):
     segment.projections.extend(records[-1][1].projections)
     write_segment(connection, segment)
     through(books.stack, books.store, records)
+    books.observe(ANN)
 
 
 def drop(books, low):
@@ -59,6 +60,7 @@ def test_history_joins_the_live_range_across_skipped_slots(books):
     books.watch(ANN)
     fetch(books, 63, top=100)
     books.block(slot=103)
+    books.observe(ANN)
     page = get(books.http, "/api/payments", to=ANN)
     assert (page["complete_from"], page["complete_through"]) == (50, 103)
     assert books.balances(ANN) == {"SOL": 107}
@@ -81,5 +83,5 @@ def test_retention_keeps_a_balance_that_history_proved(books, order, top):
         if top == 111 and (low != 100 or None not in order):
             assert books.balances(ANN) == {"SOL": 107}, low
     found = books.statement(ANN)
-    expected = ("107", True) if top == 111 else (None, False)
-    assert (found["opening"], found["complete"]) == expected
+    expected = ("100", 63, True) if top == 111 else ("100", 112, False)
+    assert (found["opening"], found["reconciled_from"], found["complete"]) == expected

@@ -117,7 +117,8 @@ def test_skipped_slots_at_a_ranges_edges_and_a_merged_partition_break_nothing(ti
     unmerge(till.stack)
     trade(till, 1)
     for last in (107, 116, 126, 134):
-        till.block(till.send(sol_transfer(PAYER, till.wallet, 1), memo("kept")), slot=last - 1)
+        paid = till.send(sol_transfer(PAYER, till.wallet, 1), memo("kept"))
+        lowest_block = till.block(paid, slot=last - 1)
         trade(till, 1)
     let_time_pass(till)
     assert merge_small(till.store.connection, 1e9)
@@ -129,6 +130,8 @@ def test_skipped_slots_at_a_ranges_edges_and_a_merged_partition_break_nothing(ti
         assert payments(till, finalized=True) == before
         assert payments(till, finalized=False)["data"] == []
         assert_totals_exact(till.stack)
+    through(till.stack, till.store, records_of(till.stack, lowest_block, 1, till.rules))  # a repair
+    assert payments(till)["complete_from"] == 100
 
 
 def test_a_year_later_a_month_is_still_complete_and_no_limit_counts_it(slow):
