@@ -112,17 +112,19 @@ class Inquiry:
         return None
 
     async def _recheck(self, alike: list[Recheck]) -> None:
-        """A balance on which the providers disagree, or one with itself, is not known."""
+        """A balance on which the providers disagree is not known. A new answer is judged anew."""
         holdings = dict.fromkeys(each.track.holding for each in alike)
         answers = await self._evm_asking.read_from_all(holdings, alike[0].reading.block)
         for track, reading in alike:
             if reading.dropped or not all(track.holding in answer for answer in answers):
                 continue
-            if all(answer[track.holding] == reading.balance for answer in answers):
+            if (balances := {answer[track.holding] for answer in answers}) <= {reading.balance}:
                 reading.rechecked = True
-            else:
-                track.drop(reading)
-                self._pause(track)
+                continue
+            track.drop(reading)
+            self._pause(track)
+            if len(balances) == 1 and None not in balances:
+                track.add(Reading(reading.block, balances.pop()))
 
     async def _fetch_again(
         self,
