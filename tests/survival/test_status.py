@@ -39,6 +39,8 @@ def test_only_the_reconciler_at_work_speaks_for_a_chain_and_it_is_missed_once_st
         wait_problem(system.http, "the reconciler has stopped: it last reported")
     first.kill()
     assert_heals(system)
+    silent = "reports WHERE stage = 'reconciler' AND heard_at < now() - interval '10 s'"
+    wait_for(lambda: stack.count(silent), "the killed one's report to grow old")
     assert standby.stop() == 0
     wait_problem(system.http, "the reconciler has stopped")
     stack.run("watch", "remove", address("shop"))
