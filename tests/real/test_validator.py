@@ -1,13 +1,16 @@
-"""A wallet is paid on `solana-test-validator`, and hears of it: `make validator-check`."""
+"""Payments, events and books on `solana-test-validator`: `make validator-check`."""
 
 import base64
 import os
 import struct
 import subprocess
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import httpx
 import pytest
+from solders.account import Account
 from solders.hash import Hash
 from solders.instruction import AccountMeta, Instruction
 from solders.keypair import Keypair
@@ -17,12 +20,14 @@ from solders.transaction import Transaction
 
 from prism_dev.local.ports import listening
 from prism_dev.local.programs import conda
+from prism_domain.events.webhooks.filters import DEFAULT_TYPES
 from tests.support.health import wait_healthy, wait_states
 from tests.support.receiver import LOOPBACK, Receiver
 from tests.support.serving import get, serve
+from tests.support.solana_market import HAPPENINGS, SOL, Market, balances_in, ends, told
 from tests.support.stack import free_port
 from tests.support.tools import FOLDER
-from tests.support.waiting import wait_for
+from tests.support.waiting import wait_for, wait_until_equal
 
 TOKEN = Pubkey.from_string("TokenkegQfeZyiNwAJbNbGKPFXCWuBvf9Ss623VQ5DA")
 MEMO = Pubkey.from_string("MemoSq4gqABAXKb96qnH8TysNcWxMyWCqXgDLGmfcHr")
@@ -40,19 +45,32 @@ class Validator:
         return reply["result"]
 
     def send(self, instructions, *signers):
+        return self.execute(instructions, [self.payer, *signers])[0]
+
+    def execute(self, instructions, signers):
+        """The first signer pays. Returns the signature, and whether it succeeded."""
         latest = self.call("getLatestBlockhash", {"commitment": "confirmed"})["value"]["blockhash"]
         signed = Transaction.new_signed_with_payer(
-            instructions, self.payer.pubkey(), [self.payer, *signers], Hash.from_string(latest)
+            instructions, signers[0].pubkey(), signers, Hash.from_string(latest)
         )
         options = {"encoding": "base64", "skipPreflight": True}
         name = self.call("sendTransaction", base64.b64encode(bytes(signed)).decode(), options)
 
         def confirmed():
             (found,) = self.call("getSignatureStatuses", [name])["value"]
-            return found and found["confirmationStatus"] != "processed"
+            return found and found["confirmationStatus"] != "processed" and found
 
-        wait_for(confirmed, "the transaction")
-        return name
+        return name, wait_for(confirmed, "the transaction")["err"] is None
+
+    def accounts(self, keys):
+        """The confirmed slot, and the accounts after it by address."""
+        addresses, options = list(map(str, keys)), {"commitment": "confirmed", "encoding": "base64"}
+        reply = self.call("getMultipleAccounts", addresses, options)
+        found = (each and _account(**each) for each in reply["value"])
+        return reply["context"]["slot"], dict(zip(addresses, found, strict=True))
+
+    def account(self, key):
+        return self.accounts([key])[1][str(key)]
 
     def pay(self, to, lamports):
         return transfer({"from_pubkey": self.payer.pubkey(), "to_pubkey": to, "lamports": lamports})
@@ -60,6 +78,10 @@ class Validator:
     def open(self, account, space):
         keys = {"from_pubkey": self.payer.pubkey(), "to_pubkey": account.pubkey()}
         return create_account(keys | {"lamports": RENT, "space": space, "owner": TOKEN})
+
+
+def _account(lamports, data, owner, **_):
+    return Account(lamports, base64.b64decode(data[0]), Pubkey.from_string(owner))
 
 
 def token_call(data, *accounts, signer=None):
@@ -77,16 +99,20 @@ def validator(tmp_path_factory):
     if not (program := FOLDER / "agave/solana-test-validator").exists():
         script = Path(__file__).with_name("build-validator.sh")
         subprocess.run([script, program.parent, rocksdb], check=True)
-    port, payer, ledger = free_port(), Keypair(), tmp_path_factory.mktemp("ledger")
+    payer, ledger = Keypair(), tmp_path_factory.mktemp("ledger")
+    # Its WebSocket takes the port after its RPC's.
+    port = next(low for low, high in pairwise(iter(free_port, None)) if high == low + 1)
     flags = (
         f"--quiet --bind-address 127.0.0.1 --rpc-port {port} --faucet-port {free_port()} "
-        f"--mint {payer.pubkey()} --rpc-pubsub-enable-block-subscription"
+        f"--mint {payer.pubkey()} --rpc-pubsub-enable-block-subscription "
+        f"--ticks-per-slot {os.environ.get('TICKS_PER_SLOT', 64)}"  # fewer suit a busy machine
     )
     # Else RocksDB allocates with its jemalloc, and asks the C library for the size.
     env = os.environ | {"LD_PRELOAD": str(rocksdb / "lib/libjemalloc.so.2")}
     process = subprocess.Popen([program, "--ledger", ledger, *flags.split()], env=env)
     try:
-        wait_for(lambda: process.poll() is not None or listening(port + 1), "its ports", 300)
+        ports = port, port + 1
+        wait_for(lambda: process.poll() is not None or all(map(listening, ports)), "its ports", 300)
         assert process.poll() is None, (ledger / "validator.log").read_text()[-2000:]
         node = Validator(port, payer)
         wait_for(lambda: node.call("getSlot") > 1, "finality", 300)
@@ -134,11 +160,11 @@ def test_a_payment_with_a_memo_in_sol_and_in_a_token_reaches_the_webhook(stack, 
         in_token = validator.send([memo("invoice 2"), moving])
         failed = validator.send([memo("too much"), validator.pay(shop, 2**63)])
 
-        def told():
+        def arrived():
             rows = {event["data"]["signature"]: event["data"] for event in receiver.events()}
             return rows.keys() >= {in_sol, in_token} and rows
 
-        rows = wait_for(told, "both webhooks", 180)
+        rows = wait_for(arrived, "both webhooks", 180)
         assert [
             (rows[name]["mint"], rows[name]["received"], [m["memo"] for m in rows[name]["memos"]])
             for name in (in_sol, in_token)
@@ -157,3 +183,55 @@ def test_a_payment_with_a_memo_in_sol_and_in_a_token_reaches_the_webhook(stack, 
         first, last = wait_healthy(api)["complete_from"], rows[in_token]["slot"]
         assert " 0 differences" in stack.run("verify", "--from", first, "--to", last)
         assert (ingest.stop(), "WARNING" in ingest.output) == (0, False)
+
+
+@pytest.mark.timeout(5400)
+def test_after_a_walk_the_books_are_the_validators_and_each_credit_is_told_once(stack, validator):
+    customer = Keypair()
+    validator.send([validator.pay(customer.pubkey(), 1000 * SOL)])
+    market = Market(validator, customer, seed=1)
+    shops = [market.new_shop(*market.plain), market.new_shop()]
+    stack.env |= {
+        "RPC_WS_ENDPOINT": f"ws://127.0.0.1:{validator.port + 1}",
+        "RPC_HTTP_ENDPOINT": f"http://127.0.0.1:{validator.port}",
+        "WEBHOOK_PRIVATE_HOSTS": LOOPBACK,
+    }
+
+    def checkpoint():
+        slot, accounts = validator.accounts([*shops, *market.token_accounts])
+        return slot, balances_in(accounts)
+
+    with serve(stack) as api, Receiver() as receiver:
+
+        def books():
+            return [(str(shop), str(asset)) for shop in shops for asset in ("SOL", *market.mints)]
+
+        def wait_reconciled(slot):
+            for wallet, asset in books():
+                page = partial(get, api, "/api/payments", to=wallet, mint=asset, limit=1)
+                wait_for(lambda page=page: (page()["reconciled_through"] or 0) >= slot, asset, 300)
+
+        stack.start_pipeline()
+        reconciler = stack.start("reconciler").wait_ready()
+        stack.start("notifier").wait_ready()
+        stack.run("watch", "add", *shops)
+        receiver.subscribe(stack, ",".join(DEFAULT_TYPES))
+        stack.start("ingest").wait_ready()
+        wait_reconciled(checkpoint()[0])
+
+        checkpoints = [checkpoint()]
+        for _ in range(4):
+            for _ in range(6):
+                market.happen()
+            checkpoints.append(checkpoint())
+        assert market.happened.keys() == set(HAPPENINGS)
+        wait_reconciled(checkpoints[-1][0])
+
+        stretches = [*pairwise(checkpoints), (checkpoints[0], checkpoints[-1])]
+        for (after, opening), (through, closing) in stretches:
+            for book in books():
+                assert ends(api, *book, after, through) == (opening[book], closing[book]), book
+        wait_until_equal(lambda: dict(told(receiver.events())), dict(market.credits))
+        assert not stack.query("SELECT * FROM entries WHERE kind = 'unexplained'")
+        assert not receiver.forged
+        assert (reconciler.stop(), "WARNING" in reconciler.output) == (0, False)
