@@ -76,8 +76,10 @@ def assert_same_replies(api, released):
     for url, (code, body) in released.items():
         if url.startswith("/api/payments?"):
             body = {name: value for name, value in body.items() if name not in CLAIM}
-        reply = api.get(url)
-        assert (url, reply.status_code, _like(reply.json(), body)) == (url, code, body)
+        now = (reply := api.get(url)).json()
+        if url.startswith("/api/events?"):  # the reconciler may have added some
+            now, body = now["data"][: len(body["data"])], body["data"]
+        assert (url, reply.status_code, _like(now, body)) == (url, code, body)
 
 
 def _like(now, was):

@@ -21,6 +21,7 @@ WHERE relnamespace::regnamespace::text !~ '^(pg_|information_schema)'
     AND relkind IN ('r', 'p', 'v') AND NOT relispartition
     AND attnum > 0 AND NOT attisdropped ORDER BY relname, attnum
 """
+_NOT_THE_RECONCILER_S = "WHERE body::jsonb->'data'->>'kind' IS DISTINCT FROM 'unexplained'"
 _READ_BY_USERS = {*PROJECTIONS, "evm_transactions", "withdrawn_blocks"}
 _MOVED = (
     *("chains", "block_checks", "history_segments", "history_blocks", "decoded_ranges"),
@@ -57,7 +58,8 @@ class Released:
         found = {}
         for table in self._tables:
             names = ", ".join(f'"{name}"' for name, _ in self.released_columns[table])
-            rows = self.home.query(f"SELECT ROW({names})::text AS row FROM {table}")
+            which = _NOT_THE_RECONCILER_S if table == "events" else ""
+            rows = self.home.query(f"SELECT ROW({names})::text AS row FROM {table} {which}")
             found[table] = Counter(row["row"] for row in rows)
         return found
 
