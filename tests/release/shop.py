@@ -13,7 +13,12 @@ from tests.support import decoders
 from tests.support.receiver import LOOPBACK
 from tests.support.waiting import wait_for, wait_until_equal
 
-SETTINGS = {"WATCH_ADDRESSES": A, "WEBHOOK_PRIVATE_HOSTS": LOOPBACK, "EVM_TRACES": "false"}
+SETTINGS = {
+    "WATCH_ADDRESSES": A,
+    "WEBHOOK_PRIVATE_HOSTS": LOOPBACK,
+    "RECONCILE_RATE": "200",
+    "EVM_TRACES": "false",
+}
 """With no traces, as the release had it, what contracts pay is unexplained and no payment."""
 LABEL = 'till 7, "Zoë\'s" \\N'
 EVM_WALLETS = [digest(f"wallet {number}", 40) for number in range(70, 130)]

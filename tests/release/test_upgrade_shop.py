@@ -107,7 +107,7 @@ def test_wallets_decoders_and_webhooks_go_on_through_a_fork(upgrade):
     shop, chains = upgrade.shop, upgrade.chains
     chains.fork(upgrade.home)
     chains.advance(1020, 43)
-    chains.finalize(1018, 42)
+    chains.finalize(1018, 43)  # tokens' events wait for balances, which are read at the tip
     shop.wait_stored(upgrade.api)
     shop.assert_whole(upgrade.api)
     shop.wait_told()
