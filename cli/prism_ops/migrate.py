@@ -15,6 +15,7 @@ from prism_domain.coverage.finality import follow_claims
 from prism_domain.coverage.watermark import grant_checked
 from prism_domain.ledger.posting import finalize_entries, post_old_blocks
 from prism_domain.ledger.settlement import settle_observations
+from prism_domain.store.journal_rows import refill_journal
 from prism_domain.store.locks import own_watermark, share_rows
 from prism_domain.watchlist.rule_rows import restore_rules
 from prism_ops.stopping import stop_old_services
@@ -30,7 +31,6 @@ from prism_runtime.postgres.schema import schema_version
 from prism_runtime.settings import Settings
 from prism_writer.consumed import note_empty_partitions
 from prism_writer.ledger_topics import LedgerTopics
-from prism_writer.recovery import restore_positions
 
 OLDEST_POSTGRES = 15
 
@@ -73,7 +73,7 @@ def migrate(
     create_missing(settings, [topics.CONTROL, topics.JOURNAL])
     with connect(settings) as connection:
         connection.execute("SELECT pg_advisory_lock(hashtext('prism.migrate'))")
-        restore_positions(connection, settings)
+        refill_journal(connection, settings)
         restore_rules(connection, settings)
         create_topics(settings)
         note_empty_partitions(connection, settings)

@@ -12,7 +12,7 @@ from prism_core.errors import PrismError
 from prism_core.family import family_of
 from prism_core.pb.pipeline_pb2 import Acceptance, Gap, JournalEntry
 from prism_core.topics import TOPICS
-from prism_domain.journal import write_entry
+from prism_domain.journal import lasting_key, write_entry
 from prism_domain.status.problems import NOT_KNOWN_YET, RETIRED
 from prism_domain.status.status import STATUS_SQL, Status
 from prism_domain.store.blocks import open_publisher
@@ -139,7 +139,7 @@ def accept(settings: Settings, chain_id: int | None, first: int, last: int, reas
     chain_id = chain_of_gap(listed, chain_id, first, last)
     gap = Gap(first=first, last=last, reason=reason)
     entry = JournalEntry(acceptance=Acceptance(chain_id=chain_id, gap=gap, created_at_us=now_us()))
-    write_entry(open_publisher(settings), f"{chain_name(chain_id)}/accepted/{first}-{last}", entry)
+    write_entry(open_publisher(settings), lasting_key(entry), entry)
 
 
 def retire(settings: Settings, chain_id: int) -> None:

@@ -162,6 +162,9 @@ async def _load(
         if not isinstance(result, SourceBlock):
             print(f"{height}: not checked: {describe(result)}")
             continue
+        if stored[height].dropped:
+            print(f"{height}: not checked: retention has dropped it")
+            continue
         rules = _rules_of(settings, control, result.header.chain_id, stored[height])
         keep_stored(result.header, stored[height], rules)
         records = decode_block(rules, _as_stored(result, stored[height]))

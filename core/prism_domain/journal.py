@@ -16,6 +16,17 @@ def position_key(chain_id: int) -> str:
     return f"{chain_name(chain_id)}/position"
 
 
+def lasting_key(entry: JournalEntry) -> str:
+    """For an accepted gap, or what history has done."""
+    if entry.HasField("acceptance"):
+        gap = entry.acceptance.gap
+        return f"{chain_name(entry.acceptance.chain_id)}/accepted/{gap.first}-{gap.last}"
+    if entry.HasField("history_state"):
+        return f"history/{entry.history_state.request}/state"
+    own = entry.history_segment
+    return f"history/{own.request}/{chain_name(own.chain_id)}/{own.batch}/{own.last}"
+
+
 def read_journal(settings: Settings) -> dict[str, JournalEntry]:
     """The latest entry of each key."""
     batches = scan(settings, topics.JOURNAL.name(settings.topic_prefix))

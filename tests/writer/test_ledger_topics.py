@@ -7,16 +7,20 @@ import pytest
 from confluent_kafka.admin import AdminClient
 
 from prism_core import topics
+from prism_core.pb.pipeline_pb2 import JournalEntry
 from prism_dev.simulator.build import PAYER, SOL, make_block, memo, sol_transfer
-from prism_domain.coverage.watermark import advance
+from prism_domain.coverage.watermark import advance, check_now
+from prism_domain.journal import lasting_key, read_journal
 from prism_domain.ledger import books
 from prism_domain.ledger.entry import Entry
+from prism_domain.ledger.observations import write_observations
 from prism_domain.ledger.posting import differing_entries
 from prism_domain.retention.limits import retain
+from prism_domain.store.journal_rows import write_journal
 from prism_ops.backup.file import Reader
 from prism_ops.backup.restore import restore
 from prism_ops.backup.save import save
-from prism_ops.migrate import migrate, upgrade_tables
+from prism_ops.migrate import create_topics, migrate, upgrade_tables
 from prism_ops.rebuild.ledger import post_again, restore_ledger
 from prism_runtime.kafka.clients import client_config
 from prism_runtime.postgres.connection import connect
@@ -138,7 +142,8 @@ def test_a_rebuild_mends_entries_that_were_deleted_changed_or_made_up(shop):
 
 
 @pytest.mark.long
-def test_topics_that_kafka_lost_are_filled_again_from_the_tables(shop):
+@pytest.mark.parametrize("by", ["migrate", "a running writer"])
+def test_topics_that_kafka_lost_are_filled_again_from_the_tables(shop, by):
     trade(shop)
     stack, published = shop.stack, shop.publish()
     original, observed = entries(stack), len(stack.records(topics.OBSERVATIONS))
@@ -148,7 +153,12 @@ def test_topics_that_kafka_lost_are_filled_again_from_the_tables(shop):
         deleted.result()
     wait_for(lambda: not kafka.list_topics(timeout=30).topics.keys() & lost)
 
-    migrate(stack.settings)
+    if by == "migrate":
+        migrate(stack.settings)
+    else:
+        create_topics(stack.settings)
+        shop.settle(shop.block())
+        shop.publish()
     assert {e.id: e for e in stack.records(topics.ENTRIES)} == {e.id: e for e in published}
     assert len(stack.records(topics.OBSERVATIONS)) == observed
     new_database(stack)
@@ -251,7 +261,8 @@ def test_a_large_document_comes_in_parts_and_what_is_not_whole_is_passed_over():
 
 
 @pytest.mark.long
-def test_a_restored_backup_gets_what_came_since_before_any_balance_is_judged(shop):
+@pytest.mark.parametrize("writer", ["starts", "runs on"])
+def test_a_restored_backup_gets_what_came_since_before_any_balance_is_judged(shop, writer):
     trade(shop)
     shop.publish()
     shop.pay(3)  # still in the outbox
@@ -264,13 +275,14 @@ def test_a_restored_backup_gets_what_came_since_before_any_balance_is_judged(sho
     shop.observe(shop.wallet, differs=True)
     published, latest = shop.publish(), entries(stack)
 
-    stack.env["DATABASE_URL"] = stack.new_database()
-    file.seek(0)
-    restore(stack.settings, Reader(file, "backup"), replace=False)
+    restore_backup(stack, file)
     assert snapshot(stack, LEDGER) == saved
     with connect(stack.settings) as connection:
         ledger = LedgerTopics(stack.settings)
-        ledger.catch_up(connection)
+        if writer == "starts":
+            ledger.catch_up(connection)
+        else:
+            ledger.publish(connection)
         advance(connection, every_chain=True)
         ledger.publish(connection)
     assert entries(stack) == latest and not stack.value(UNSETTLED)
@@ -288,10 +300,83 @@ def test_an_old_backup_s_carried_balance_becomes_an_opening_on_the_topic(stack, 
         INSERT INTO carried_balances VALUES (90, 1, 0, 9, true, '{PAYER}', 'SOL', '{PAYER}', 77)""")
     save(stack.settings, file)
 
-    stack.env["DATABASE_URL"] = stack.new_database()
-    file.seek(0)
-    restore(stack.settings, Reader(file, "backup"), replace=False)
+    restore_backup(stack, file)
     migrate(stack.settings)
     (opening,) = stack.records(topics.OBSERVATIONS)
     assert (opening.wallet, opening.asset, opening.height) == (PAYER, "native", 90)
     assert (opening.balance, opening.final) == ("77", True)
+
+
+def restore_backup(stack, file):
+    stack.env["DATABASE_URL"] = stack.new_database()
+    file.seek(0)
+    restore(stack.settings, Reader(file, "backup"), replace=False)
+
+
+@pytest.mark.long
+def test_a_backup_from_before_thinning_keeps_its_range_and_loses_its_orphan(shop):
+    trade(shop)
+    paid = shop.send(sol_transfer(PAYER, shop.wallet, 9))
+    orphan = shop.block(paid)
+    shop.publish()
+    stack, file = shop.stack, BytesIO()
+    save(stack.settings, file)
+    through(stack, shop.store, records_of(stack, make_block(orphan.slot, []), 1, shop.rules))
+    shop.block(paid)
+    for _ in range(20):
+        shop.block()
+    shop.pay(3 * SOL)
+    shop.observe(shop.wallet)
+    shop.announce()
+    retain(shop.store, stack.settings.model_copy(update={"retention_slots": 1}))
+    shop.publish()
+    latest, before = entries(stack), read_books(shop.http, shop.wallet)
+    assert before[0, "complete_from"] == 100 and status(stack)["retained_from"] == 120
+
+    restore_backup(stack, file)
+    with connect(stack.settings) as connection, serve(stack) as http:
+        LedgerTopics(stack.settings).catch_up(connection)
+        with connection.transaction():
+            check_now(connection, 0, {orphan.slot - 1})
+        advance(connection, every_chain=True)
+        assert entries(stack) == latest
+        assert read_books(http, shop.wallet)[0, "complete_from"] == 100
+
+
+def test_a_revision_of_a_thinned_block_takes_its_claim_with_its_rows(shop):
+    trade(shop)
+    for _ in range(20):
+        shop.block()
+    shop.pay()
+    shop.announce()
+    retain(shop.store, shop.stack.settings.model_copy(update={"retention_slots": 1}))
+    assert get(shop.http, "/api/payments", to=shop.wallet)["complete_from"] == 100
+    shop.store.revise(0, {102: 5})
+    assert get(shop.http, "/api/payments", to=shop.wallet)["complete_from"] == 103
+
+
+def test_a_replayed_observation_unsettles_nothing(shop):
+    trade(shop)
+    shop.publish()
+    shop.stack.query("UPDATE ledger_topics SET restoring_from = 0")
+    write_observations(shop.store.connection, shop.stack.records(topics.OBSERVATIONS))
+    assert shop.stack.count("observations") and not shop.stack.value(UNSETTLED)
+
+
+def test_a_new_journal_gets_history_and_accepted_gaps_from_the_tables(shop):
+    segment = {"request": 1, "first": 5, "last": 9, "heights": [6, 8], "projections": ["a"]}
+    lasting = [
+        JournalEntry(
+            acceptance={"gap": {"first": 1, "last": 2, "reason": "x"}, "created_at_us": 7}
+        ),
+        JournalEntry(history_state={"request": 1, "top": 9, "state": "done", "saved_at_us": 7}),
+        JournalEntry(history_segment=segment),
+    ]
+    stack, name = shop.stack, topics.JOURNAL.name(shop.stack.name)
+    write_journal(shop.store.connection, lasting)
+    kafka = AdminClient(client_config(stack.settings))
+    kafka.delete_topics([name])[name].result()
+    wait_for(lambda: name not in kafka.list_topics(timeout=30).topics)
+    migrate(stack.settings)
+    journal = read_journal(stack.settings)
+    assert [journal[lasting_key(entry)] for entry in lasting] == lasting

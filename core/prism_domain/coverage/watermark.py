@@ -19,7 +19,16 @@ from prism_domain.coverage.finality import (
     note_finality_pace,
 )
 from prism_domain.coverage.gaps import listed_gaps, open_holes
-from prism_domain.coverage.grants import CHAIN, DECODER, UNPOSTED, Subject, grant, revoke
+from prism_domain.coverage.grants import (
+    CHAIN,
+    DECODER,
+    KEPT,
+    RULES,
+    UNPOSTED,
+    Subject,
+    grant,
+    revoke,
+)
 from prism_domain.coverage.history import prove_history
 from prism_domain.coverage.plans import planned
 from prism_domain.coverage.spans import Span, inside, singly, without
@@ -58,6 +67,9 @@ FROM chains JOIN watermarks USING (chain_id) WHERE chain_id = %s
 _SPOKEN_FOR = """
 SELECT least(parent + 1, h), h FROM unnest(%(heights)s::int8[]) h
 LEFT JOIN block_checks ON (chain_id, height) = (%(chain)s, h)
+"""
+_UNKEEP = """
+DELETE FROM kept_blocks WHERE chain_id = %(chain)s AND height = ANY(%(heights)s) RETURNING height
 """
 _RANGE = """
 SELECT complete_from, complete_through FROM watermarks
@@ -157,6 +169,7 @@ def retreat(connection: Connection, chain_id: int, heights: Collection[int]) -> 
     asked = {"chain": chain_id, "heights": list(heights)}
     revoke(connection, chain_id, starmap(Span, connection.execute(_SPOKEN_FOR, asked)), DECODER)
     uncheck(connection, chain_id, heights)
+    revoke(connection, chain_id, singly(column(connection, _UNKEEP, asked)), KEPT, RULES)
     complete = starmap(Span, connection.execute(_RANGE, [chain_id]))
     if inside(complete, Span(min(heights), max(heights))):
         revoke(connection, chain_id, [Span(min(heights), MAX_HEIGHT)], CHAIN)

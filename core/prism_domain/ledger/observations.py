@@ -56,7 +56,7 @@ WHERE id = holding
     new=_NEW,
 )
 # An idle holding keeps two rows, however often it is looked at, and needs no settling. Nor does
-# the first balance of one that has no entry.
+# the first balance of one that has no entry, or one that a replay brings again.
 _SAVE = sql(
     """{new}, judged AS MATERIALIZED (
     SELECT DISTINCT ON (holding, height) *, coalesce(NOT due
@@ -65,7 +65,9 @@ _SAVE = sql(
         AND (SELECT true FROM entries WHERE holding = new.holding
             AND height > new.repeats AND height <= new.height LIMIT 1) IS NULL, false)
         OR unmoved AND NOT due AND NOT spam AND height = min(height) OVER (PARTITION BY holding)
-            AND (SELECT true FROM observations WHERE holding = new.holding LIMIT 1) IS NULL AS idle
+            AND (SELECT true FROM observations WHERE holding = new.holding LIMIT 1) IS NULL AS idle,
+        (SELECT true FROM observations WHERE (holding, height) = (new.holding, new.height))
+            IS NULL AS is_new
     FROM new WHERE NOT height <@ {forgotten} ORDER BY holding, height, created_at_us DESC
 ), replaced AS (
     DELETE FROM observations WHERE ctid = ANY(ARRAY(
@@ -78,8 +80,8 @@ _SAVE = sql(
         SELECT o.ctid FROM judged new, LATERAL (
             SELECT ctid, height, settled FROM observations
             WHERE holding = new.holding AND height > new.height ORDER BY height LIMIT 1) o
-        WHERE settled AND NOT idle AND (holding, o.height) NOT IN (
-            SELECT holding, height FROM judged)))
+        WHERE settled AND is_new AND NOT idle AND (holding, o.height) NOT IN (
+            SELECT holding, height FROM judged WHERE is_new)))
 )
 INSERT INTO observations AS old (holding, height, parent, repeats, block_time, created_at, chain_id,
     differs, spam, settled, balance, block_hash)
@@ -88,6 +90,8 @@ SELECT holding, height, parent, repeats, to_timestamp(block_time),
 FROM judged
 ON CONFLICT (holding, height) DO UPDATE
 SET differs = old.differs OR excluded.differs, spam = old.spam OR excluded.spam, settled = false
+WHERE excluded.differs > old.differs OR excluded.spam > old.spam
+    OR (SELECT moved > checked OR spam FROM holdings WHERE id = old.holding)
 """,
     new=_NEW,
     forgotten=read(THIS_CHAIN, FORGOTTEN),

@@ -73,8 +73,9 @@ WHERE holdings.decimals IS NULL AND excluded.decimals IS NOT NULL
 # A wallet that these rules do not list keeps what earlier ones gave it in the same block. An entry
 # for money that only a balance had shown says which entry it replaces.
 _POST = """
-WITH blocks (height, hash) AS (SELECT * FROM unnest(%(heights)s::int8[], %(hashes)s::text[])),
-new AS MATERIALIZED (
+WITH blocks (height, hash, version) AS (
+    SELECT * FROM unnest(%(heights)s::int8[], %(hashes)s::text[], %(versions)s::int8[])
+), new AS MATERIALIZED (
     SELECT d.*, hash AS block_hash, CASE WHEN held THEN (
         SELECT id FROM holdings h
         WHERE (h.wallet, h.chain_id, h.asset, h.account) = (d.wallet, %(chain)s, d.asset, d.account)
@@ -91,7 +92,7 @@ new AS MATERIALIZED (
         AND kind <> 'unexplained' AND (e.height, e.id) NOT IN (SELECT height, id FROM new)
         AND (block_hash <> b.hash OR (e.height, wallet) IN (SELECT height, wallet FROM new)
             OR (SELECT true FROM watched_addresses
-                WHERE address = wallet AND removed IS NULL LIMIT 1))
+                WHERE address = wallet AND removed IS NULL AND added <= b.version LIMIT 1))
     RETURNING e.*
 ), saved AS (
     INSERT INTO entries AS old (
@@ -236,6 +237,7 @@ def post_blocks(
         wallets = _wallets(connection, chain_id, {height: rules for height, _, *rules in blocks})
         drafts = _drafts(connection, chain_id, hashes, wallets) if wallets else []
         asked = {"chain": chain_id, "heights": list(hashes), "hashes": list(hashes.values())}
+        asked["versions"] = [version for _, _, version, _ in blocks]
         posted = asked | {"drafts": msgspec.json.encode(drafts).decode(), "named": list(wallets)}
         if drafts:
             planned(connection, HOLD, posted)

@@ -104,7 +104,12 @@ FROM coverage, CAST(%(safe)s AS int8multirange) safe WHERE chain_id = %(chain)s 
     **_HEIGHTS,
 ).as_string()
 _LAST_BLOCK = "SELECT {block} FROM unnest(%(heights)s::int8[]) h"
-_STORED = sql("SELECT {checked} * {complete}, {forgotten}", **_HEIGHTS).as_string()
+# The complete range is about to give up what lies below the topic's `retained_from`.
+_STORED = sql(
+    """SELECT {checked} * {complete} * int8multirange(int8range(retained_from, NULL)), {forgotten}
+    FROM chains WHERE chain_id = %(chain)s""",
+    **_HEIGHTS,
+).as_string()
 _EXPIRE = """
 UPDATE chains SET retained_from = %(height)s
 WHERE chain_id = %(chain)s AND retained_from < %(height)s

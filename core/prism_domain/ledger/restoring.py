@@ -10,9 +10,9 @@ import psycopg
 from psycopg.sql import SQL, Literal
 
 from prism_core.topics import Topic
-from prism_domain.coverage.grants import FOLDED, FORGOTTEN, THIS_CHAIN, read
+from prism_domain.coverage.grants import FOLDED, FORGOTTEN, PUBLISHED, THIS_CHAIN, read
 from prism_domain.coverage.history import prove_history
-from prism_domain.coverage.spans import singly
+from prism_domain.coverage.spans import multirange, singly
 from prism_domain.ledger.books import Document, read_documents
 from prism_domain.ledger.posting import HOLD, OWN, Changed, note_changes
 from prism_domain.ledger.ranges import WalletsRange, restore_claims, restore_expiry
@@ -148,6 +148,14 @@ JOIN blocks USING (height)
     kept=of("old", _SET),
 ).as_string()
 
+# The documents have every final entry of these heights, so any other was in an orphaned block.
+_ORPHANED = sql(
+    """DELETE FROM entries WHERE chain_id = %(chain)s AND NOT finalized
+    AND height <@ (%(range)s::int8multirange - {published})
+RETURNING holding, height, block_hash, id, false""",
+    published=read(THIS_CHAIN, PUBLISHED),
+)
+
 
 class _Block(NamedTuple):
     height: int
@@ -197,6 +205,8 @@ def _restore_chain(
         asked["after"] = blocks[-1].height
     if saved:
         with _owning(connection, chain_id):
+            orphaned = connection.execute(_ORPHANED, asked | {"range": multirange(saved.heights)})
+            note_changes(connection, chain_id, list(map(Changed._make, orphaned)), news=False)
             restore_claims(connection, chain_id, saved)
             if saved.block:
                 last = {"heights": [-1], "last": saved.heights[-1].last}

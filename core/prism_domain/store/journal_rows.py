@@ -1,15 +1,21 @@
-"""Brings the journal into the tables: positions, finality, accepted gaps, losses and history."""
+"""The journal in the tables: positions, finality, accepted gaps, losses and history."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
+from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 
+from prism_core import topics
 from prism_core.pb.pipeline_pb2 import JournalEntry, Position
 from prism_domain.coverage.history import write_segment, write_state
+from prism_domain.journal import lasting_key, position_key, read_journal
 from prism_domain.store.block_facts import note_final, note_short
 from prism_domain.store.store import revise_newer
+from prism_runtime.clock import now_us
+from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import Connection
+from prism_runtime.settings import Settings
 
 _POSITION = """
 INSERT INTO chains AS old
@@ -25,6 +31,44 @@ ON CONFLICT (chain_id) DO UPDATE SET
         excluded.saved_at_us)
 WHERE excluded.saved_at_us >= old.saved_at_us
 """
+
+_STORED_POSITIONS = """
+SELECT chain_id, genesis, start,
+    greatest(least(coalesce(complete_through, -1), finalized), start - 1) AS head
+FROM chains JOIN watermarks USING (chain_id) WHERE saved_at_us > 0
+"""
+_LASTING = {
+    "acceptance": """
+SELECT chain_id, json_build_object('first', first, 'last', last, 'reason', reason) AS gap,
+    (extract(epoch FROM accepted_at) * 1e6)::int8 AS created_at_us FROM accepted_gaps""",
+    "history_state": """
+SELECT request, chain_id, top, state, detail, progress, failures, saved_at_us
+FROM history_requests WHERE saved_at_us > 0""",
+    "history_segment": """
+SELECT request, batch, chain_id, first, last, listed_at, final, projections,
+    ARRAY(SELECT height FROM history_blocks WHERE segment = id ORDER BY 1) AS heights
+FROM history_segments ORDER BY id""",
+}
+
+
+def refill_journal(connection: Connection, settings: Settings) -> None:
+    """Gives a new journal what the tables hold: ingest goes on there, and a rebuild has history."""
+    cursor = connection.cursor(row_factory=dict_row)
+    stored = cursor.execute(_STORED_POSITIONS).fetchall()
+    journal = read_journal(settings) if stored else {}
+    if not (lost := [row for row in stored if position_key(row["chain_id"]) not in journal]):
+        return
+    publisher = Publisher(settings)
+    for kind, query in _LASTING.items():
+        for row in cursor.execute(query):
+            if (key := lasting_key(entry := JournalEntry(**{kind: row}))) not in journal:
+                publisher.send(topics.JOURNAL, key, entry.SerializeToString())
+    for row in lost:  # last, so that a refill that is cut off is done again
+        entry = JournalEntry(position=Position(**row, saved_at_us=now_us()))
+        publisher.send(
+            topics.JOURNAL, position_key(entry.position.chain_id), entry.SerializeToString()
+        )
+    publisher.flush()
 
 
 def write_journal(connection: Connection, entries: Sequence[JournalEntry]) -> None:

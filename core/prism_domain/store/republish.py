@@ -13,6 +13,7 @@ from prism_decode.records import Undecodable
 from prism_decode.rules import Rules
 from prism_decode.solana.block import READERS
 from prism_domain.coverage.folding import folded_hashes
+from prism_domain.coverage.grants import EXPIRED, read
 from prism_domain.coverage.verdict import FINAL_HASH, PROJECTIONS_OF
 from prism_domain.store.blocks import open_publisher, publish_block
 from prism_domain.store.chain_tables import tables_of
@@ -31,7 +32,8 @@ _STORED = """
 SELECT h, coalesce(r.revision, 0), m.{hash}, {final_hash}, coalesce(m.rules_version, 0), {scope},
     CASE WHEN m.{hash} IS NOT NULL THEN {projections} END,
     ARRAY(SELECT unnest(m.kept) UNION {older} ORDER BY 1), m.counts, ARRAY({traced}),
-    ARRAY(SELECT DISTINCT rules_version FROM balance_changes WHERE {chain} = 0 AND slot = h)
+    ARRAY(SELECT DISTINCT rules_version FROM balance_changes WHERE {chain} = 0 AND slot = h),
+    m.{hash} IS NULL AND h <@ {expired}
 FROM unnest(%(heights)s::int8[]) h
 LEFT JOIN revisions r ON (r.chain_id, r.height) = ({chain}, h)
 LEFT JOIN {manifests} m ON {on_m} AND m.{height} = h AND m.{height} = ANY(%(heights)s)
@@ -69,6 +71,8 @@ class Stored(NamedTuple):
     """The transactions that have internal transfers."""
     balance_versions: Collection[int] = ()
     """The versions of its balance changes."""
+    dropped: bool = False
+    """By retention, which may have left some of its rows."""
 
     def loses_traces_to(self, block: RawBlock) -> bool:
         """Whether that is a copy of the same block, without the call traces that this one had."""
@@ -82,7 +86,8 @@ def read_stored(
     tables = tables_of(chain_id)
     older = joined((tables.sql(_OLDER, table=t) for t in tables.family.payer_tables), " UNION ")
     final_hash, projections = tables.sql(FINAL_HASH, at="h"), tables.sql(PROJECTIONS_OF)
-    query = tables.sql(_STORED, older=older, final_hash=final_hash, projections=projections)
+    parts = {"older": older, "final_hash": final_hash, "projections": projections}
+    query = tables.sql(_STORED, **parts, expired=read(chain_id, EXPIRED))
     found = {h: Stored(*row) for h, *row in connection.execute(query, {"heights": list(heights)})}
     for height, hash_ in folded_hashes(connection, chain_id, heights).items():
         found[height] = found[height]._replace(final_hash=hash_)

@@ -5,11 +5,10 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Ite
 from contextlib import aclosing
 from typing import NamedTuple, TypeVar
 
-from prism_core.chain import chain_name
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import HistorySegment, HistoryState, JournalEntry
 from prism_domain.coverage.history import State, write_segment, write_state
-from prism_domain.journal import write_entry
+from prism_domain.journal import lasting_key, write_entry
 from prism_history.publisher import HistoryPublisher
 from prism_nodes.block import SourceBlock
 from prism_nodes.node import Node, fetch_blocks
@@ -88,8 +87,10 @@ class Job:
     def save(self, state: State, detail: str = "") -> None:
         self.state.state, self.state.detail = state, detail
         self._store_state()
-        key = f"history/{self.request}/state"
-        write_entry(self.publisher.publisher, key, JournalEntry(history_state=self.state))
+        self._publish(JournalEntry(history_state=self.state))
+
+    def _publish(self, entry: JournalEntry) -> None:
+        write_entry(self.publisher.publisher, lasting_key(entry), entry)
 
     def _store_state(self) -> None:
         self.state.saved_at_us = max(now_us(), self.state.saved_at_us + 1)
@@ -119,8 +120,7 @@ class Job:
                 projections=sorted(projections),
                 heights=part,
             )
-            key = f"history/{self.request}/{chain_name(self.chain_id)}/{batch.number}/{last}"
-            write_entry(self.publisher.publisher, key, JournalEntry(history_segment=segment))
+            self._publish(JournalEntry(history_segment=segment))
             write_segment(self.connection, segment)
             last = first - 1
 

@@ -173,6 +173,8 @@ class ChainReconciler:
             self._publisher.flush()
 
     async def _urgent(self, connection: Connection, stored: Stored) -> bool:
+        if await self._read(connection, stored, self._schedule.overdue, final=True):
+            return True
         crowded = self._readings.waiting >= _MOST_WAITING
         return await self._read(connection, stored, self._schedule.urgent, final=crowded)
 

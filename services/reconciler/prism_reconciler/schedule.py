@@ -48,7 +48,8 @@ SELECT added, address FROM watched_addresses
 WHERE id >= (SELECT (max(id) * random())::int8 FROM watched_addresses) ORDER BY id LIMIT 1
 """
 _MOVED = """
-SELECT wallet, asset, account, moved, spam, checked < 0 AS fresh
+SELECT wallet, asset, account, moved, spam, checked < 0 AS fresh,
+    (SELECT min(height) FROM entries WHERE holding = h.id AND height > checked) <= %(final)s AS late
 FROM holdings h WHERE chain_id = %(chain)s AND moved > checked
     AND (SELECT true FROM watched_addresses
         WHERE address = wallet AND removed IS NULL AND chain_id IN (0, h.chain_id) LIMIT 1)
@@ -80,6 +81,7 @@ class _Moved(NamedTuple):
     moved: int
     spam: bool
     fresh: bool
+    late: bool | None
 
 
 class _Turn:
@@ -112,6 +114,8 @@ class Schedule:
     def __init__(self, chain_id: int, per_second: float, named_tokens: Iterable[str]) -> None:
         self._chain_id, self._evm = chain_id, family_of(chain_id) is EVM_FAMILY
         self.urgent: Queue = {}
+        self.overdue: Queue = {}
+        """Missed while their entries became final. At the tip they would await finality again."""
         self._idle: Queue = {}
         self._spam: Queue = {}
         self._unlisted: list[str] = []
@@ -131,12 +135,15 @@ class Schedule:
         self._look_at = time.monotonic() + self._look_seconds
         self._count_tokens(connection)
         cursor = connection.cursor(row_factory=class_row(_Moved))
-        moved = cursor.execute(_MOVED, {"chain": self._chain_id}).fetchall()
+        moved = cursor.execute(_MOVED, {"chain": self._chain_id, "final": final}).fetchall()
         metrics.UNCHECKED.labels(chain_name(self._chain_id)).set(len(moved))
         due: Queue = {}
         self._spam, riding = {}, {}
         for each in moved:
             holding = Holding(each.wallet, each.asset, each.account)
+            missed = holding in self.urgent or not self._has_looked
+            if self._evm and missed and each.late and not is_asked(holding, 0):
+                self.overdue[holding] = False
             if holding in self.urgent or is_asked(holding, each.moved):
                 continue
             if not each.spam:

@@ -7,7 +7,7 @@ and take it in before anything is settled or published. A topic that was made an
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from confluent_kafka import TopicCollection, TopicPartition
@@ -63,6 +63,10 @@ class _Held(NamedTuple):
     """Of its first partition, which is the only one of those that Prism reads."""
 
 
+class _Diverged(Exception):
+    """The books topic is not where the tables left it, so one of the two has lost something."""
+
+
 class LedgerTopics:
     def __init__(
         self,
@@ -95,19 +99,20 @@ class LedgerTopics:
             if ours and _first_unknown(noted, held[BOOKS]) is None:
                 self._queue_lost(connection, noted, held)
                 connection.execute("ANALYZE unpublished")  # it may hold the whole ledger
-                while self._publish(connection, with_ranges=True):
-                    pass
+                with suppress(_Diverged):
+                    while self._publish(connection, with_ranges=True):
+                        pass
 
     def publish(self, connection: Connection, last: bool = False) -> bool:
         """Returns whether more may be waiting. After the `last`, the ranges are up to date too."""
         interrupted, queued = connection.execute(_WORK).fetchone() or (False, True)
-        if interrupted:
-            self.catch_up(connection)
-            return False
-        if not ((with_ranges := last or self._ranges_are_due(connection)) or queued):
-            return False
-        with _locked(connection, _PUBLISHING, _TRY_LOCK) as ours:
-            return ours and self._publish(connection, with_ranges)
+        if not interrupted:
+            if not ((with_ranges := last or self._ranges_are_due(connection)) or queued):
+                return False
+            with suppress(_Diverged), _locked(connection, _PUBLISHING, _TRY_LOCK) as ours:
+                return ours and self._publish(connection, with_ranges)
+        self.catch_up(connection)
+        return not interrupted
 
     def _ranges_are_due(self, connection: Connection) -> bool:
         if (now := time.monotonic()) < self._ranges_at:
@@ -136,6 +141,8 @@ class LedgerTopics:
         records += parts
         if not records:
             return False
+        if self._books_end(noted) != noted.next_offset:
+            raise _Diverged
         publisher = self._publisher.client
         for entry in entries:
             publisher.send(ENTRIES, entry.wallet, entry.SerializeToString())
@@ -143,8 +150,7 @@ class LedgerTopics:
         for record in records:
             publisher.send(BOOKS, books.key_of(record), record.SerializeToString())
         publisher.flush()
-        place = TopicPartition(self._name(BOOKS), 0)
-        end = self._admin.call(lambda admin: offsets_at(LATEST, admin, [place], TIMEOUT)[place])
+        end = self._books_end(noted)
         with connection.transaction():
             connection.execute("SET LOCAL synchronous_commit = off")  # a repeat is safe
             outbox.mark_published(connection, due)
@@ -153,6 +159,12 @@ class LedgerTopics:
             _note(connection, noted._replace(next_offset=end))
         self._ranges |= changed
         return bool(due)
+
+    def _books_end(self, noted: _Noted) -> int:
+        held = self._admin.call(self._held)
+        if noted.ids != {topic.label: each.id for topic, each in held.items()}:
+            raise _Diverged
+        return held[BOOKS].end
 
     def _compare(self, connection: Connection, whole: bool) -> int:
         held, noted, changed = self._admin.call(self._held), _read_noted(connection), 0

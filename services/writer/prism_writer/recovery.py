@@ -1,4 +1,4 @@
-"""Recovers from what Kafka has lost: published blocks, and ingest's positions."""
+"""Asks again for published blocks that Kafka has lost."""
 
 import logging
 import time
@@ -12,14 +12,13 @@ from confluent_kafka import KafkaException
 from prism_core import topics
 from prism_core.chain import chain_name
 from prism_core.errors import PrismError
-from prism_core.pb.pipeline_pb2 import Gap, JournalEntry, Position, RefetchRequest
+from prism_core.pb.pipeline_pb2 import Gap, JournalEntry, RefetchRequest
 from prism_core.topics import Topic
 from prism_domain.coverage.gaps import open_holes
 from prism_domain.coverage.spans import Span, common, inside, without
-from prism_domain.journal import position_key, read_journal, write_entry
+from prism_domain.journal import write_entry
 from prism_domain.store.chain_tables import tables_of
 from prism_runtime import metrics
-from prism_runtime.clock import now_us
 from prism_runtime.kafka.clients import Publisher, admin_client
 from prism_runtime.kafka.lag import unread
 from prism_runtime.kafka.renewed import Renewed
@@ -27,7 +26,6 @@ from prism_runtime.postgres.connection import Connection, column, scalar
 from prism_runtime.postgres.session import Session
 from prism_runtime.retry import Retry
 from prism_runtime.service import Service
-from prism_runtime.settings import Settings
 from prism_runtime.turns import take_turns
 
 _LOOP = "lost blocks"
@@ -45,12 +43,6 @@ _REVISIONS = """
 SELECT height, revision + (withdrawal IS NOT DISTINCT FROM revision)::int
 FROM revisions, unnest(%s::int8[], %s::int8[]) span (first, last)
 WHERE chain_id = %s AND height BETWEEN first AND last ORDER BY height DESC LIMIT %s
-"""
-
-_STORED = """
-SELECT chain_id, genesis, start,
-    greatest(least(coalesce(complete_through, -1), finalized), start - 1)
-FROM chains JOIN watermarks USING (chain_id) WHERE saved_at_us > 0
 """
 
 log = logging.getLogger(__name__)
@@ -156,17 +148,3 @@ class LostBlocks:
         )
         write_entry(Publisher(self._settings, self._waiting), f"{chain}/lack", entry)
         metrics.BLOCKS_LOST.labels(chain).inc(count)
-
-
-def restore_positions(connection: Connection, settings: Settings) -> None:
-    """Gives a new journal the tables' positions, so that ingest goes on where they end."""
-    stored = connection.execute(_STORED).fetchall()
-    journal = read_journal(settings) if stored else {}
-    for chain_id, genesis, start, head in stored:
-        if position_key(chain_id) not in journal:
-            position = Position(
-                chain_id=chain_id, genesis=genesis, start=start, head=head, saved_at_us=now_us()
-            )
-            write_entry(
-                Publisher(settings), position_key(chain_id), JournalEntry(position=position)
-            )

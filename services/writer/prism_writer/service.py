@@ -23,6 +23,7 @@ from prism_domain.coverage.watermark import advance
 from prism_domain.decoders.proving import TURNS, settle, tidy
 from prism_domain.retention.limits import keep_retention
 from prism_domain.status.backlog import note_backlogs
+from prism_domain.store.journal_rows import refill_journal
 from prism_domain.watchlist.control_topic import ControlTopic
 from prism_domain.watchlist.rule_rows import copy_from
 from prism_domain.watchlist.watched import LISTED_SQL
@@ -41,7 +42,7 @@ from prism_runtime.settings import Settings
 from prism_runtime.turns import take_turns
 from prism_writer.console import Console
 from prism_writer.ledger_topics import LedgerTopics
-from prism_writer.recovery import LostBlocks, restore_positions
+from prism_writer.recovery import LostBlocks
 from prism_writer.reports import Reports
 from prism_writer.sentinel import Sentinel
 from prism_writer.topic_writer import TopicWriter
@@ -196,7 +197,7 @@ def _follow_rules(service: Service) -> None:
         nonlocal seen
         if (version := control.version_in_force()) != seen:
             if version <= max(seen, 0):  # a new Kafka; ingest waits for the rules
-                session.run(lambda connection: restore_positions(connection, settings))
+                session.run(lambda connection: refill_journal(connection, settings))
             session.run(lambda connection: copy_from(connection, control))
             seen = version
 

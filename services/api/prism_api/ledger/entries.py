@@ -113,8 +113,9 @@ def _rows(period: Period, wallet: str, asset: str | None) -> Select[Any]:
     wanted: Conditions = [row.wallet == wallet, row.chain_id == period.chain_id]
     wanted += within(row.height, period.first, period.last)
     wanted += [row.asset == asset] if asset else []
-    wanted += [row.block_time >= period.since] if period.since else []
-    wanted += [row.block_time < period.until] if period.until else []
+    untimed = row.block_time.is_(None)  # the heights stand for its time
+    wanted += [untimed | (row.block_time >= period.since)] if period.since else []
+    wanted += [untimed | (row.block_time < period.until)] if period.until else []
     wanted += [] if period.final is None else [row.finalized == period.final]
     return entry_rows().where(*wanted)
 
