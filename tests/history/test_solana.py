@@ -93,7 +93,7 @@ def test_with_no_worker_the_command_gets_the_past_from_raw_blocks_and_then_by_ad
     assert (page["other_credits_from"], page["other_credits_through"]) == (1000, TIP)
     books = get(world.http, f"/api/addresses/{SHOP}/statement", mint=DOLLAR, from_slot=1000)
     changes = [line["change"] for line in books["data"] if line["kind"] == "change"]
-    assert (changes, books["complete"]) == (["3", "6"], True)
+    assert (changes, books["complete"]) == (["3", "6"], False)  # no reconciler runs
 
     assert paid(world, ANN)[1:] == (None, None)
     assert stack.value("SELECT count(*) FROM memos WHERE memo = 'noise'") == 0
@@ -166,10 +166,11 @@ def test_verify_and_rebuild_leave_history_as_it_is_and_a_new_database_claims_it_
     with serve(stack, DATABASE_URL=fresh) as http:
         assert paid(world, SHOP, http) == expected
         assert get(http, f"/api/watch/{SHOP}")["history"]["state"] == "done"
+        assert len(get(http, "/api/entries", wallet=SHOP, to_slot=START - 1)["data"]) >= 3
     assert any(entry.HasField("history_segment") for entry in stack.records(topics.JOURNAL))
 
 
-def test_a_lost_row_and_then_retention_take_the_claim_with_them(world):
+def test_a_lost_row_takes_the_claim_with_it_and_retention_does_not(world):
     stack = world.stack
     stack.query("DELETE FROM memos WHERE slot = 1020")
     wait_until_equal(lambda: paid(world, SHOP)[1], 1021)
@@ -179,6 +180,6 @@ def test_a_lost_row_and_then_retention_take_the_claim_with_them(world):
 
     with connect(stack.settings) as connection:
         drop_range(connection, Range(0, 1000, 1100))
-    assert paid(world, SHOP) == ([5, 6, 7], 1100, TIP)
-    assert history_of(world, SHOP)["complete_from"] == 1100
+    assert paid(world, SHOP) == ([2, 3, 4, 5, 6, 7], 1000, TIP)
+    assert history_of(world, SHOP)["complete_from"] == 1000
     assert status(stack)["gaps"] == []

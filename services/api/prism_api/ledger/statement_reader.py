@@ -103,7 +103,10 @@ class Question:
         books = await self.books(asked.last)
         reconciled = books.reconciled()
         highest = -1 if chain["highest"] is None else chain["highest"]
-        ends = (reconciled["reconciled_through"], chain["complete_through"], highest)
+        # Before the node's first balance, the range ends just below the first entry.
+        observed = any(h.last_observed is not None for h in (*books.holdings, books.listing) if h)
+        through = reconciled["reconciled_through"] if observed else None
+        ends = (through, chain["complete_through"], highest)
         last = next(end for end in ends if end is not None)
         if asked.last is not None:
             last = min(asked.last, highest)
