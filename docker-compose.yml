@@ -310,7 +310,7 @@ services:
     <<: *prism
     profiles: [demo]
     network_mode: service:demo # it listens on loopback only
-    command: [simulate, --port=8899, --grpc-port=10000, --evm-port=8545, --age-file=chain-age]
+    command: [simulate, --port=8899, --grpc-port=10000, --evm-port=8545, --reward-rate=0.01, --age-file=chain-age]
     restart: "no"
     healthcheck: {disable: true} # the demo is ready only while the simulator answers
     volumes: ["demo-chain:/var/lib/prism"]

@@ -10,6 +10,8 @@ from playwright.sync_api import expect
 from prism_dev.simulator import build
 from prism_dev.simulator.build import FAILURE, PAYER, SOL, address, memo, sol_transfer, transaction
 from prism_dev.simulator.solana.addresses import TOKEN_2022
+from prism_domain.retention.drop import drop_range
+from prism_domain.store.partitions import Range
 from tests.support import evm_blocks as evm
 from tests.support.api_rows import complete
 from tests.support.browser import assert_accessible, panel, search, shows
@@ -198,6 +200,19 @@ def test_not_paid_rests_on_the_balances_that_the_node_gave(site, page):
     ask(site, "Not known", "no transaction shows why", **invoice)
     shows(page, "Money that came without a transfer", "Unexplained", "2 SOL")
     assert_accessible(page)
+
+
+def test_retention_leaves_a_payment_paid_and_says_what_it_dropped(site, page):
+    site.watch(SHOP)
+    issued, paid = site.block(), site.block(dollars(12_500_000), slot=200)
+    site.finalize(site.block(slot=1100))
+    site.healthy()
+    drop_range(site.store.connection, Range(0, 0, 1000))
+    period = {"since": at(issued.block_time), "until": at(paid.block_time + 1)}
+    ask(site, "Paid and final", **INVOICE, **period)
+    ask(site, "Not known", **INVOICE | {"memo": "invoice 2"}, **period)
+    site.open("slot/100")
+    shows(page, "Transactions", "No longer known", "dropped slot 100")
 
 
 def paying(name, units, token=EVM_USDC, sender=evm.ANN):

@@ -2,6 +2,7 @@
 
 import { el, fill } from "./dom.js";
 
+const REFUSALS = { 400: "That cannot be looked up", 404: "That cannot be looked up", 410: "No longer known" };
 let fields = 0;
 
 export const state = (title, ...detail) => el("div.state", el("strong", title), el("p", detail));
@@ -31,9 +32,9 @@ export const prose = (text = "") => text.split("`").map((piece, i) => (i % 2 ? e
 export const loading = () => el("div.state.loading", { role: "status" }, "Loading…");
 
 export function failure(error, retry) {
-  const refused = error.status === 400 || error.status === 404;
+  const refused = REFUSALS[error.status];
   return el("div.state.error", { role: "alert" },
-    el("strong", refused ? "That cannot be looked up" : "Could not load this"),
+    el("strong", refused ?? "Could not load this"),
     el("p", error.message),
     !refused && el("button", { onclick: retry }, "Try again"));
 }

@@ -27,11 +27,17 @@ function reconciledIn(page, { reconciled_from: first, reconciled_through: last, 
   return { from, through, end: through === last ? end : null };
 }
 
+/** A watched wallet's payments outlast the blocks and the memos around them. */
+function orEmpty(error) {
+  if (error.status === 410) return { data: [] };
+  throw error;
+}
+
 async function evidenceFor({ chain, to, memo, reference, asset: wanted, since, until }) {
   // In this order, so that the page's range ends no earlier than what the others saw.
   const status = chain.statusIn(await get("status"));
   const period = { since, until, limit: MOST };
-  const memos = memo ? await api.memos({ memo, ...period }) : null;
+  const memos = memo ? await api.memos({ memo, ...period }).catch(orEmpty) : null;
   // The reconciled range is of one asset, and the credits are of one period.
   const ofAsset = !chain.id && await api.payments({ to, mint: wanted?.address, since, until, limit: 1 });
   // Of any mint and time: an unidentified or undated one may be it, and a late one is worth showing.
@@ -44,7 +50,8 @@ async function evidenceFor({ chain, to, memo, reference, asset: wanted, since, u
     : { from: page.complete_from, through: page.complete_through, end: page.complete_until };
   const { from, through } = range;
   const times = async (filters) => (through == null ? []
-    : (await chain.blocks({ [chain.from]: from, [chain.to]: through, limit: 1, ...filters })).data.map(chain.timeOf).filter(Boolean));
+    : (await chain.blocks({ [chain.from]: from, [chain.to]: through, limit: 1, ...filters }).catch(orEmpty))
+      .data.map(chain.timeOf).filter(Boolean));
   // By the status, so that the deadline was final before the payments were read.
   const final = Math.min(through, status.final_through ?? -1);
   const [earlier, later, first] = await Promise.all([
