@@ -178,6 +178,8 @@ kept_blocks = _table(
     hash=Text,
     mark=Integer,
     final=Boolean,
+    whole=Boolean,
+    rules_version=Integer,
     projections=ARRAY(Text),
 )
 

@@ -70,6 +70,7 @@ def test_every_route_lists_the_other_names_as_ignored(api):
     objects = 0
     for path, own in ROUTES.items():
         to = f"&to={'0' * 40 if 'evm' in path else BOB}" * path.endswith("/payments")
+        to += f"&wallet={BOB}" * (path == "/api/entries")
         query = f"_=1&_=2&utm{to}&offset=0"
         expected = ["_", "utm", *({"offset"} - own)]
         with api.stream("GET", f"{path}?{query}") as reply:

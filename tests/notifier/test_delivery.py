@@ -53,12 +53,13 @@ def test_the_commands_from_add_to_remove_with_the_same_events_everywhere(till, s
     webhook, receiver.secrets[path] = added["id"], added["secret"]
     pay(till)
     wait_until_equal(lambda: len(receiver.events(path)), 4)
-    events = get(till.http, "/api/events")["data"]
+    feed = get(till.http, "/api/events")["data"]
+    events = [event for event in feed if not event["type"].startswith("entry.")]
     assert receiver.events(path) == events  # a transaction's events come in order
     assert all(r.headers["webhook-id"] == r.event["id"] for r in receiver.requests)
-    wait_until_equal(lambda: len(till.stack.records(topics.EVENTS)), 4)
+    wait_until_equal(lambda: len(till.stack.records(topics.EVENTS)), 6)
     published = list(map(MessageToDict, till.stack.records(topics.EVENTS)))
-    assert published == [event | {"wallet": till.wallet} for event in events]
+    assert published == [event | {"wallet": till.wallet} for event in feed]
 
     new = json.loads(run("rotate", webhook, "--json"))["secret"]
     assert "Delivered" in run("test", webhook)
@@ -75,7 +76,7 @@ def test_the_commands_from_add_to_remove_with_the_same_events_everywhere(till, s
     assert (
         "HTTP 204" in shown and "whsec_" not in shown and "hunter2" not in shown + notifier.output
     )
-    assert notifier.metric("indexer_events_total") == 4
+    assert notifier.metric("indexer_events_total") == 6
     run("remove", webhook)
     assert "no webhook" in run("test", webhook, expect=1)
     assert notifier.stop() == 0
@@ -193,7 +194,7 @@ def test_the_routes_need_an_admin_key_and_name_what_is_wrong(till, receiver):
     added = till.http.post("/api/webhooks", json={"url": url, "to": PAYER}).json()
     assert added["secret"].startswith("whsec_") and "until it is watched" in added["warning"]
     path = f"/api/webhooks/{added['id']}"
-    assert get(till.http, path)["events"] == ["payment.finalized"]
+    assert get(till.http, path)["events"] == ["payment.finalized", "credit.finalized"]
     with serve(till.stack) as stranger:
         refused = [stranger.get(path), stranger.get("/api/webhooks"), stranger.delete(path)]
         assert {reply.status_code for reply in refused} == {401}
