@@ -51,7 +51,7 @@ def test_a_demo_flows_heals_drains_and_keeps_its_data_on_other_ports(home):
     metrics = demo.http.get("/metrics").text
     assert 'indexer_tx_received_total{chain="solana",service="ingest"}' in metrics
     assert 'indexer_tx_written_total{chain="solana",service="writer"}' in metrics
-    assert demo.metric("indexer_service_up") == 7
+    assert demo.metric("indexer_service_up") == 8
     final = f"{api}/api/events?types=payment.finalized"
     assert wait_for(lambda: httpx.get(final).json()["data"], "the shop's events")
     wait_for(lambda: 'written_total{chain="evm-1337"' in demo.http.get("/metrics").text, "EVM rows")

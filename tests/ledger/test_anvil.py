@@ -230,19 +230,13 @@ def test_a_node_that_cannot_tell_gives_not_known_and_no_entry(stack):
         shop.check_statements(shop.settle(), Random(0))
         assert not (provider.zero_once or shop.unexplained(shop.hot) or shop.unexplained(cold))
 
-        # A node that keeps only its tip cannot say in which block the money came.
-        provider.keeps, before = 1, shop.node.tip
+        # A pruned node cannot say in which block the money came.
+        provider.keeps, before = 2 * LAG, shop.node.tip
         with provider.paused:
-            shop.node.call("anvil_mine", hex(40))
+            shop.node.call("anvil_mine", hex(24))
             shop.node.call("anvil_setBalance", cold, hex(5 * ETHER))
-            shop.node.call("anvil_mine", hex(3))
-
-        def noticed():
-            shop.settle()
-            shop.wait_stored()
-            return shop.unexplained(cold)
-
-        assert wait_for(noticed, "the change") == [(NATIVE, 3 * ETHER)]
+            shop.node.call("anvil_mine", hex(3 * LAG))
+        wait_until_equal(lambda: shop.unexplained(cold), [(NATIVE, 3 * ETHER)])
         inside = shop.statement(cold, to_block=before + 20)
         assert (inside["complete"], inside["closing"]) == (False, None)
         whole = shop.statement(cold)

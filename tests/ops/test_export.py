@@ -251,7 +251,7 @@ def test_the_writer_goes_on_beside_an_export_which_sees_one_moment(
     upgrade_tables(stack.settings.database)
     stack.query("UPDATE notifier SET read_through = 2 ^ 62")  # as if one had run
     retain(store, limits)
-    assert stack.value("SELECT min(slot) FROM transactions") == 40
+    assert stack.value("SELECT min(slot) FROM blocks") == 40
 
 
 @FORMATS
