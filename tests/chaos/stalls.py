@@ -6,6 +6,7 @@ from prism_ingest.tracker import MAX_LINKS
 from tests.chaos.health import STILL_SECONDS
 from tests.support.freezing import busy_machine, frozen
 
+_FEW = 30
 _STRIDE = 200  # blocks, each within the time that a wait allows
 
 
@@ -40,7 +41,7 @@ def freeze_service(services, world, random):
 
 
 def late_finality(world, random):
-    """The first time by more blocks than ingest keeps links for. It moves a little, then jumps."""
+    """The second time by more blocks than ingest keeps links for. It moves a little, then jumps."""
     evm = world.evm
     evm.leave_fork()
     complete = "SELECT 1 FROM watermarks WHERE chain_id > 0 AND complete_through >= %s"
@@ -49,7 +50,7 @@ def late_finality(world, random):
     world.flow(5)
     evm.leave_fork()
     first = evm.tip
-    evm.idle(30 if evm.empty else MAX_LINKS + 100)
+    evm.idle(MAX_LINKS + 100 if len(evm.empty) == _FEW else _FEW)
     for height in range(evm.tip, first, -_STRIDE)[::-1]:
         world.wait(lambda h=height: world.stack.query(complete, h), "the empty blocks")
     world.stop_evm_finality(stop := stop + 10)

@@ -183,7 +183,7 @@ def test_an_upgrade_adds_every_optional_part_and_moves_the_jobs_to_the_new_image
 
 def test_every_secured_pod_is_admitted_and_prism_accepts_its_settings(full, tmp_path):
     workloads = full.all("Deployment") | full.all("CronJob")
-    assert len(workloads) == 13
+    assert len(workloads) == 15
     for workload in workloads.values():
         env = Pod(full, workload, tmp_path).env
         known = {k.lower(): v for k, v in env.items() if k.lower() in Settings.model_fields}

@@ -13,7 +13,8 @@ from prism_runtime.settings import Settings
 from prism_writer.service import _choose
 from tests.deploy.chart import CHART, FULL, MINIMAL, Helm, container_of, env_of, pod_of, selected
 
-WRITTEN = topics.WRITTEN
+# The observations go with the manifests, as the journal does.
+WRITTEN = [topic for topic in topics.WRITTEN if topic is not topics.OBSERVATIONS]
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +65,7 @@ def test_each_topic_has_exactly_one_writer(helm, groups):
         t for args in commands if args[0] == "writer" for t in _choose(Settings(), args[2::2])
     ]
     assert sorted(t.label for t in chosen if t in WRITTEN) == sorted(t.label for t in WRITTEN)
-    assert topics.JOURNAL in chosen
+    assert {topics.JOURNAL, topics.OBSERVATIONS} <= set(chosen)
 
 
 def test_keda_watches_the_groups_in_which_prism_reads(helm):

@@ -12,6 +12,7 @@ STAYS, LEAVES, JOINS, NEVER, PAYER = map(address, ("stays", "leaves", "joins", "
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_each_range_covers_what_was_looked_for_and_no_command_costs_a_wallet_its_rows(stack):
     with rig_on(stack, GrowingChain(100)) as rig, serve(stack) as http:
 

@@ -42,6 +42,7 @@ def retractions(stack, node):
     return {b.block_hash for b in blocks if b.withdrawn and b.chain_id == node.chain_id}
 
 
+@pytest.mark.outside_ci
 def test_a_seeded_run_with_reorgs_and_a_killed_ingest_equals_the_nodes_chain(stack):
     random = Random(5)
     with anvil(1001) as node, anvil(1002) as other:

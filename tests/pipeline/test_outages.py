@@ -59,6 +59,7 @@ def assert_recovered(system, processes, dependency):
         assert "Traceback" not in process.output
 
 
+@pytest.mark.outside_ci
 def test_without_kafka_services_wait_say_so_once_and_recover(system):
     stack = system.stack
     late, stopped = (stack.start("refractor", program=FAULTY, FAULT="slow start") for _ in range(2))

@@ -2,6 +2,8 @@
 
 import socket
 
+import pytest
+
 from prism_dev.simulator.build import make_block, memo, transaction
 from prism_dev.simulator.solana.traffic import MERCHANTS
 from prism_runtime.postgres.connection import connect
@@ -17,6 +19,7 @@ WALLET = MERCHANTS[0]
 TABLES = ("transactions", "failed_transactions", "memos", "asset_transfers")
 
 
+@pytest.mark.outside_ci
 def test_all_that_came_since_is_stored_again_and_a_wallet_added_since_gets_its_events(system):
     stack, node = system.stack, system.node
     with Receiver() as receiver:
@@ -30,15 +33,12 @@ def test_all_that_came_since_is_stored_again_and_a_wallet_added_since_gets_its_e
         wait_complete(stack, since + 5)
 
         go_back()
-        wait_complete(stack, last := node.tip + 15)
-
-        paid = {
-            row["signature"]
-            for slot in node.chain.slots(since, last)
-            for row in node.chain.truth(slot)["asset_transfers"]
-            if row["destination_owner"] == WALLET
-        }
-        assert len(paid) > 1
+        paid, last, tip = set(), since - 1, node.tip
+        while len(paid) < 2 or last < tip + 15:
+            for slot in node.chain.slots(last := last + 1, last):
+                rows = node.chain.truth(slot)["asset_transfers"]
+                paid |= {row["signature"] for row in rows if row["destination_owner"] == WALLET}
+        wait_complete(stack, last)
         wait_until_equal(lambda: paid - {e["data"]["signature"] for e in receiver.events()}, set())
     assert stack.query(imported) == [{"memo": "imported"}]
     assert_truth_matches(stack, node.chain, range(1001, last + 1), TABLES)
