@@ -8,14 +8,13 @@ from prism_nodes.errors import SourceError
 from prism_reconciler.asking import EvmAsking, SolanaAsking
 from prism_reconciler.judge import Probe, Recheck, Stretch, Wanted
 from prism_reconciler.limits import Limits
-from prism_reconciler.nodes import Nodes, Refused
+from prism_reconciler.nodes import PATIENCE_SECONDS, Nodes, Refused
 from prism_reconciler.readings import Reading, Readings, Track
 from prism_reconciler.refetch import Refetch, Repair
 from prism_reconciler.stored import Stored, block_by
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import Connection
 
-_PATIENCE_SECONDS = 300  # for a provider that is away, and may have what the others lack
 # In calls' worth of time: the pause after a failure, and the wait for a provider that is behind.
 _PAUSE, _CATCHING_UP = 6, 60
 _NEAR_TIP = 64
@@ -55,7 +54,7 @@ class Inquiry:
         self, connection: Connection, stored: Stored, first: Wanted, wanted: Sequence[Wanted]
     ) -> Repair | None:
         waited = time.monotonic() - first.track.disputed_at
-        patient = waited < _PATIENCE_SECONDS
+        patient = waited < PATIENCE_SECONDS
         if isinstance(first, Stretch):
             if (suspects := first.high.suspects) is None:
                 asked = first.track.holding, first.low.height, first.high.height

@@ -19,6 +19,7 @@ from prism_runtime import metrics
 T = TypeVar("T")
 
 ANSWER_SECONDS, BLOCK_SECONDS = 20, 120
+PATIENCE_SECONDS = 300  # for a provider that is away, and may have what the others lack
 _AWAY_SECONDS = 15
 
 
@@ -43,6 +44,7 @@ class Nodes:
         """If set, a provider must be on this cluster."""
         self.providers: list[Provider[Any]] = []
         self._away_until: dict[Provider[Any], float] = {}
+        self._away_since: dict[Provider[Any], float] = {}
 
     @property
     def longest_step(self) -> float:
@@ -59,37 +61,45 @@ class Nodes:
 
     async def ask(self, question: Callable[[Any], Awaitable[T]], patient: bool = False) -> T:
         """The first answer. If `patient`, one that is away might have what the others lack."""
-        errors: list[Exception] = []
+        errors: dict[Provider[Any], Exception] = {}
         now = time.monotonic()
         for provider in sorted(self.providers, key=lambda p: self._away_until.get(p, 0) > now):
             try:
                 return await self._ask_one(provider, question, ANSWER_SECONDS)
             except (SourceError, Refused) as error:
-                errors.append(error)
-        away = [error for error in errors if isinstance(error, SourceError)]
-        if away and (patient or len(away) == len(errors)):
-            raise away[0]
-        raise next(error for error in errors if isinstance(error, Refused))
+                errors[provider] = error
+        away = [provider for provider, error in errors.items() if isinstance(error, SourceError)]
+        if len(away) == len(errors) or (patient and any(map(self._may_return, away))):
+            raise errors[away[0]]
+        raise next(error for error in errors.values() if isinstance(error, Refused))
 
     async def ask_all(
         self, question: Callable[[Any], Awaitable[T]], patient: bool, seconds: float
     ) -> Sequence[T]:
         """The answers of those that have one."""
-        answers = []
+        answers, away = [], 0
         for provider in self.providers:
             try:
                 answers.append(await self._ask_one(provider, question, seconds))
             except Refused:
                 continue
             except SourceError:
-                if patient:
+                away += 1
+                if away == len(self.providers) or (patient and self._may_return(provider)):
                     raise
         return answers
+
+    def _may_return(self, provider: Provider[Any]) -> bool:
+        """One that stays away must not hold up each new difference."""
+        return time.monotonic() < self._away_since[provider] + PATIENCE_SECONDS
 
     async def _ask_one(
         self, provider: Provider[Any], question: Callable[[Any], Awaitable[T]], seconds: float
     ) -> T:
-        node = provider.node
+        node, now = provider.node, time.monotonic()
+        since = self._away_since.pop(provider, now)
+        if now > self._away_until.get(provider, 0) + PATIENCE_SECONDS:  # it may have been back
+            since = now
         try:
             async with asyncio.timeout(self._limit(seconds)):
                 if self.genesis and provider.genesis is None:
@@ -103,6 +113,7 @@ class Nodes:
             if lacks or isinstance(error, Unavailable):
                 raise Refused(f"{node.rpc.server}: {error}") from error
             self._set_aside(provider)
+            self._away_since[provider] = since
             if isinstance(error, SourceError):
                 raise
             raise SourceError(f"{node.rpc.server} did not answer in {seconds:g} s") from None
