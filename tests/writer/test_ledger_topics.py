@@ -380,3 +380,16 @@ def test_a_new_journal_gets_history_and_accepted_gaps_from_the_tables(shop):
     migrate(stack.settings)
     journal = read_journal(stack.settings)
     assert [journal[lasting_key(entry)] for entry in lasting] == lasting
+
+
+def test_an_unexplained_entry_holds_no_range_back(shop):
+    trade(shop)
+    shop.held[shop.wallet] += 8
+    shop.settle(shop.block())
+    shop.observe(shop.wallet, differs=True)
+    for _ in range(20):
+        shop.settle(shop.block())
+    shop.announce()
+    shop.stack.query("UPDATE chains SET finalized = 1000")
+    retain(shop.store, shop.stack.settings.model_copy(update={"retention_slots": 1}))
+    assert status(shop.stack)["retained_from"] == 120

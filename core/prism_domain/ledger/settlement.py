@@ -185,7 +185,7 @@ FROM (
     SELECT holding, max(height) AS highest,
         array_agg(spam ORDER BY height DESC) FILTER (WHERE spam OR changed) AS marks
     FROM done GROUP BY 1) done
-WHERE id = holding AND (moved > checked OR h.spam <> marks[1] OR {answers_again})
+WHERE id = holding AND (moved > checked OR marks IS NOT NULL OR {answers_again})
 """,
     answers_again=SQL("coalesce(seen_balance IS NULL AND seen_height < highest, false)"),
     stretches=_STRETCHES,
