@@ -20,6 +20,8 @@ from prism_dev.simulator.solana.addresses import token_account
 _IDLE, _FILE = 1_000_000, 100_000
 _ROUND = len(WALLETS) // PAID_A_BLOCK  # blocks in which each active wallet is paid once
 _BLOCKS, _FINALITY_LAG = 50, 32
+# A page takes 40 ms, so asking for all 25 a second would time the queue for the API.
+_TIMED = set(WALLETS[::7])
 _GOAL_BLOCKS, _PATIENCE_BLOCKS = 25, 150
 
 _STORED = """SELECT (SELECT count(*) FROM transactions WHERE slot BETWEEN %s AND %s)
@@ -80,7 +82,8 @@ def _follow(side, note, idle):
     """One payment of each active wallet, while the chain goes on for as long as the goal allows."""
     source = side.source
     slots = source.prepare(_ROUND + _FINALITY_LAG + _GOAL_BLOCKS, "grpc")
-    waiting = {(wallet, slot) for slot in slots[:_ROUND] for wallet in paid_in(slot)}
+    paid = [(wallet, slot) for slot in slots[:_ROUND] for wallet in paid_in(slot)]
+    waiting = {each for each in paid if each[0] in _TIMED}
     began, earlier = time.time(), len(source.reconciler_calls())
     due = source.play(slots, SLOT_SECONDS)
     seen = _wait_reconciled(side, waiting, due[slots[-1]])
@@ -90,11 +93,13 @@ def _follow(side, note, idle):
     if late := waiting - seen.keys():  # a balance that was read later needs later finality
         more = source.play(source.prepare(_PATIENCE_BLOCKS, "empty"), SLOT_SECONDS)
         seen |= _wait_reconciled(side, late, max(more.values()))
-    assert len(seen) == len(WALLETS), f"only {len(seen)} wallets were reconciled"
+    checked = side.stack.query(_CHECKED, *map(list, zip(*paid, strict=True)))
+    found = len(seen), len(checked)
+    assert found == (len(_TIMED), len(WALLETS)), f"only {found} wallets were reconciled"
     delays = [at - due[slot + _FINALITY_LAG] for (_, slot), at in seen.items()]
     assert min(delays) > 0, "a block was reconciled before it was final"
     note("reconciled_p50_s", median(delays))
-    note("reconciled_p99_s", quantiles(delays, n=100)[-1])
+    note("reconciled_p99_s", quantiles(delays, n=100, method="inclusive")[-1])
     note("active_wallet_moves_every_s", _ROUND * SLOT_SECONDS)
 
 
