@@ -113,6 +113,7 @@ def test_anvil_finalizes_late_and_a_reorg_below_the_links_stops_it_with_no_claim
         wait_complete(stack, 50, 2004)
         node.call("anvil_mine", 30)
         wait_until_equal(lambda: final(stack, 2004), list(range(1, 21)))
+        wait_complete(stack, 80, 2004)  # one round of 30 blocks would push the fork out of 16 links
 
         pay = {"from": node.wallets[0], "to": node.wallets[1], "value": "0x1"}
         node.call("anvil_reorg", 58, [[pay, 0]])

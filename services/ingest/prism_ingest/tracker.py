@@ -14,7 +14,7 @@ from prism_nodes.block import SourceBlock
 from prism_runtime.clock import now_us
 
 MAX_LINKS = DEEPEST_REORG
-_CATCH_UP = 150
+_CATCH_UP = 150  # far fewer than the links, so that a reorg in mid-round is still seen after it
 _KEPT_SHORT_BLOCKS = 16  # of those that are no longer missing
 
 
