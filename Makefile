@@ -36,7 +36,7 @@ test: install ## Run the unit and integration tests, on a real Kafka and a real 
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m 'not long' $(ARGS)
 
 long-check: install ## Run the long tests: the demo, sources, outages, history, backups, Anvil and fuzzing
-	$(BIN)/pytest -n 3 --dist loadfile -m long $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m long $(ARGS)
 
 web-check: install ## Test the web page in Chromium
 	$(BIN)/pytest tests/web $(ARGS)

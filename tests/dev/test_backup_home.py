@@ -14,7 +14,7 @@ from tests.support.receiver import Receiver
 from tests.support.stack import PRISM
 from tests.support.waiting import wait_for, wait_until_equal
 
-pytestmark = [pytest.mark.integration, pytest.mark.long]
+pytestmark = [pytest.mark.integration, pytest.mark.long, pytest.mark.outside_ci]
 
 LATER = address("a wallet added after the backup")
 
@@ -103,7 +103,6 @@ def test_a_stopped_home_is_saved_with_a_wallet_that_only_its_kafka_has(shop):
     assert "wallets: 64" in home.run("restore", "stopped", **elsewhere)
 
 
-@pytest.mark.outside_ci
 def test_over_a_home_whose_kafka_has_gone_on_later_wallets_stay(shop):
     home = shop.home
     assert "pass --replace" in home.run("restore", "first", expect=1)
@@ -115,7 +114,6 @@ def test_over_a_home_whose_kafka_has_gone_on_later_wallets_stay(shop):
     home.down()
 
 
-@pytest.mark.outside_ci
 def test_over_a_home_that_was_started_afresh_the_backup_replaces_kafka_too(shop):
     home, stranger = shop.home, address("a wallet of the fresh home")
     shutil.rmtree(home.folder / "home")

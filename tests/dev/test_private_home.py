@@ -20,6 +20,7 @@ pytestmark = pytest.mark.integration
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_a_home_whose_kafka_had_no_password_keeps_its_records_and_is_closed(tmp_path):
     with home_in(tmp_path) as home:
         before = LocalKafka(home.path)

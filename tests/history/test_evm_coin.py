@@ -70,6 +70,7 @@ def test_balances_lead_to_every_block_in_which_the_coin_moved(stack):
         assert page(to=FORWARDER, token="native")[1] == start
 
 
+@pytest.mark.outside_ci
 def test_without_traces_it_claims_all_but_what_contracts_sent(stack):
     stack.env["EVM_TRACES"] = "false"
     with indexed_late(stack) as (shop, _, page, _):
@@ -79,6 +80,7 @@ def test_without_traces_it_claims_all_but_what_contracts_sent(stack):
         assert page() == ([1, 2, 3, 4, 7], 0, ["transaction", "token", "withdrawal"])
 
 
+@pytest.mark.outside_ci
 def test_a_node_that_keeps_no_old_state_proves_tokens_only(stack):
     with indexed_late(stack, "--prune-history 8") as (shop, start, page, api):
         assert "tokens only" in stack.run("watch", "add", shop, "--from", 0, "--wait")

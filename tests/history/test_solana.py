@@ -108,6 +108,7 @@ def test_with_no_worker_the_command_gets_the_past_from_raw_blocks_and_then_by_ad
     assert listed["watched_from"] is None
 
 
+@pytest.mark.outside_ci
 def test_a_killed_worker_goes_on_and_a_removed_wallet_stops(world):
     stack, node, asked = world.stack, world.node, len(world.node.requests)
     worker = stack.start("history", RPC_CONCURRENCY=1).wait_ready()
@@ -153,6 +154,7 @@ def test_a_node_that_does_not_reach_back_proves_only_what_it_has(world):
     assert paid(world, IDLE) == ([], 1000, TIP)
 
 
+@pytest.mark.outside_ci
 def test_verify_and_rebuild_leave_history_as_it_is_and_a_new_database_claims_it_too(world):
     stack, expected = world.stack, paid(world, SHOP)
     before = snapshot(stack, less=["rules_version"])

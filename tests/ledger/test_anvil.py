@@ -156,6 +156,7 @@ def test_tokens_are_worth_what_the_balance_shows_and_spam_is_marked(stack):
         ]
 
 
+@pytest.mark.outside_ci
 def test_a_payment_that_a_provider_leaves_out_is_fetched_from_another_and_told_once(stack):
     with shop_on(stack, 2004, {}, {}) as shop:
         first, other = shop.providers

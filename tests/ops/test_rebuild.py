@@ -73,6 +73,7 @@ def expire(stack, topic):
         future.result()
 
 
+@pytest.mark.outside_ci
 def test_damage_by_hand_is_undone_beside_live_writing_and_after_an_interrupted_run(stack):
     api = stack.start("api")
     stack.start_pipeline()
@@ -114,6 +115,7 @@ def test_damage_by_hand_is_undone_beside_live_writing_and_after_an_interrupted_r
     assert stack.value("SELECT count(*) FROM transactions WHERE fee = 1") == 0
 
 
+@pytest.mark.outside_ci
 def test_a_changed_rule_removes_rows_for_good_even_if_its_first_run_is_killed(stack):
     stack.start_pipeline()
     fill(stack, 1000, 1029)
@@ -196,6 +198,7 @@ def test_after_retention_older_rows_stay_and_only_whole_blocks_are_replaced(stac
     assert "only part of 3 more" in output
 
 
+@pytest.mark.outside_ci
 def test_a_new_database_is_told_what_the_topics_lost_and_gets_it_from_the_node(stack):
     with SimulatedNode(CHAIN, tip=1003, finality_lag=0) as node:
         services = [stack.start("ingest", START_SLOT=1000, **node.env("poll"))]

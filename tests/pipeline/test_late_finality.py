@@ -45,6 +45,7 @@ def final(stack, chain_id):
     return [row["height"] for row in stack.query(sql, chain_id)]
 
 
+@pytest.mark.outside_ci
 def test_every_payment_is_finalized_once_across_a_restart_with_no_batches(stack):
     with SimulatedEvmNode(EvmChain(1, 20, 0, 1), lambda: 101, chain_id=2001) as node:
         node.finality_lag, node.faults.batch_limit = 200, 0

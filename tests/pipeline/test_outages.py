@@ -14,7 +14,7 @@ from tests.support.recorded import assert_truth_matches
 from tests.support.tables import gaps, wait_complete
 from tests.support.waiting import wait_for
 
-pytestmark = [pytest.mark.integration, pytest.mark.long]
+pytestmark = [pytest.mark.integration, pytest.mark.long, pytest.mark.outside_ci]
 
 FAULTY = [sys.executable, str(Path(__file__).parents[1] / "support/faulty_refractor.py")]
 LIVENESS_SECONDS = 8
@@ -59,7 +59,6 @@ def assert_recovered(system, processes, dependency):
         assert "Traceback" not in process.output
 
 
-@pytest.mark.outside_ci
 def test_without_kafka_services_wait_say_so_once_and_recover(system):
     stack = system.stack
     late, stopped = (stack.start("refractor", program=FAULTY, FAULT="slow start") for _ in range(2))
