@@ -2,7 +2,6 @@
 
 import json
 import threading
-from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -21,7 +20,7 @@ class Provider:
         self.zero_once = False
         """Its next answer for the coin is 0, as from a backend that has lost its state."""
         self.dropped = set()
-        self.calls = Counter()
+        self.state_calls = 0
         self.paused = threading.Lock()
         self._http, self._url = httpx.Client(timeout=60), node_url
 
@@ -63,7 +62,7 @@ class Provider:
 
     def _answer(self, call):
         method, params = call["method"], call.get("params", [])
-        self.calls[method] += 1
+        self.state_calls += method in _OF_STATE
         if refusal := self._refusal(method, params):
             return {"id": call["id"], "error": dict(zip(("code", "message"), refusal, strict=True))}
         reply = self._ask(method, *params, url=self.state_from if method in _OF_STATE else None)

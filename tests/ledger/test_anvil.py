@@ -209,10 +209,10 @@ def test_a_node_that_cannot_tell_gives_not_known_and_no_entry(stack):
         for name, trouble, cure in [("state_from", fork.http_url, None), ("limited", True, False)]:
             with provider.paused:
                 setattr(provider, name, trouble)
-                before, known = provider.calls["eth_call"], shop.node.tip
+                before, known = provider.state_calls, shop.node.tip
             shop.send(shop.payer, ETHER, to=cold)
             wait_complete(stack, shop.settle() + LAG, 2005)
-            wait_for(lambda before=before: provider.calls["eth_call"] > before + 1, "its calls")
+            wait_for(lambda before=before: provider.state_calls > before + 2, "its calls")
             found = shop.statement(cold, to_block=known + 1)
             assert (found["complete"], found["closing"], len(found["data"]) > 0) == (
                 False,
