@@ -16,6 +16,8 @@ def asked(node):
     return [params[0] for method, params in node.requests if method == "getBlock"]
 
 
+@pytest.mark.long
+@pytest.mark.outside_ci
 def test_a_killed_backfill_resumes_beside_live_ingest_and_extends_the_range_downwards(stack):
     tip, later = CHAIN.latest(1130), CHAIN.latest(1140)
     with SimulatedNode(CHAIN, tip=tip) as live, SimulatedNode(CHAIN, tip=tip) as archive:
@@ -46,6 +48,7 @@ def test_a_killed_backfill_resumes_beside_live_ingest_and_extends_the_range_down
     assert (status(stack)["start"], gaps(stack)) == (1120, [])
 
 
+@pytest.mark.long
 def test_what_the_node_lacks_is_reported_until_it_is_fetched_or_accepted(stack):
     slots = CHAIN.slots(1000, 1030)
     late, lost = [slot for slot in slots if slot - 1 in slots][3:12:8]

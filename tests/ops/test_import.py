@@ -45,6 +45,7 @@ def test_old_blocks_open_no_gap_beside_live_ingest_and_a_bad_file_stops_no_other
     assert (stack.count("blocks"), gaps(stack)) == (9, [])
 
 
+@pytest.mark.long
 def test_commands_say_in_one_line_which_server_is_away(stack, tmp_path):
     (tmp_path / "1001.json").write_bytes(CHAIN.block(1001).to_json())
     span, nowhere = ("--from", 1, "--to", 2), f"127.0.0.1:{free_port()}"

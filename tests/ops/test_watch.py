@@ -25,6 +25,8 @@ def listed(stack):
     return [(w.address, w.chain_id, w.label) for w in watch.listed(stack.settings)]
 
 
+@pytest.mark.long
+@pytest.mark.outside_ci
 def test_the_first_block_after_add_is_caught_and_a_removed_wallet_keeps_its_rows(stack):
     with rig_on(stack, GrowingChain(100)) as rig, serve(stack) as http:
 

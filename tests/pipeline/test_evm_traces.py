@@ -37,6 +37,7 @@ CODE = {
 }
 
 
+@pytest.mark.outside_ci
 def test_payments_equal_the_nodes_balances_through_a_reorg_and_every_command(stack):
     with anvil(CHAIN) as node, serve(stack) as api:
         for address, code in CODE.items():

@@ -32,7 +32,7 @@ from tests.support.stack import Stack, settings_of
 from tests.support.tables import wait_complete
 from tests.support.waiting import wait_for, wait_until_equal
 
-pytestmark = pytest.mark.integration
+pytestmark = [pytest.mark.integration, pytest.mark.long]
 
 CHAIN = SeededChain(seed=7, transactions_per_block=10, skip_rate=0)
 WRONG = {"KAFKA_SASL_PASSWORD": "hunter2222"}

@@ -22,7 +22,7 @@ from tests.support.storing import records_of
 from tests.support.tables import snapshot
 from tests.support.waiting import wait_for, wait_until_equal
 
-pytestmark = pytest.mark.integration
+pytestmark = [pytest.mark.integration, pytest.mark.long]
 
 CHAIN = SeededChain(seed=7, transactions_per_block=30, skip_rate=0)
 IN_SCHEMA = {"options": "-csearch_path=chain"}

@@ -11,6 +11,7 @@ from tests.support.happenings import ASKED, WALLETS, Happenings
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.long
 def test_claims_agree_with_the_blocks_over_reorgs_repairs_rules_history_and_retention(
     stack, store, seed
 ):
