@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from prism_core import topics
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.node import SimulatedNode

@@ -3,6 +3,8 @@
 import gzip
 import subprocess
 
+import pytest
+
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.node import SimulatedNode
 from tests.support.recorded import assert_truth_matches

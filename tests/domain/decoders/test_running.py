@@ -59,7 +59,6 @@ def grow(world, slot, number):
     wait_complete(world.stack, number, CHAIN_ID)
 
 
-@pytest.mark.outside_ci
 def test_history_comes_from_the_raw_topic_and_then_from_the_node(world):
     stack, asked = world.stack, len(world.node.requests)
     own = snapshot(stack)
