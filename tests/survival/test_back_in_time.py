@@ -2,8 +2,6 @@
 
 import socket
 
-import pytest
-
 from prism_dev.simulator.build import make_block, memo, transaction
 from prism_dev.simulator.solana.traffic import MERCHANTS
 from prism_runtime.postgres.connection import connect
@@ -19,7 +17,6 @@ WALLET = MERCHANTS[0]
 TABLES = ("transactions", "failed_transactions", "memos", "asset_transfers")
 
 
-@pytest.mark.outside_ci
 def test_all_that_came_since_is_stored_again_and_a_wallet_added_since_gets_its_events(system):
     stack, node = system.stack, system.node
     with Receiver() as receiver:

@@ -22,7 +22,6 @@ FAULTY = [sys.executable, str(Path(__file__).parents[1] / "support/faulty_servic
         ("writer", "lag", "the writer has stopped: it is stuck at lag (injected)"),
     ],
 )
-@pytest.mark.outside_ci
 def test_it_fails_liveness_and_is_named_with_its_cause(stack, service, fault, problem):
     with SimulatedNode(SeededChain(1, 5), slot_seconds=0.4) as node:
         env = node.env("grpc")

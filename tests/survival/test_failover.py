@@ -17,8 +17,6 @@ from tests.support.serving import serve
 from tests.support.tables import status, wait_complete
 from tests.support.waiting import wait_for
 
-pytestmark = pytest.mark.outside_ci
-
 KEY = "a-key-that-stays-secret"
 STREAMS = {"grpc": "GRPC_ENDPOINT", "websocket": "RPC_WS_ENDPOINT", "poll": "RPC_HTTP_ENDPOINT"}
 

@@ -34,7 +34,6 @@ def fill(disk, leaving=0):
             filler.write(bytes(1 << 20))
 
 
-@pytest.mark.outside_ci
 def test_a_full_disk_loses_nothing_and_heals_alone(disk, tmp_path):
     with SimulatedNode(SeededChain(1, 10), slot_seconds=0.4) as node, home_in(tmp_path) as home:
         up = home.start("up", START_SLOT=1001, MIN_FREE_GB=0.2, **node.env("grpc"))

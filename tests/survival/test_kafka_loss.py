@@ -18,7 +18,7 @@ from tests.support.serving import get
 from tests.support.tables import wait_complete
 from tests.support.waiting import wait_for
 
-pytestmark = [pytest.mark.integration, pytest.mark.outside_ci]
+pytestmark = pytest.mark.integration
 
 WALLET = "9Dunk5XwJBGb7GBqQ9o5pnMtaKhQxWRdrn7ULDXSUrtd"
 SERVICES = ("ingest", "refractor", "writer")

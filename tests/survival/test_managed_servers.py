@@ -50,7 +50,6 @@ def assert_blocks_are_stored(stack, **env):
     assert wait_complete(stack, 1003)["complete_from"] == 1001
 
 
-@pytest.mark.outside_ci
 def test_a_policy_on_segments_is_a_warning_and_prism_installs(stack, tmp_path):
     (kafka := PolicedKafka(tmp_path)).start()
     env = {"KAFKA_BOOTSTRAP_SERVERS": kafka.address, "KAFKA_RETENTION_GB": 0.1}
