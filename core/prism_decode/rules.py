@@ -51,6 +51,10 @@ class Rules:
         implied = WATCHED if self.watch_addresses and chain_id == SOLANA else ALL
         return (self.index_scope or implied) == WATCHED
 
+    def configured_on(self, chain_id: int) -> frozenset[str]:
+        """The wallets of `watch_addresses`, which are all Solana's."""
+        return self.watch_addresses if chain_id == SOLANA else frozenset()
+
     @cached_property
     def watch(self) -> Watch:
         addresses = self.watch_addresses.union(self.former or ())

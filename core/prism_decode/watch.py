@@ -6,6 +6,8 @@ from functools import cache
 from itertools import takewhile
 from typing import Generic, NamedTuple, TypeVar
 
+from solders.pubkey import Pubkey
+
 from prism_core.chain import SOLANA
 from prism_core.family import EVM_FAMILY
 from prism_core.native import kernel
@@ -28,6 +30,13 @@ def wallet_key(address: str, chain_id: int = EVERY_CHAIN) -> bytes:
     if not address.startswith(_EVM_PREFIX):
         return uncached_key_of(address)  # a long list would only flush the cache
     return (chain_id.to_bytes(8) if chain_id else b"") + bytes.fromhex(address[2:])
+
+
+def address_on(chain_id: int, key: bytes) -> str | None:
+    """The wallet of a key, unless the key is for another chain."""
+    if chain_id == SOLANA:
+        return str(Pubkey(key)) if len(key) == 32 else None
+    return _EVM_PREFIX + key[-20:].hex() if key[:-20] in (b"", chain_id.to_bytes(8)) else None
 
 
 class PartialChanges(Generic[T]):

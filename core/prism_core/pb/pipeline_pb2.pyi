@@ -12,6 +12,7 @@ class Proof(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PROOF_UNSPECIFIED: _ClassVar[Proof]
     PROOF_COUNTS: _ClassVar[Proof]
     PROOF_PARENT_LINKS: _ClassVar[Proof]
+    PROOF_BY_ADDRESS: _ClassVar[Proof]
 
 class Origin(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -29,6 +30,7 @@ class Encoding(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
 PROOF_UNSPECIFIED: Proof
 PROOF_COUNTS: Proof
 PROOF_PARENT_LINKS: Proof
+PROOF_BY_ADDRESS: Proof
 ORIGIN_UNSPECIFIED: Origin
 ORIGIN_INGEST: Origin
 ORIGIN_FETCH: Origin

@@ -98,7 +98,11 @@ class Settings(Sources, KafkaSecurity, ApiAccess):
             else value
             for name, value in values.items()
         }
-        return {name: v for name, v in tidy.items() if v != "" or name in _EMPTY_MEANS_OFF}
+        given = {name: v for name, v in tidy.items() if v != "" or name in _EMPTY_MEANS_OFF}
+        if str(given.get("follow")).lower() == "wallets":
+            if str(given.setdefault("index_scope", "watched")).lower() == "all":
+                raise ValueError("INDEX_SCOPE=all needs whole blocks, and FOLLOW=wallets gets none")
+        return given
 
     @property
     def brokers(self) -> str:

@@ -44,6 +44,7 @@ def _authorities(path: Path) -> Path:
 
 
 class Sources(BaseSettings):
+    follow: Annotated[Literal["chain", "wallets"], Lower] = "chain"
     stream_mode: Annotated[Literal["websocket", "grpc", "poll", "none"], Lower] = "websocket"
     rpc_ws_endpoint: Annotated[str, urls_of("wss", "ws")] = "wss://api.mainnet-beta.solana.com"
     rpc_http_endpoint: Annotated[str, urls_of("https", "http")] | None = None

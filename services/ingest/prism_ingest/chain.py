@@ -10,6 +10,7 @@ from functools import partial
 
 from prism_core.pb.pipeline_pb2 import JournalEntry, Position
 from prism_domain.journal import deep_reorg_key, position_key
+from prism_domain.watchlist.control import ControlLog
 from prism_domain.watchlist.control_topic import ControlTopic
 from prism_ingest.cluster import Cluster
 from prism_ingest.deep_reorgs import report_deep_reorg, report_when_over
@@ -22,6 +23,7 @@ from prism_ingest.sources.reconnect import Backoff, follow, together
 from prism_ingest.stamping import CurrentRules
 from prism_ingest.status import ChainStatus, Source, warn_when_falling_behind
 from prism_ingest.tracker import DeepReorgError
+from prism_ingest.wanted import Wants
 from prism_nodes.block import SourceBlock
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.service import Service
@@ -54,15 +56,20 @@ class Chain:
             saved = Position(chain_id=source.chain_id, genesis=saved.genesis, start=source.start)
         self._saver = PositionSaver(key, "position")
         self._tracker = self._saver.resume(saved, journal)
-        self._cluster = Cluster(source.node, self._tracker, journal, saved)
+        wants = None
+        if service.settings.follow == "wallets":
+            wants = Wants(ControlLog(service.settings), source.chain_id, self._waiting)
+        self._cluster = Cluster(source.node, self._tracker, journal, saved, wants)
         self._asked = follow_journal(service.settings, self._cluster, journal, offset)
         self._deep_reorg = journal.get(deep_reorg_key(source.chain_id))
         self.status = ChainStatus(source, self._tracker, service.health)
 
+    def _waiting(self, reason: str) -> None:
+        self._service.health.waits_for_kafka(self.status.loop, reason)
+
     async def run(self) -> None:
-        settings, health = self._service.settings, self._service.health
-        loop = self.status.loop
-        beat, waiting = partial(health.beat, loop), partial(health.waits_for_kafka, loop)
+        settings, waiting = self._service.settings, self._waiting
+        beat = partial(self._service.health.beat, self.status.loop)
         with closing(ControlTopic(settings)) as rules:
             stamp, kafka = CurrentRules(rules, waiting), Publisher(settings, waiting)
             publisher = BlockPublisher(self._tracker, self._saver, kafka, beat, stamp)

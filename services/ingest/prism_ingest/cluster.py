@@ -13,6 +13,7 @@ from prism_core.pb.pipeline_pb2 import JournalEntry, Position, RawBlock
 from prism_ingest.events import ChainEvent, Missing, Rooted, Stream
 from prism_ingest.saving import Journal
 from prism_ingest.tracker import Tracker
+from prism_ingest.wanted import Wants
 from prism_nodes.block import SourceBlock, Unavailable
 from prism_nodes.chain_identity import other_cluster, same_cluster
 from prism_nodes.errors import SourceError
@@ -32,8 +33,17 @@ _HELD_EVENTS = 1024
 
 
 class Cluster:
-    def __init__(self, node: Node | None, tracker: Tracker, journal: Journal, saved: Position):
+    def __init__(
+        self,
+        node: Node | None,
+        tracker: Tracker,
+        journal: Journal,
+        saved: Position,
+        wants: Wants | None = None,
+    ) -> None:
         self.node, self.tracker = node, tracker
+        self.wants = wants
+        """Only under FOLLOW=wallets."""
         self.genesis = tracker.genesis
         begun = tracker.start is not None and tracker.head >= tracker.start
         self.reached = max(tracker.head, tracker.tip or 0) if begun else tracker.tip
