@@ -48,6 +48,15 @@ class SimTransaction:
         static = self.body.message.account_keys
         return [*static, *meta.loaded_writable_addresses, *meta.loaded_readonly_addresses]
 
+    def may_write(self, index: int) -> bool:
+        """Whether the account at this place of `keys` is writable."""
+        header, static = self.body.message.header, len(self.body.message.account_keys)
+        if index < header.num_required_signatures:
+            return index < header.num_required_signatures - header.num_readonly_signed_accounts
+        if index < static:
+            return index < static - header.num_readonly_unsigned_accounts
+        return self.meta is not None and index < static + len(self.meta.loaded_writable_addresses)
+
     def balance_changes(self) -> list[Json]:
         """Of one made by `build`, whose token accounts keep their owners."""
         meta, keys = self.meta or pb.Meta(), list(map(base58, self.keys))

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
 from functools import cache, partial
@@ -72,6 +73,7 @@ class SimulatedNode:
         self._state = NodeState(chain, chain.first_slot if tip is None else tip, finality_lag)
         self._slot_seconds, self._token, self._tls = slot_seconds, token, tls
         self._paused = False
+        self._rpc: RpcServer | None = None
         self._running = AsyncExitStack()
 
     def __enter__(self) -> Self:
@@ -134,6 +136,21 @@ class SimulatedNode:
         """The latest calls as (method, params); for gRPC, ("Subscribe", the request)."""
         return list(self._state.requests)
 
+    @property
+    def calls(self) -> Counter[str]:
+        """Every JSON-RPC call so far, by method."""
+        return Counter(dict(self._state.calls))
+
+    @property
+    def bytes_served(self) -> int:
+        """Of JSON-RPC replies and notifications."""
+        return self._state.bytes_served
+
+    @property
+    def subscriptions(self) -> int:
+        """Those in force, on all WebSockets."""
+        return sum(len(each.active) for each in list(self._rpc.sockets)) if self._rpc else 0
+
     def advance(self, to_slot: int) -> None:
         """Confirms the slots up to this one, and queues them for every subscriber."""
         _on_loop(lambda: self._state.advance(to_slot))
@@ -170,7 +187,7 @@ class SimulatedNode:
     async def _start(self) -> None:
         async with AsyncExitStack() as started:
             _check_free(self.port, "JSON-RPC")
-            rpc = RpcServer(self._state, self.genesis)
+            rpc = self._rpc = RpcServer(self._state, self.genesis)
             started.push_async_callback(rpc.stop)
             self.port = await rpc.start(HOST, self.port)
             _check_free(self.grpc_port, "gRPC")

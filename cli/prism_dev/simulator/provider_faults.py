@@ -23,6 +23,10 @@ class ProviderFaults:
     rpc_delay: float = 0
     dropped: set[str] = field(default_factory=set)  # signatures or hashes, left out of their blocks
     drop_payment_rate: float = 0  # the same for a share of the payments to the chain's shop
+    empty_index: bool = False  # getSignaturesForAddress and eth_getLogs answer with an empty list
+    unlisted: set[str] = field(default_factory=set)  # signatures or hashes that they leave out
+    drop_notifications: bool = False  # a WebSocket stays open, and its subscriptions say nothing
+    subscription_limit: int | None = None  # for each WebSocket; one more gets -32603
 
     @property
     def dropping(self) -> bool:
@@ -31,6 +35,9 @@ class ProviderFaults:
     def drops(self, name: str, pays_the_shop: bool) -> bool:
         by_chance = pays_the_shop and chance(f"drop {name}") < self.drop_payment_rate
         return by_chance or name in self.dropped
+
+    def lists(self, name: str) -> bool:
+        return not self.empty_index and name not in self.unlisted
 
     def answer(self, asked: Any, one: Callable[[Any], Json]) -> tuple[int, Json | list[Json]]:
         """The HTTP status and the reply, for a call or a batch."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from threading import Lock, Thread
 from typing import Any, Self
 
 import msgspec
@@ -38,12 +38,14 @@ class SimulatedEvmNode:
         """A block that `finalized` does not pass."""
         self.calls: Counter[str] = Counter()
         """By method."""
+        self.bytes_served = 0
+        self._counting = Lock()
         self._receipts: dict[str, Json] = {}  # of the blocks served lately
         self.logs = LogIndex(self._by_number)
         state = State(chain, tip, lambda: self.finalized, faults)
         self.methods: dict[str, Callable[..., Any]] = {
             "eth_chainId": lambda: hex(chain_id),
-            "eth_getLogs": self.logs.get,
+            "eth_getLogs": self._logs,
             "eth_blockNumber": lambda: hex(tip()),
             "eth_getBlockByNumber": lambda which, full: _block(self._by_number(which), full),
             "eth_getBlockByHash": lambda name, full: _block(self._by_hash(name), full),
@@ -55,7 +57,7 @@ class SimulatedEvmNode:
             "eth_call": state.call,
             PAY_METHOD: lambda given: self.pay(read_payment(given))._asdict(),
         }
-        answer = self._answer
+        answer, count_bytes = self._answer, self._count_bytes
 
         class Handler(BaseHTTPRequestHandler):
             protocol_version = "HTTP/1.1"
@@ -70,6 +72,7 @@ class SimulatedEvmNode:
                 time.sleep(faults.rpc_delay)
                 status, reply = (503, {}) if faults.rpc_down else faults.answer(asked, answer)
                 body = msgspec.json.encode(reply)
+                count_bytes(len(body))
                 self.send_response(status)
                 self.send_header("Content-Type", "application/json")
                 self.send_header("Content-Length", str(len(body)))
@@ -107,7 +110,8 @@ class SimulatedEvmNode:
 
     def _answer(self, call: Json) -> Json:
         reply = {"jsonrpc": "2.0", "id": call.get("id")}
-        self.calls[call.get("method", "")] += 1
+        with self._counting:
+            self.calls[call.get("method", "")] += 1
         if not (method := self.methods.get(call.get("method", ""))):
             return reply | {"error": {"code": -32601, "message": "the method does not exist"}}
         try:
@@ -118,6 +122,13 @@ class SimulatedEvmNode:
             return reply | {"error": {"code": -32602, "message": str(error)}}
         except (TypeError, ValueError):
             return reply | {"error": {"code": -32602, "message": "invalid params"}}
+
+    def _count_bytes(self, size: int) -> None:
+        with self._counting:
+            self.bytes_served += size
+
+    def _logs(self, wanted: Json) -> list[Json]:
+        return [log for log in self.logs.get(wanted) if self.faults.lists(log["transactionHash"])]
 
     def _by_number(self, which: str) -> Mined | None:
         final, tip = self.finalized, self._tip()

@@ -26,7 +26,7 @@ class _Slice(msgspec.Struct):
     length: Slot
 
 
-class _Config(msgspec.Struct, rename="camel"):
+class AccountConfig(msgspec.Struct, rename="camel"):
     commitment: Literal["processed", "confirmed", "finalized"] = "finalized"
     min_context_slot: int = 0
     encoding: Literal["base64", "jsonParsed"] = "base64"
@@ -39,7 +39,7 @@ def _multiple_accounts(state: NodeState, params: list[Any]) -> Json:
         raise RpcError(-32602, f"Too many inputs provided; max {_MAX_KEYS}")
     config, slot = _context(state, params[1:])
     accounts = [(key, state.chain.account(str(read_key(key)), slot)) for key in keys]
-    value = [account and _render(key, account, config) for key, account in accounts]
+    value = [account and render_account(key, account, config) for key, account in accounts]
     return {"context": {"slot": slot}, "value": value}
 
 
@@ -47,7 +47,7 @@ def _token_accounts(state: NodeState, params: list[Any]) -> Json:
     owner, wanted = msgspec.convert(params[:2], tuple[str, dict[Literal["mint", "programId"], str]])
     config, slot = _context(state, params[2:])
     value = [
-        {"pubkey": key, "account": _render(key, account, config)}
+        {"pubkey": key, "account": render_account(key, account, config)}
         for key in state.chain.token_accounts(str(read_key(owner)))
         if (account := state.chain.account(key, slot)) and (tokens := account.tokens)
         if tokens.owner == owner
@@ -66,8 +66,8 @@ def _token_supply(state: NodeState, params: list[Any]) -> Json:
     return {"context": {"slot": slot}, "value": _ui_amount(_SUPPLY, mint.decimals)}
 
 
-def _context(state: NodeState, rest: list[Any]) -> tuple[_Config, int]:
-    config = msgspec.convert(rest[0] if rest else {}, _Config)
+def _context(state: NodeState, rest: list[Any]) -> tuple[AccountConfig, int]:
+    config = msgspec.convert(rest[0] if rest else {}, AccountConfig)
     if config.data_slice and config.encoding == "jsonParsed":
         raise RpcError(
             -32600,
@@ -79,16 +79,13 @@ def _context(state: NodeState, rest: list[Any]) -> tuple[_Config, int]:
     return config, slot
 
 
-def _render(key: str, account: Account, config: _Config) -> Json:
+def render_account(key: str, account: Account, config: AccountConfig) -> Json:
     lamports, tokens, part = _known(key, account.lamports), account.tokens, config.data_slice
     data: Json | list[str] = ["", "base64"]
     if tokens and config.encoding == "jsonParsed":
         data = _parsed(account.program, tokens, _known(key, tokens.amount))
     elif tokens and (part is None or part.length):
-        amount, native = _known(key, tokens.amount), tokens.mint == _WRAPPED_SOL
-        reserve = max(lamports - amount, 0) * native
-        mint, owner = key_bytes(tokens.mint), key_bytes(tokens.owner) if tokens.owner else b""
-        whole = _LAYOUT.pack(mint, owner, amount, 1, native, reserve)
+        whole = token_data(key, account)
         data = [
             b64encode(whole[part.offset :][: part.length] if part else whole).decode(),
             "base64",
@@ -101,6 +98,15 @@ def _render(key: str, account: Account, config: _Config) -> Json:
         "executable": False,
         "rentEpoch": 2**64 - 1,
     }
+
+
+def token_data(key: str, account: Account) -> bytes:
+    tokens = account.tokens
+    assert tokens
+    amount, native = _known(key, tokens.amount), tokens.mint == _WRAPPED_SOL
+    reserve = max(_known(key, account.lamports) - amount, 0) * native
+    mint, owner = key_bytes(tokens.mint), key_bytes(tokens.owner) if tokens.owner else b""
+    return _LAYOUT.pack(mint, owner, amount, 1, native, reserve)
 
 
 def _ui_amount(amount: int, decimals: int) -> Json:

@@ -52,6 +52,18 @@ class StatedAccounts:
         return account if account.lamports else None
 
 
+def written_token_accounts(block: SimBlock) -> dict[str, Account]:
+    """As the block leaves them. One that it closes is no longer the token program's."""
+    written = {
+        key: after
+        for transaction in block.transactions
+        if not transaction.failed
+        for index, (key, before, after) in enumerate(_stated(transaction))
+        if (before.tokens or after.tokens) and transaction.may_write(index)
+    }
+    return {key: account for key, account in written.items() if account.tokens and account.lamports}
+
+
 def _stated(transaction: SimTransaction) -> list[tuple[str, Account, Account]]:
     if not (meta := transaction.meta):
         return []

@@ -4,13 +4,14 @@ import asyncio
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 from solders.signature import Signature
 
-from prism_dev.simulator.block import SimBlock
+from prism_dev.simulator.block import SimBlock, SimTransaction
 from prism_dev.simulator.solana.errors import from_bincode
 from prism_dev.simulator.solana.methods import RpcError, VersionError, read_key, read_options
 from prism_dev.simulator.solana.node_state import NodeState
@@ -36,6 +37,16 @@ class _Summary(NamedTuple):
     errors: list[bytes | None]
 
 
+def _summary(block: SimBlock) -> _Summary:
+    signatures = [each.body.signatures[0] for each in block.transactions]
+    errors = [t.meta.err.bincode if t.meta and t.failed else None for t in block.transactions]
+    return _Summary(block.block_time, signatures, errors)
+
+
+def _placed(block: SimBlock) -> Iterator[tuple[int, SimTransaction]]:
+    return enumerate(block.transactions, block.slot << _INDEX_BITS)
+
+
 class AddressIndex:
     """Like a validator's, it has the accounts that a transaction lists, and not their owners."""
 
@@ -53,14 +64,10 @@ class AddressIndex:
             await asyncio.sleep(0)  # the streams go on meanwhile
 
     def _add(self, block: SimBlock) -> None:
-        summary = self._summaries[block.slot] = _Summary(block.block_time, [], [])
-        for index, transaction in enumerate(block.transactions):
-            place, keys = block.slot << _INDEX_BITS | index, transaction.keys
-            signature, meta = transaction.body.signatures[0], transaction.meta
-            self._signatures[signature] = place
-            summary.signatures.append(signature)
-            summary.errors.append(meta.err.bincode if meta and transaction.failed else None)
-            for key in keys:
+        self._summaries[block.slot] = _summary(block)
+        for place, transaction in _placed(block):
+            self._signatures[transaction.body.signatures[0]] = place
+            for key in transaction.keys:
                 self._places[key].append(place)
 
     def signatures(self, params: list[Any]) -> list[Json]:
@@ -73,9 +80,15 @@ class AddressIndex:
         low = self._bound(config.until, reach) + 1 if config.until else low
         key = read_key(msgspec.convert(params[:1], tuple[str])[0])
         places = self._places.get(bytes(key), array("Q"))
-        found = places[bisect_left(places, low) : bisect_left(places, high)]
-        limit = min(config.limit, self._state.faults.signatures_a_page)
-        return [self._mention(place) for place in reversed(found[-limit:])]
+        found: Sequence[int] = places[bisect_left(places, low) : bisect_left(places, high)]
+        if orphans := self._state.orphans:
+            own = [place for place in found if place >> _INDEX_BITS not in orphans]
+            theirs = [place for place, each in self._orphaned() if bytes(key) in each.keys]
+            found = sorted(own + [place for place in theirs if low <= place < high])
+        faults = self._state.faults
+        mentions = map(self._mention, reversed(found))
+        listed = (each for each in mentions if faults.lists(each["signature"]))
+        return list(islice(listed, min(config.limit, faults.signatures_a_page)))
 
     def transaction(self, params: list[Any]) -> Json | None:
         options = read_options(params)
@@ -100,10 +113,19 @@ class AddressIndex:
 
     def _place(self, signature: str) -> int | None:
         try:
-            place = self._signatures.get(bytes(Signature.from_string(signature)), -1)
+            raw = bytes(Signature.from_string(signature))
         except ValueError:
             raise RpcError(-32602, "Invalid param: WrongSize") from None
+        place = self._signatures.get(raw, -1)
+        if place >> _INDEX_BITS in self._state.orphans:
+            place = -1
+        place = next((at for at, each in self._orphaned() if each.body.signatures[0] == raw), place)
         return place if place >> _INDEX_BITS >= self._state.faults.indexed_from else None
+
+    def _orphaned(self) -> Iterator[tuple[int, SimTransaction]]:
+        """An orphan stands in for its slot's block until finality passes it, as in getBlock."""
+        for block in self._state.orphans.values():
+            yield from _placed(block)
 
     def _bound(self, signature: str, reach: int) -> int:
         if (place := self._place(signature)) is None or place >> _INDEX_BITS > reach:
@@ -112,13 +134,14 @@ class AddressIndex:
 
     def _at(self, place: int) -> tuple[SimBlock, int]:
         slot, index = divmod(place, 1 << _INDEX_BITS)
-        block = self._state.chain.block(slot)
+        block = self._state.orphans.get(slot) or self._state.chain.block(slot)
         assert block
         return block, index
 
     def _mention(self, place: int) -> Json:
         slot, index = divmod(place, 1 << _INDEX_BITS)
-        summary, final = self._summaries[slot], slot <= self._state.finalized
+        orphan, final = self._state.orphans.get(slot), slot <= self._state.finalized
+        summary = _summary(orphan) if orphan else self._summaries[slot]
         error = summary.errors[index]
         return {
             "signature": str(Signature(summary.signatures[index])),

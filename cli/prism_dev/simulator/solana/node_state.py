@@ -4,7 +4,7 @@ Everything here runs on the node's event loop.
 """
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from time import monotonic
@@ -90,6 +90,8 @@ class NodeState:
         self.faults = Faults()
         self.orphans: dict[int, SimBlock] = {}
         self.requests: deque[tuple[str, Any]] = deque(maxlen=10_000)
+        self.calls: Counter[str] = Counter()
+        self.bytes_served = 0
         self._subscribers: list[Subscriber] = []
 
     @property

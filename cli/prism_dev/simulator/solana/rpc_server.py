@@ -1,4 +1,4 @@
-"""JSON-RPC over HTTP, and blockSubscribe over a WebSocket on the same port."""
+"""JSON-RPC over HTTP, and subscriptions over a WebSocket on the same port."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,20 +10,13 @@ from typing import Any
 import msgspec
 from aiohttp import WSMsgType, web
 
-from prism_dev.simulator.block import SimBlock
 from prism_dev.simulator.provider_faults import failure
 from prism_dev.simulator.solana.account_methods import ACCOUNT_METHODS
 from prism_dev.simulator.solana.by_address import BY_ADDRESS, AddressIndex
-from prism_dev.simulator.solana.methods import (
-    Options,
-    RpcError,
-    VersionError,
-    call_method,
-    read_options,
-    render_block,
-)
+from prism_dev.simulator.solana.methods import RpcError, call_method
 from prism_dev.simulator.solana.node_state import NodeState, Subscriber
 from prism_dev.simulator.solana.rpc_json import Json
+from prism_dev.simulator.solana.subscriptions import Subscriptions
 
 Methods = Callable[[str, list[Any]], Any]
 
@@ -31,7 +24,8 @@ Methods = Callable[[str, list[Any]], Any]
 class RpcServer:
     def __init__(self, state: NodeState, genesis: str) -> None:
         self._state, self._genesis, self._index = state, genesis, AddressIndex(state)
-        self._posts, self._subscription_ids = count(1), count(1)
+        self._posts = count(1)
+        self.sockets: set[Subscriptions] = set()
         app = web.Application()
         # Any path, since providers put API keys there.
         app.add_routes([web.post("/{path:.*}", self._post), web.get("/{path:.*}", self._socket)])
@@ -70,6 +64,7 @@ class RpcServer:
             if faults.retry_after is not None:
                 headers["Retry-After"] = str(faults.retry_after)
         own_status, reply = self._answer(body, methods)
+        self._state.bytes_served += len(reply)
         return web.Response(
             body=reply,
             status=max(status, own_status),
@@ -90,6 +85,7 @@ class RpcServer:
             return failure(None, -32600, "Invalid request")
         params = call.get("params") or []
         self._state.requests.append((call["method"], params))
+        self._state.calls[call["method"]] += 1
         try:
             result = methods(call["method"], msgspec.convert(params, list[Any]))
         except msgspec.ValidationError as error:
@@ -105,8 +101,7 @@ class RpcServer:
             return web.Response(status=403)
         socket = web.WebSocketResponse(autoping=False, compress=False)
         await socket.prepare(request)
-        subscriptions: dict[int, Options] = {}
-
+        self.sockets.add(subscriptions := Subscriptions(self._state.faults))
         subscriber = Subscriber(self._state.faults, partial(_hang_up, request))
         methods = partial(self._subscribe, subscriber, subscriptions)
         sending = asyncio.create_task(self._send(socket, subscriber, subscriptions))
@@ -119,53 +114,36 @@ class RpcServer:
                         subscriber.answered()
                     elif message.type in (WSMsgType.TEXT, WSMsgType.BINARY):
                         _, reply = self._answer(message.data, methods)
-                        await socket.send_frame(reply, WSMsgType.TEXT)
+                        await self._send_frame(socket, reply)
         finally:
             sending.cancel()
+            self.sockets.remove(subscriptions)
             subscriber.end("dropped")
         return socket
 
     def _subscribe(
-        self, subscriber: Subscriber, active: dict[int, Options], method: str, params: list[Any]
+        self, subscriber: Subscriber, subscriptions: Subscriptions, method: str, params: list[Any]
     ) -> int | bool:
-        if method == "blockUnsubscribe":
-            return active.pop(msgspec.convert(params, tuple[int])[0], None) is not None
-        if method != "blockSubscribe" or self._state.faults.no_block_subscribe:
-            raise RpcError(-32601, "Method not found")
-        if params[:1] != ["all"]:
-            raise RpcError(-32602, 'Invalid params: the simulator serves only the filter "all"')
-        active[number := next(self._subscription_ids)] = read_options(params)
+        result = subscriptions.call(method, params)
         self._state.subscribe(subscriber)
-        return number
+        return result
 
     async def _send(
-        self, socket: web.WebSocketResponse, subscriber: Subscriber, active: dict[int, Options]
+        self, socket: web.WebSocketResponse, subscriber: Subscriber, subscriptions: Subscriptions
     ) -> None:
         with suppress(ConnectionError):
             async for event in subscriber.events():
                 if event is None:
                     await socket.ping()
-                    continue
-                for number, options in list(active.items()):
-                    wanted = event.finalized == (options.commitment == "finalized")
-                    if wanted and (block := self._state.block_of(event)):
-                        frame = self._notification(number, block, options)
-                        await socket.send_frame(frame, WSMsgType.TEXT)
+                elif subscriptions.wants(event.finalized) and (
+                    block := self._state.block_of(event)
+                ):
+                    for frame in subscriptions.notifications(block, event.finalized):
+                        await self._send_frame(socket, frame)
 
-    def _notification(self, number: int, block: SimBlock, options: Options) -> bytes:
-        value: Json = {"slot": block.slot, "block": None, "err": None}
-        if block.slot in self._state.faults.null_blocks:
-            value["err"] = "BlockStoreError"
-        else:
-            try:
-                value["block"] = render_block(block, options, self._state.faults)
-            except VersionError as error:
-                value["err"] = {"UnsupportedTransactionVersion": error.version}
-        result = {"context": {"slot": block.slot}, "value": value}
-        params = {"result": result, "subscription": number}
-        return msgspec.json.encode(
-            {"jsonrpc": "2.0", "method": "blockNotification", "params": params}
-        )
+    async def _send_frame(self, socket: web.WebSocketResponse, frame: bytes) -> None:
+        self._state.bytes_served += len(frame)
+        await socket.send_frame(frame, WSMsgType.TEXT)
 
 
 def _refuse(code: int, message: str, *_call: object) -> Any:
