@@ -12,6 +12,7 @@ import msgspec
 
 from prism_nodes.errors import HttpError, RateLimited, RpcError, SourceError
 from prism_nodes.pace import Pace
+from prism_nodes.usage import count_bytes, count_calls
 from prism_runtime.logs import describe, public_url
 from prism_runtime.retry import retry_after
 
@@ -132,6 +133,7 @@ class HttpRpc(Rpc):
         self._named = self.server + hint
 
     async def _exchange(self, method: str, each: list[list[Any]]) -> list[Reply]:
+        count_calls(self.url, method, len(each))
         if len(each) == 1:
             return [parse(await self._post(request(method, each[0])), Reply)]
         body = await self._post([request(method, params, i) for i, params in enumerate(each)])
@@ -146,6 +148,7 @@ class HttpRpc(Rpc):
             response = await self._client.post(self.url, json=body)
         except httpx.HTTPError as error:
             raise SourceError(f"{self._named}: {describe(error)}") from error
+        count_bytes(self.url, len(response.content))
         if response.status_code == httpx.codes.TOO_MANY_REQUESTS:
             raise RateLimited("429", retry_after(response.headers.get("Retry-After", "")))
         # Some providers send a JSON-RPC error, which says more, under an HTTP error status.

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -18,10 +19,30 @@ from prism_nodes.errors import (
     is_refusal,
 )
 from prism_nodes.rpc import Reply, Rpc, parse, request
+from prism_nodes.usage import count_bytes, count_calls
 from prism_runtime.logs import describe, public_url
 
 _MAX_FRAME_BYTES = 256 << 20
 _REPLY_SECONDS = 60
+
+
+class _Counted(ClientConnection):
+    """Counts here, so that no user of a socket can forget to."""
+
+    def __init__(self, url: str, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._url = url
+
+    async def send(self, message: Any, *args: Any, **options: Any) -> None:
+        sent = json.loads(message)
+        for call in sent if isinstance(sent, list) else [sent]:
+            count_calls(self._url, call["method"])
+        await super().send(message, *args, **options)
+
+    async def recv(self, decode: bool | None = None) -> Any:
+        message = await super().recv(decode)
+        count_bytes(self._url, len(message))
+        return message
 
 
 @asynccontextmanager
@@ -30,6 +51,7 @@ async def open_socket(url: str) -> AsyncIterator[ClientConnection]:
     try:
         async with connect(
             url,
+            create_connection=partial(_Counted, url),  # type: ignore[arg-type]
             max_size=_MAX_FRAME_BYTES,
             max_queue=2,
             open_timeout=15,

@@ -7,6 +7,10 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 _CHAIN = ["chain"]
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 0.8, 2, 5, 15, 60, 300)
 
+# Every service that asks a node
+ENDPOINT_CALLS = Counter("indexer_endpoint_calls", "Calls sent to a node", ["endpoint", "method"])
+ENDPOINT_BYTES = Counter("indexer_endpoint_bytes", "Bytes received from a node", ["endpoint"])
+
 # Ingest
 TX_RECEIVED = Counter("indexer_tx_received", "Transactions published, votes left out", _CHAIN)
 SLOTS = Counter("indexer_slots", "Blocks published", _CHAIN)
