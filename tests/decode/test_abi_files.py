@@ -92,7 +92,7 @@ def test_each_type_has_its_column():
 
 def test_a_hostile_name_stays_a_name():
     name = '"; DROP TABLE blocks; --\0\x1b' + "é" * 5000
-    (layout,) = read_abi(event(given_as("bool", name), name=name)).layouts
+    (layout,) = read_abi(event(given_as("bool", name), name=name, anonymous=True)).layouts
     assert (layout.name, layout.fields[0].name) == (name, name)
 
 

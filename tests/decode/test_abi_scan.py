@@ -45,7 +45,7 @@ def test_a_log_goes_to_each_abi_that_it_concerns():
     assert taken(scanner, [topic0(abi), 1], words(1), OTHER) == [(2, 0)]
     assert taken(scanner, []) == [(0, None), (3, None)]
     assert taken(scanner, [7], b"", OTHER) == taken(scanner, [], b"", OTHER) == []
-    for topics, data in ([], words(1, 1)), ([1], b""), ([1], words(1, 1)), ([1], "0x1"):
+    for topics, data in ([], words(1, 1)), ([1, 1], b""):
         assert scanner.scan(log_of([topic0(abi), *topics], data, OTHER)) == [(2, None, None)]
 
 

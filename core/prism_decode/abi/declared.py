@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from prism_decode.abi.words import canonical, is_elementary
-from prism_decode.decoders.layout import MAX_FIELDS, MAX_NESTING, BadInterface
+from prism_decode.decoders.layout import MAX_FIELDS, MAX_NESTING, BadInterface, OverLimit
 
 MAX_TOPICS = 4
 TOO_DEEP = f"types are nested more than {MAX_NESTING} deep"
@@ -48,6 +48,8 @@ class AbiEvent(NamedTuple):
     name: str
     inputs: tuple[Input, ...]
     anonymous: bool
+    any_length: bool
+    """Whether a log gives a row when its data is longer or shorter than fixed inputs take."""
 
     @property
     def signature(self) -> str:
@@ -56,7 +58,8 @@ class AbiEvent(NamedTuple):
     def to_json(self) -> Json:
         inputs = [each.to_json() for each in self.inputs]
         entry: Json = {"type": "event", "name": self.name, "inputs": inputs}
-        return entry | {"anonymous": True} if self.anonymous else entry
+        flags = {"anonymous": self.anonymous, "anyLength": self.any_length}
+        return entry | {key: True for key, flag in flags.items() if flag}
 
 
 def _listed(inputs: tuple[Input, ...]) -> str:
@@ -70,15 +73,19 @@ class Checker:
     def __init__(self) -> None:
         self._room = _ROOM
 
-    def event(self, entry: Json, place: str) -> AbiEvent:
+    def name(self, entry: Json, place: str) -> str:
         if not (name := self._text(entry, "name", place)):
             raise BadInterface(f"{place}: an event has no name")
+        return name
+
+    def event(self, entry: Json, place: str) -> AbiEvent:
+        name = self.name(entry, place)
         place = f"{place}, event {quoted(name)}"
         inputs = self._inputs(entry.get("inputs", []), place, 0)
         anonymous = _flag(entry, "anonymous", place)
         if sum(each.indexed for each in inputs) > (most := MAX_TOPICS - (not anonymous)):
             raise BadInterface(f"{place}: more than {most} inputs are indexed")
-        return AbiEvent(name, inputs, anonymous)
+        return AbiEvent(name, inputs, anonymous, entry.get("anyLength") is True)
 
     def _inputs(self, given: object, place: str, depth: int) -> tuple[Input, ...]:
         what = "components" if depth else "inputs"
@@ -112,7 +119,7 @@ class Checker:
             raise BadInterface(f"{place}: its {key} must be a string")
         self._room -= _EACH + len(text)
         if self._room < 0:
-            raise BadInterface(TOO_MUCH)
+            raise OverLimit(TOO_MUCH)
         try:
             text.encode()
         except UnicodeError:

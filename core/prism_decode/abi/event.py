@@ -64,7 +64,7 @@ class EventReader:
             self._unindexed.append((place, size, size + reader.size, read_word, reader.read))
             size, dynamic = size + reader.size, dynamic or reader.dynamic
         self._heads = size
-        self._characters = None if dynamic else 2 + 2 * size
+        self._characters = None if dynamic or event.any_length else 2 + 2 * size
 
     def read(self, log: Log) -> Reading | None:
         """None for a log of another shape. The caller has matched topic0."""

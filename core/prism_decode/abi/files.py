@@ -18,6 +18,7 @@ MAX_ENTRIES = 100_000
 _MAX_WRAPPERS = 8
 _OBJECTS = re.compile(r"\s*+(?:\[\s*+)?\{")
 _UNVERIFIED = "Contract source code not verified"
+_ADDRESS = re.compile(r"0x[0-9a-fA-F]{40}")
 
 
 def event_entries(document: Any) -> Iterator[tuple[str, Json]]:
@@ -34,6 +35,19 @@ def event_entries(document: Any) -> Iterator[tuple[str, Json]]:
         else:
             break
     raise BadInterface("this is no ABI: expected a JSON array, an artefact or lines of events")
+
+
+def proxy_note(document: Any) -> str | None:
+    """Of a block explorer's reply about a proxy, whose own ABI has little but its upgrades."""
+    match document:
+        case {"result": [{"Proxy": "1" | 1} | {"IsProxy": "true" | True} as contract, *_]}:
+            given = str(contract.get("Implementation") or contract.get("ImplementationAddress"))
+            named = f", {given}," if _ADDRESS.fullmatch(given) else ""
+            return (
+                "This is the ABI of a proxy. For the contract's own events, add the ABI of its "
+                f"implementation{named} with the proxy's address as --address"
+            )
+    return None
 
 
 def _plain(text: str) -> str:

@@ -4,15 +4,19 @@ import json
 import re
 from typing import Any
 
-from prism_decode.abi.read import Abi, read_abi
+from prism_decode.abi.read import Abi, open_abi, read_abi
 from prism_decode.decoders.layout import MAX_CONTAINERS, MAX_FILE_BYTES, BadInterface
 from prism_decode.idl.read import Idl, read_idl
 
 _MAX_COMMAS = 1_000_000
 _AFTER_REMARKS = re.compile(r"(?:(?:```|//|#)[^\n]*+\s++)++(?:\[\s*+)?\{")
+_ABI_OBJECT = re.compile(r"""type["']?\s*+:\s*+["'`](?:event|function)["'`]""")
+_IDL_OBJECT = re.compile(r"""instructions["']?\s*+:\s*+\[""")
+_JSON_START = re.compile(r'(?:\[\s*+)?\{\s*+"')
 
 
-def read_interface(data: bytes) -> Idl | Abi:
+def read_interface(data: bytes, partial: bool = False) -> Idl | Abi:
+    """With `partial`, what cannot be read gives a layout with a fault instead of a refusal."""
     if len(data) > MAX_FILE_BYTES:
         raise BadInterface(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
     if data.count(b"{") + data.count(b"[") > MAX_CONTAINERS or data.count(b",") > _MAX_COMMAS:
@@ -26,14 +30,27 @@ def read_interface(data: bytes) -> Idl | Abi:
     except RecursionError:
         raise BadInterface("its JSON is nested too deeply") from None
     except ValueError as error:
-        if text.startswith("{") or text[1:].lstrip().startswith("{"):
-            raise BadInterface(f"it is not valid JSON: {error}") from None
-        if _AFTER_REMARKS.match(text):
-            raise BadInterface("it is not valid JSON: remove the comment or the fence") from None
-        return read_abi(text)
-    return interface_of(document)
-
-
-def interface_of(document: Any) -> Idl | Abi:
+        if cause := _why_not_json(text, error):
+            raise BadInterface(cause) from None
+        return read_abi(text, partial)
     is_idl = isinstance(document, dict) and "instructions" in document
-    return read_idl(document) if is_idl else read_abi(document)
+    return read_idl(document) if is_idl else read_abi(document, partial)
+
+
+def interface_of(source: Any) -> Idl | Abi:
+    """Opens a stored source, which is held to no rule for files that came after it."""
+    return open_abi(source) if isinstance(source, list) else read_idl(source)
+
+
+def _why_not_json(text: str, error: ValueError) -> str | None:
+    """None for what may be lines of events."""
+    if _AFTER_REMARKS.match(text):
+        return "it is not valid JSON: remove the comment or the fence"
+    if not _JSON_START.match(text):
+        for sign, what in (_IDL_OBJECT, "the IDL's object"), (_ABI_OBJECT, "the array"):
+            if sign.search(text):
+                how = "which JSON.stringify writes"
+                return f"it is TypeScript or JavaScript: save {what} as JSON, {how}"
+    if text.startswith("{") or text[1:].lstrip().startswith("{"):
+        return f"it is not valid JSON: {error}"
+    return None

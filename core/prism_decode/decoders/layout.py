@@ -1,5 +1,6 @@
 """What an IDL and an ABI have in common once they are read, and the limits on both."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 MAX_FILE_BYTES = 16 * 2**20
@@ -22,6 +23,10 @@ class BadInterface(ValueError):
     """The file cannot be used. The message names the cause and the place, for its user."""
 
 
+class OverLimit(BadInterface):
+    """The file as a whole is too much, so it is not read on in search of what can be used."""
+
+
 class Field(NamedTuple):
     name: str
     """As the file spells it, which may be empty, or anything at all."""
@@ -40,6 +45,15 @@ class Layout(NamedTuple):
     """What tells it from all others on the chain. With another, it matches other data."""
     fields: tuple[Field, ...]
     accounts: tuple[str, ...] = ()
+    fault: str = ""
+    """Why it cannot be read. Such a layout must get no table."""
+
+
+def require_readable(layouts: Sequence[Layout]) -> None:
+    for layout in layouts:
+        if layout.fault:
+            way_out = f"; --only can leave out {layout.name[:60]!r}"
+            raise BadInterface(layout.fault + way_out * any(not each.fault for each in layouts))
 
 
 class Reading(NamedTuple):
