@@ -54,6 +54,18 @@ class Table(Struct, frozen=True, omit_defaults=True):
     """The first edition that no longer fills it."""
 
 
+class Factory(Struct, frozen=True):
+    """The column of another decoder's table whose addresses are the contracts to match."""
+
+    decoder: int
+    name: str
+    table: str
+    column: str
+
+    def __str__(self) -> str:
+        return f"{self.name}.{self.table}.{self.column}"
+
+
 class Plan(Struct, frozen=True, omit_defaults=True):
     family: FamilyName
     tables: tuple[Table, ...]
@@ -61,7 +73,8 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     chain_id: int | None = None
     """None for every chain of its family."""
     addresses: tuple[str, ...] = ()
-    """None at all for every contract."""
+    """None at all for every contract, or for a factory's children."""
+    factory: Factory | None = None
 
     @property
     def height(self) -> str:
