@@ -5,8 +5,9 @@ import json
 import pytest
 
 from prism_core.pb.pipeline_pb2 import ENCODING_SOLANA_JSON
+from prism_decode.idl.dialect import EVENT_TAG
 from prism_decode.idl.read import read_idl
-from prism_decode.idl.scan import EVENT_TAG, Scanner
+from prism_decode.idl.scan import Scanner
 from prism_decode.records import Undecodable
 from prism_decode.solana.read_json import read_json
 from prism_dev.simulator.build import Call, address, transaction

@@ -77,7 +77,7 @@ def test_groups_of_accounts_are_flattened_and_names_kept_as_they_are():
     inner = {"name": "pool", "accounts": [{"name": "vault"}]}
     group = {"name": "common", "accounts": [{"name": "user"}, inner]}
     odd = 'x"; DROP TABLE \0'
-    idl = read_idl(with_call(name=odd, accounts=[group, {"name": odd}]))
+    idl = read_idl(with_call(name=odd, discriminator=[1], accounts=[group, {"name": odd}]))
     assert idl.layouts[0].accounts == ("common_user", "common_pool_vault", odd)
     assert (idl.layouts[0].name, read_idl(idl.source)) == (odd, idl)
 

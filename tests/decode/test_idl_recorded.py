@@ -8,8 +8,9 @@ import pytest
 
 from prism_core.pb.pipeline_pb2 import ENCODING_SOLANA_JSON
 from prism_decode.decoders.names import snake_case
+from prism_decode.idl.dialect import EVENT_TAG
 from prism_decode.idl.read import read_idl
-from prism_decode.idl.scan import EVENT_TAG, Scanner
+from prism_decode.idl.scan import Scanner
 from prism_decode.solana.read_json import read_json
 from prism_decode.solana.transaction import key_of
 from tests.support.idls import scan_every_encoding
@@ -24,6 +25,9 @@ CASES = [
     ("raydium-clmm.idl", 254170887),
     ("raydium-clmm.idl", 361774429),
 ]
+
+OPTIONAL = {"destinationTokenAccount", "platformFeeAccount", "token2022Program"}
+"""Among the accounts of Jupiter's routes."""
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +62,7 @@ def expected_counts(counts):
     return wanted
 
 
-def is_sample(hit, layout, sample):
+def is_sample(hit, layout, sample, program):
     fit, values, rest = hit.reading
     if (layout.name, fit) != (sample["name"], sample["fit"]):
         return False
@@ -66,6 +70,9 @@ def is_sample(hit, layout, sample):
         named = dict.fromkeys(layout.accounts) | dict(
             zip(layout.accounts, hit.accounts, strict=False)
         )
+        for name in named.keys() & OPTIONAL:
+            assert named[name] != program
+            named[name] = named[name] or program  # Anchor's decoder gives the stand-in
         extra = len(hit.accounts) - len(layout.accounts)
         if (named, extra) != (sample["accounts"], sample["remaining_accounts"]):
             return False
@@ -116,7 +123,9 @@ def test_every_count_fact_and_sample_in_every_encoding(recorded, successful, tmp
         if sample["fit"] == "unknown_discriminator":
             assert unknown == 1
         else:
-            assert any(is_sample(hit, idl.layouts[hit.layout], sample) for hit in hits), sample
+            assert any(is_sample(hit, idl.layouts[hit.layout], sample, program) for hit in hits), (
+                sample
+            )
 
 
 def test_recorded_truncated_logs_are_noticed(recorded, successful, tmp_path):

@@ -6,7 +6,7 @@ from typing import Any
 
 from prism_decode.abi.read import Abi, open_abi, read_abi
 from prism_decode.decoders.layout import MAX_CONTAINERS, MAX_FILE_BYTES, BadInterface
-from prism_decode.idl.read import Idl, read_idl
+from prism_decode.idl.read import Idl, is_idl, read_idl
 
 _MAX_COMMAS = 1_000_000
 _AFTER_REMARKS = re.compile(r"(?:(?:```|//|#)[^\n]*+\s++)++(?:\[\s*+)?\{")
@@ -33,13 +33,12 @@ def read_interface(data: bytes, partial: bool = False) -> Idl | Abi:
         if cause := _why_not_json(text, error):
             raise BadInterface(cause) from None
         return read_abi(text, partial)
-    is_idl = isinstance(document, dict) and "instructions" in document
-    return read_idl(document) if is_idl else read_abi(document, partial)
+    return read_idl(document, partial) if is_idl(document) else read_abi(document, partial)
 
 
 def interface_of(source: Any) -> Idl | Abi:
     """Opens a stored source, which is held to no rule for files that came after it."""
-    return open_abi(source) if isinstance(source, list) else read_idl(source)
+    return open_abi(source) if isinstance(source, list) else read_idl(source, partial=True)
 
 
 def _why_not_json(text: str, error: ValueError) -> str | None:

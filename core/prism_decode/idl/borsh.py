@@ -141,6 +141,8 @@ def row(fields: Sequence[Reader], offset: int) -> Callable[[bytes], Reading]:
     steps = _steps(fields)
 
     def read(data: bytes) -> Reading:
+        if len(data) < offset:
+            return Reading(CUT, [], data)
         cursor, start = Cursor(data, offset), offset
         values: list[Any] = []
         try:

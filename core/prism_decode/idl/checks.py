@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from prism_decode.decoders.layout import BadInterface
+from prism_decode.decoders.layout import BadInterface, OverLimit
 
 MAX_PARTS = 100_000
 """Types, fields and accounts that the tables use, with generics and aliases expanded."""
@@ -10,7 +10,7 @@ MAX_PARTS = 100_000
 T = TypeVar("T")
 Json = dict[str, Any]
 
-_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
+_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string", int: "a number"}
 
 
 class Budget:
@@ -22,11 +22,17 @@ class Budget:
     def spend(self, parts: int, place: str) -> None:
         self._left -= parts
         if self._left < 0:
-            raise BadInterface(f"{place}: the IDL expands to more than {MAX_PARTS:,} parts")
+            raise OverLimit(f"{place}: the IDL expands to more than {MAX_PARTS:,} parts")
 
 
 def quote(name: str) -> str:
     return repr(name[:60])
+
+
+def printable(cause: Any) -> str:
+    """A source holds the causes of its faults, but so may any file."""
+    plain = isinstance(cause, str) and len(cause) < 1000 and cause.isprintable()
+    return cause if plain else "it is marked as unreadable"
 
 
 def expect(value: Any, kind: type[T], what: str, place: str) -> T:

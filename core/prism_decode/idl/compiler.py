@@ -7,7 +7,7 @@ from typing import Any
 
 from prism_decode.decoders.layout import MAX_NESTING, MAX_VALUES, BadInterface
 from prism_decode.decoders.names import json_keys, snake_case
-from prism_decode.idl import nodes
+from prism_decode.idl import nodes, packing
 from prism_decode.idl.borsh import Reader
 from prism_decode.idl.checks import Budget, Json, quote
 from prism_decode.idl.nodes import Node
@@ -16,6 +16,13 @@ Scope = dict[str, Node | str]
 """What each generic stands for: a type, or a constant as it is written."""
 
 _WRAPPERS = {"option": nodes.option, "coption": nodes.coption, "vec": nodes.vec}
+_PACKINGS: dict[str, Callable[..., Node]] = {
+    "framed": packing.framed,
+    "padded": packing.padded,
+    "counted": packing.counted,
+    "flagged": packing.flagged,
+    "zeroable": packing.zeroable,
+}
 _LENGTH = re.compile(r"([0-9][0-9_]{0,25})(usize)?")
 
 
@@ -24,6 +31,10 @@ class Compiler:
         self._types = {entry["name"]: entry for entry in types}
         self._nodes: dict[Hashable, Node] = {}
         self._budget = Budget()
+
+    def forget(self) -> None:
+        """After a fault, since nodes may rest on a type that was never finished."""
+        self._nodes.clear()
 
     def members(
         self, fields: list[Any], scope: Scope, place: str, depth: int
@@ -47,7 +58,7 @@ class Compiler:
 
     def _build(self, spelled: Any, scope: Scope, place: str, depth: int) -> Node:
         if isinstance(spelled, str):
-            return nodes.PRIMITIVES[spelled]
+            return packing.PRIMITIVES[spelled]
         ((kind, inner),) = spelled.items()
         if kind == "defined":
             return self._defined(inner, scope, place, depth)
@@ -60,6 +71,11 @@ class Compiler:
         if kind == "array":
             item = self.node(inner[0], scope, place, depth)
             return self._once(nodes.array, item, _length(inner[1], scope, place))
+        if kind in _PACKINGS:
+            item = self.node(inner[0], scope, place, depth)
+            if item.size is None and (kind == "zeroable" or (kind == "flagged" and inner[2])):
+                raise BadInterface(f"{place}: an option of a fixed size holds a type of none")
+            return self._once(_PACKINGS[kind], item, *inner[1:])
         return self._once(_WRAPPERS[kind], self.node(inner, scope, place, depth))
 
     def _once(self, make: Callable[..., Node], *parts: Any) -> Node:
@@ -116,7 +132,16 @@ class Compiler:
         keys = self._keys([variant["name"] for variant in variants], place)
         places = (f"{place}, variant {quote(variant['name'])}" for variant in variants)
         pairs = zip(variants, places, strict=True)
-        return nodes.enum([self._struct(v, scope, at, depth) for v, at in pairs], keys)
+        bodies = [
+            self.node(v["body"], scope, at, depth)
+            if "body" in v
+            else self._struct(v, scope, at, depth)
+            for v, at in pairs
+        ]
+        if "tags" not in body:
+            return nodes.enum(bodies, keys)
+        kind, tags = body["tags"]
+        return packing.tagged(dict(zip(tags, zip(keys, bodies, strict=True), strict=True)), kind)
 
     def _keys(self, names: list[str], place: str) -> list[str]:
         # Long names take longer, and numbering those that are alike takes quadratic time.

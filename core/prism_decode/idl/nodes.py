@@ -39,7 +39,7 @@ PRIMITIVES = {name: _scalar(name, kind) for name, kind in SCALARS.items()} | {
 }
 
 
-def _around(item: Node, reader: borsh.Reader) -> Node:
+def around(item: Node, reader: borsh.Reader) -> Node:
     return Node(reader, depth=item.depth + 1, weight=item.weight + 1)
 
 
@@ -56,16 +56,16 @@ def coption(item: Node) -> Node:
 def _optional(item: Node, tag_size: int, filler: int) -> Node:
     # An option adds no level to JSON, but a chain of them must not escape the limit on depth.
     reader = borsh.option(item.reader, tag_size, filler, levels=int(item.optional))
-    return replace(_around(item, reader), column=item.column, long=item.long, optional=True)
+    return replace(around(item, reader), column=item.column, long=item.long, optional=True)
 
 
 def vec(item: Node) -> Node:
-    return _around(item, borsh.sequence(item.reader, None))
+    return around(item, borsh.sequence(item.reader, None))
 
 
 def array(item: Node, length: int) -> Node:
     return replace(
-        _around(item, borsh.sequence(item.reader, length)),
+        around(item, borsh.sequence(item.reader, length)),
         size=None if item.size is None else item.size * length,
         align=item.align,
         holds=item.holds if length else frozenset(),

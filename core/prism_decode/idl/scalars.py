@@ -1,6 +1,7 @@
 """The types of a fixed size: how each is unpacked, its value in JSON, and its column."""
 
 import math
+import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -43,6 +44,13 @@ def _integer(bits: int, signed: bool) -> Scalar:
     return Scalar(code if signed else code.upper(), str if bits == 64 else int, column)
 
 
+def _big_endian(little: Scalar) -> Scalar:
+    packed = struct.Struct(f"<{little.code}")
+    return Scalar(
+        f"{packed.size}s", lambda data: little.convert(*packed.unpack(data[::-1])), little.column
+    )
+
+
 SCALARS = {
     "bool": Scalar("B", _boolean, "boolean"),
     "f32": Scalar("f", _float, "double precision"),
@@ -53,3 +61,5 @@ SCALARS = {
     for letter in "ui"
     for bits in (8, 16, 32, 64, 128, 256)
 }
+SCALARS |= {f"{name}be": _big_endian(kind) for name, kind in SCALARS.items() if name[0] in "uif"}
+SCALARS |= {f"bool{n}": Scalar(SCALARS[f"u{n}"].code, _boolean, "boolean") for n in (16, 32, 64)}

@@ -1,12 +1,26 @@
 """Spells the types of either format as Anchor does from 0.30, and finds those that are used."""
 
+import re
+from collections import defaultdict
+from collections.abc import Hashable
 from typing import Any
 
-from prism_decode.decoders.layout import MAX_FIELDS, MAX_NESTING, BadInterface
-from prism_decode.idl.checks import Budget, Json, expect, is_count, listed, name_of, quote, text
-from prism_decode.idl.scalars import SCALARS
+from prism_decode.decoders.layout import MAX_FIELDS, MAX_NESTING, BadInterface, OverLimit
+from prism_decode.idl.checks import (
+    Budget,
+    Json,
+    expect,
+    is_count,
+    listed,
+    name_of,
+    printable,
+    quote,
+    text,
+)
+from prism_decode.idl.packing import COUNTS, PRIMITIVES, REST
 
 _MAX_VARIANTS = 256  # the tag is one byte
+_HEX = re.compile(r"(?:[0-9a-f]{2})*+")
 
 
 class Speller:
@@ -22,24 +36,39 @@ class Speller:
                     and isinstance(entry.get("name"), str)
                 ):
                     self.declared.setdefault(entry["name"], entry)
-        self._used: set[str] = set()
+        self.user: Hashable = None
+        """What is being spelled: a type's name, or a key of the caller's."""
+        self.faults: dict[Hashable, str] = {}
+        """By user, once the definitions are made."""
+        self._users: dict[Hashable, list[Hashable]] = defaultdict(list)
         self._waiting: list[str] = []
 
     def use(self, name: str, place: str) -> str:
         if name not in self.declared:
             raise BadInterface(f"{place}: type {quote(name)} is not defined")
-        if name not in self._used:
-            self._used.add(name)
+        if name not in self._users:
             self._waiting.append(name)
+        self._users[name].append(self.user)
         return name
 
-    def definitions(self) -> list[Json]:
-        """Of the types used so far, and of those that they use."""
+    def definitions(self) -> dict[str, Json]:
+        """Of the types used so far, and of those that they use, less any that rests on a fault."""
         found = {}
         while self._waiting:
-            name = self._waiting.pop()
-            found[name] = self._definition(name, self.declared[name], f"type {quote(name)}")
-        return [found[name] for name in sorted(found)]
+            self.user = name = self._waiting.pop()
+            try:
+                found[name] = self._definition(name, self.declared[name], f"type {quote(name)}")
+            except OverLimit:
+                raise
+            except BadInterface as fault:
+                self.faults[name] = str(fault)
+        spreading = list(self.faults)
+        while spreading:
+            for user in self._users[faulty := spreading.pop()]:
+                if user not in self.faults:
+                    self.faults[user] = self.faults[faulty]
+                    spreading.append(user)
+        return {name: entry for name, entry in found.items() if name not in self.faults}
 
     def fields(self, owner: Json, key: str, place: str) -> list[Any]:
         """Objects with a name and a type or, in a tuple, bare types."""
@@ -69,14 +98,18 @@ class Speller:
                 return {"kind": "type", "alias": self._type(alias, place)}
             case {"kind": "enum"}:
                 variants = listed(body, "variants", place)
-                if len(variants) > _MAX_VARIANTS or body.get("size", "u8") != "u8":
-                    raise BadInterface(f"{place}: its variants need a tag of more than one byte")
                 self.budget.spend(len(variants), place)
-                return {"kind": "enum", "variants": [self._variant(v, place) for v in variants]}
+                tags = _tags(body, len(variants), place)
+                return {
+                    "kind": "enum",
+                    "variants": [self._variant(v, place) for v in variants],
+                } | tags
         raise BadInterface(f"{place}: it is not a struct, an enum or an alias")
 
     def _variant(self, variant: Any, place: str) -> Json:
         name = name_of(variant, f"{place}, a variant")
+        if "body" in variant:
+            return {"name": name, "body": self._type(variant["body"], place)}
         fields = self.fields(variant, "fields", f"{place}, variant {quote(name)}")
         return {"name": name, "fields": fields} if fields else {"name": name}
 
@@ -91,7 +124,7 @@ class Speller:
         match spelled:
             case "publicKey":
                 return "pubkey"
-            case str() if spelled in SCALARS or spelled in ("bytes", "string"):
+            case str() if spelled in PRIMITIVES:
                 return spelled
             case str():
                 raise BadInterface(f"{place}: {quote(spelled)} is not a type")
@@ -122,6 +155,11 @@ class Speller:
                 return self._defined(defined, "generics", place, depth)
             case {"definedWithTypeArgs": dict(defined)}:
                 return self._defined(defined, "args", place, depth)
+            case {"unreadable": cause}:
+                raise BadInterface(f"{place}: {printable(cause)}")
+            case dict() if spelled and _is_packing(*(first := next(iter(spelled.items())))):
+                kind, (item, *settings) = first
+                return {kind: [inner(item), *settings]}
             case dict() if spelled:
                 raise BadInterface(f"{place}: malformed type {quote(str(next(iter(spelled))))}")
         raise BadInterface(f"{place}: it has no type")
@@ -141,6 +179,33 @@ class Speller:
             case {"type": spelled} | ({"generic": _} as spelled):
                 return {"kind": "type", "type": self._type(spelled, place, depth)}
         raise BadInterface(f"{place}: a generic argument must be a type or a constant")
+
+
+def _is_packing(kind: str, parts: Any) -> bool:
+    """Whether it is a type and the other arguments of the function of that name in `packing`."""
+    match kind, parts:
+        case "framed", [_, size]:
+            return size in COUNTS if isinstance(size, str) else is_count(size, 2**32)
+        case "padded", [_, before, after]:
+            return is_count(before, 2**32) and is_count(after, 2**32)
+        case ("counted", [_, str(count)]) | ("flagged", [_, str(count), bool()]):
+            return count in COUNTS or count == REST
+        case "zeroable", [_, str(absent)]:
+            return _HEX.fullmatch(absent) is not None
+    return False
+
+
+def _tags(body: Json, count: int, place: str) -> Json:
+    """Borsh numbers an enum's variants in one byte. Codama gives the type and each value."""
+    match body.get("tags"):
+        case None if count <= _MAX_VARIANTS and body.get("size", "u8") == "u8":
+            return {}
+        case None:
+            raise BadInterface(f"{place}: its variants need a tag of more than one byte")
+        case [str(kind), list(values)] if kind in COUNTS and all(type(v) is int for v in values):
+            if len(values) == len(set(values)) == count:
+                return {"tags": [kind, values]}
+    raise BadInterface(f"{place}: each variant needs a whole number of its own as its tag")
 
 
 def _parameter(generic: Any, place: str) -> Json:
