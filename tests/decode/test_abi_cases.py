@@ -82,6 +82,11 @@ def test_typescript_is_to_be_saved_as_json(cases):
         read_interface(as_file([PAID])[:-1])
 
 
+def test_an_empty_file_is_not_taken_for_an_abi():
+    with pytest.raises(BadInterface, match="it is empty"):
+        read_interface(b" \r\n")
+
+
 def test_a_proxys_reply_names_the_implementation(cases):
     abi = read_interface((cases / "etherscan-proxy.json").read_bytes())
     assert [layout.name for layout in abi.layouts] == ["Upgraded"]

@@ -161,6 +161,11 @@ def test_a_type_that_is_not_supported_matters_only_where_it_is_used():
         read_idl(taking(link("ended"), ended=ended))
 
 
+def test_an_unknown_byte_order_is_not_taken_for_the_usual_one():
+    with pytest.raises(BadInterface, match="field 'a': a number's `endian` must be"):
+        read_idl(taking(number("u16", "big")))
+
+
 def test_a_link_finds_the_type_of_the_program_that_it_names():
     document = taking(link("outer", program=node("programLink", name="other")), inner=U8)
     other = root(outer=struct(n=link("inner")), inner=U16)["program"] | {"name": "other"}

@@ -25,6 +25,8 @@ def read_interface(data: bytes, partial: bool = False) -> Idl | Abi:
         text = data.decode(json.detect_encoding(data)).strip()
     except UnicodeError:
         raise BadInterface("it is not text in UTF-8 or UTF-16") from None
+    if not text:
+        raise BadInterface("it is empty")
     try:
         document = json.loads(text)
     except RecursionError:

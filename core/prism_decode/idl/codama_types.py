@@ -134,6 +134,8 @@ class Types:
 def _number(node: Any) -> str:
     match node:
         case {"kind": "numberTypeNode", "format": str(form)}:
+            if node.get("endian") not in (None, "le", "be"):
+                raise BadInterface('a number\'s `endian` must be "le" or "be"')
             ordered = node.get("endian") == "be" and form not in ("u8", "i8", "shortU16")
             return form + "be" * ordered
     raise BadInterface(f"a {kind_of(node)} is not supported where a plain number is usual")

@@ -47,7 +47,7 @@ class Constants:
         except (ValueError, OverflowError):
             found = None
         if found is None or len(found) > _MAX_BYTES:
-            raise BadInterface(f"a {kind_of(value)} cannot be written as a {kind_of(kind)}")
+            raise BadInterface(f"the value of a {kind_of(value)} does not fit its {kind_of(kind)}")
         self._budget.spend(1 + len(found) // 8, "its constants")
         return found
 

@@ -27,7 +27,7 @@ class Dialect:
     """A wrong hash matches nothing, but a wrong index gives wrong rows, so none is guessed."""
 
     def __init__(self, instructions: list[Json], origin: str) -> None:
-        self._origin = origin.lower()
+        self._origin = origin.strip().lower()
         self._unmarked = not any(map(is_marked, instructions))
         indexed = any(entry.get("discriminant") is not None for entry in instructions)
         self.is_anchor = self._origin in ("", "anchor") and not indexed
