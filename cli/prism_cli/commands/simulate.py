@@ -15,6 +15,7 @@ from prism_core.chain import MAX_HEIGHT
 from prism_core.errors import PrismError
 from prism_dev.simulator.provider_faults import ProviderFaults
 from prism_dev.simulator.solana.faults import FromSlot
+from prism_dev.simulator.solana.geyser_filter import Generation
 
 app = typer.Typer()
 FAULTS = "Faults"
@@ -104,6 +105,19 @@ def simulate(
         Path | None,
         Option(help="Refuse what a server with this config.json would.", rich_help_panel=FAULTS),
     ] = None,
+    yellowstone: Annotated[
+        Generation,
+        Option(help="An older server ignores the newer filters.", rich_help_panel=FAULTS),
+    ] = "current",
+    unmatched_rate: Annotated[
+        float,
+        Option(
+            min=0,
+            max=1,
+            help="The share of transactions that gRPC's account filters fail to give.",
+            rich_help_panel=FAULTS,
+        ),
+    ] = 0,
 ) -> None:
     """Run a simulated Solana node: JSON-RPC, blockSubscribe and Yellowstone gRPC."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -173,7 +187,7 @@ def simulate(
 
     node = solana(port, grpc_port)
     faults = node.faults
-    faults.geyser = geyser
+    faults.geyser, faults.generation, faults.unmatched_rate = geyser, yellowstone, unmatched_rate
     faults.drop_rate, faults.rate_limit_every = drop_rate, rate_limit_every
     faults.no_block_subscribe, faults.from_slot = no_block_subscribe, from_slot
     with suppress(KeyboardInterrupt), node, ExitStack() as others:

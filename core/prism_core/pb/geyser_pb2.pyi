@@ -88,10 +88,34 @@ class SlotFilter(_message.Message):
     def __init__(self, filter_by_commitment: _Optional[bool] = ...) -> None: ...
 
 class TransactionFilter(_message.Message):
-    __slots__ = ("vote",)
+    __slots__ = ("vote", "account_include", "cuckoo_account_include", "token_accounts")
+    class TokenAccounts(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        ALL: _ClassVar[TransactionFilter.TokenAccounts]
+    ALL: TransactionFilter.TokenAccounts
     VOTE_FIELD_NUMBER: _ClassVar[int]
+    ACCOUNT_INCLUDE_FIELD_NUMBER: _ClassVar[int]
+    CUCKOO_ACCOUNT_INCLUDE_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_ACCOUNTS_FIELD_NUMBER: _ClassVar[int]
     vote: bool
-    def __init__(self, vote: _Optional[bool] = ...) -> None: ...
+    account_include: _containers.RepeatedScalarFieldContainer[str]
+    cuckoo_account_include: CuckooFilter
+    token_accounts: TransactionFilter.TokenAccounts
+    def __init__(self, vote: _Optional[bool] = ..., account_include: _Optional[_Iterable[str]] = ..., cuckoo_account_include: _Optional[_Union[CuckooFilter, _Mapping]] = ..., token_accounts: _Optional[_Union[TransactionFilter.TokenAccounts, str]] = ...) -> None: ...
+
+class CuckooFilter(_message.Message):
+    __slots__ = ("data", "bucket_count", "entries_per_bucket", "fingerprint_bits", "hash_seed")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    BUCKET_COUNT_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_PER_BUCKET_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_BITS_FIELD_NUMBER: _ClassVar[int]
+    HASH_SEED_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    bucket_count: int
+    entries_per_bucket: int
+    fingerprint_bits: int
+    hash_seed: int
+    def __init__(self, data: _Optional[bytes] = ..., bucket_count: _Optional[int] = ..., entries_per_bucket: _Optional[int] = ..., fingerprint_bits: _Optional[int] = ..., hash_seed: _Optional[int] = ...) -> None: ...
 
 class BlockFilter(_message.Message):
     __slots__ = ("include_transactions",)
@@ -100,20 +124,24 @@ class BlockFilter(_message.Message):
     def __init__(self, include_transactions: _Optional[bool] = ...) -> None: ...
 
 class SubscribeUpdate(_message.Message):
-    __slots__ = ("slot", "transaction", "block", "ping", "block_meta", "transaction_status")
+    __slots__ = ("filters", "slot", "transaction", "block", "ping", "block_meta", "pong", "transaction_status")
+    FILTERS_FIELD_NUMBER: _ClassVar[int]
     SLOT_FIELD_NUMBER: _ClassVar[int]
     TRANSACTION_FIELD_NUMBER: _ClassVar[int]
     BLOCK_FIELD_NUMBER: _ClassVar[int]
     PING_FIELD_NUMBER: _ClassVar[int]
     BLOCK_META_FIELD_NUMBER: _ClassVar[int]
+    PONG_FIELD_NUMBER: _ClassVar[int]
     TRANSACTION_STATUS_FIELD_NUMBER: _ClassVar[int]
+    filters: _containers.RepeatedScalarFieldContainer[str]
     slot: SlotUpdate
     transaction: TransactionPlace
     block: Block
     ping: Empty
     block_meta: BlockMeta
+    pong: Ping
     transaction_status: TransactionStatus
-    def __init__(self, slot: _Optional[_Union[SlotUpdate, _Mapping]] = ..., transaction: _Optional[_Union[TransactionPlace, _Mapping]] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., ping: _Optional[_Union[Empty, _Mapping]] = ..., block_meta: _Optional[_Union[BlockMeta, _Mapping]] = ..., transaction_status: _Optional[_Union[TransactionStatus, _Mapping]] = ...) -> None: ...
+    def __init__(self, filters: _Optional[_Iterable[str]] = ..., slot: _Optional[_Union[SlotUpdate, _Mapping]] = ..., transaction: _Optional[_Union[TransactionPlace, _Mapping]] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., ping: _Optional[_Union[Empty, _Mapping]] = ..., block_meta: _Optional[_Union[BlockMeta, _Mapping]] = ..., pong: _Optional[_Union[Ping, _Mapping]] = ..., transaction_status: _Optional[_Union[TransactionStatus, _Mapping]] = ...) -> None: ...
 
 class SlotUpdate(_message.Message):
     __slots__ = ("slot", "status")

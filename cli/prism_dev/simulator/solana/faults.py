@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from prism_dev.simulator.block import SimBlock
-from prism_dev.simulator.provider_faults import ProviderFaults
+from prism_dev.simulator.block import SimBlock, SimTransaction
+from prism_dev.simulator.provider_faults import ProviderFaults, chance
 from prism_dev.simulator.solana.geyser_config import GeyserConfig
+from prism_dev.simulator.solana.geyser_filter import Generation
 from prism_dev.simulator.solana.shop import pays_the_shop
 
 FromSlot = Literal["serve", "out_of_range", "unsupported", "ahead", "ignore"]
@@ -39,6 +40,10 @@ class Faults(ProviderFaults):
     from_slot: FromSlot = "serve"
     status_filter: Literal["serve", "refuse", "ignore"] = "serve"
     blocks_filter: Literal["serve", "refuse", "ignore"] = "serve"
+    generation: Generation = "current"  # an older server ignores the newer fields of a filter
+    switch_mid_slot: bool = False  # a new filter begins between a slot's transactions and its meta
+    unmatched: set[str] = field(default_factory=set)  # signatures that no account filter gives
+    unmatched_rate: float = 0  # the same for a share of all
 
     # HTTP
     hidden_slots: set[int] = field(default_factory=set)  # reported as skipped, though they exist
@@ -51,6 +56,10 @@ class Faults(ProviderFaults):
 
     # Everything
     dead: bool = False  # hangs up on each connection
+
+    def is_unmatched(self, transaction: SimTransaction) -> bool:
+        signature = transaction.signature
+        return signature in self.unmatched or chance(f"unmatched {signature}") < self.unmatched_rate
 
     def served(self, block: SimBlock) -> SimBlock:
         """Without the dropped transactions, in every protocol, and with counts that agree."""

@@ -5,7 +5,6 @@ import asyncio
 from grpc import StatusCode
 
 from prism_core.pb import simulator_pb2 as pb
-from prism_dev.simulator.solana.addresses import key_bytes
 from prism_dev.simulator.solana.geyser_config import too_many
 from prism_dev.simulator.solana.grpc_transport import Call, Status
 from prism_dev.simulator.solana.node_state import NodeState, SlotUpdate, Subscriber
@@ -33,14 +32,20 @@ async def subscribe(state: NodeState, token: str | None, call: Call) -> Status:
     return stream.status()
 
 
+def _is_transaction(update: bytes) -> bool:
+    return pb.Update.FromString(update).HasField("transaction")
+
+
 class _Stream:
     def __init__(self, state: NodeState, call: Call) -> None:
         self._state, self._call = state, call
         self.subscriber = Subscriber(state.faults)
         self._request = pb.Request()
+        self._deferred: pb.Request | None = None
         self._refusal: Status | None = None
         self._stragglers: list[bytes] = []
         self._writing = asyncio.Lock()  # or a pong could land inside another message
+        self._filtering = asyncio.Lock()  # held while one filter is in use
 
     def status(self) -> Status:
         if self.subscriber.ending == "lagged":
@@ -49,23 +54,55 @@ class _Stream:
 
     async def read(self) -> None:
         async for data in self._call.requests():
+            if len(data) > int(self._state.faults.geyser.max_decoding_message_size):
+                self._refuse((StatusCode.OK, ""))  # Yellowstone ends the call with no reason
+                return
             request = pb.Request.FromString(data)
             self._state.requests.append(("Subscribe", request))
-            if request.HasField("ping"):
+            if refusal := self._refuse_filters(request):
+                self._refuse(refusal)
+            elif request.HasField("ping"):
                 self.subscriber.answered()
                 await self._write([pb.Update(pong=request.ping).SerializeToString()])
-            elif refusal := self._refuse_filters(request) or self._refuse_replay(request):
-                self._refusal = refusal
-                self.subscriber.end("dropped")
+            elif refusal := self._refuse_replay(request):
+                self._refuse(refusal)
+            elif self.subscriber not in self._state.subscribers:
+                self._request = request
+                self._state.subscribe(self.subscriber)
+                self.subscriber.owe(self._replayed(request))
+            elif self._state.faults.switch_mid_slot:
+                self._deferred = request
             else:
-                self._accept(request)
+                async with self._filtering:
+                    await self._switch(request)
+
+    def _refuse(self, refusal: Status) -> None:
+        self._refusal = self._refusal or refusal
+        self.subscriber.end("dropped")
 
     async def send(self) -> None:
         async for event in self.subscriber.events():
             if event is None:
                 await self._write([_PING])
             else:
-                await self._send_slot(event)
+                async with self._filtering:
+                    if self._deferred and not event.finalized:
+                        await self._switch_within(event, self._deferred)
+                    else:
+                        await self._send_slot(event)
+
+    async def _switch(self, request: pb.Request) -> None:
+        """The replay goes ahead of the live slots that wait, so those come twice."""
+        self._request, self._deferred = request, None
+        for event in self._replayed(request):
+            await self._send_slot(event)
+
+    async def _switch_within(self, event: SlotUpdate, request: pb.Request) -> None:
+        """Yellowstone sends a slot's transactions and its meta in two steps."""
+        before, after = (updates_for(each, event, self._state) for each in (self._request, request))
+        await self._write([update for update in before if _is_transaction(update)])
+        await self._switch(request)
+        await self._write([update for update in after if not _is_transaction(update)])
 
     async def _send_slot(self, event: SlotUpdate) -> None:
         updates = updates_for(self._request, event, self._state)
@@ -88,27 +125,24 @@ class _Stream:
                 if not self.subscriber.ending:
                     await self._call.write(updates[start : start + _AT_ONCE])
 
-    def _accept(self, request: pb.Request) -> None:
-        state, self._request = self._state, request
-        state.subscribe(self.subscriber)
-        if request.HasField("from_slot") and state.faults.from_slot == "serve":
-            self.subscriber.owe(state.events(request.from_slot, state.tip))
-            self.subscriber.owe(state.events(request.from_slot, state.finalized, finalized=True))
+    def _replayed(self, request: pb.Request) -> list[SlotUpdate]:
+        state, first = self._state, request.from_slot
+        if not request.HasField("from_slot") or state.faults.from_slot != "serve":
+            return []
+        return state.events(first, state.tip) + state.events(first, state.finalized, finalized=True)
 
     def _refuse_filters(self, request: pb.Request) -> Status | None:
         faults = self._state.faults
         refused = (request.transactions_status and faults.status_filter == "refuse") or (
             request.blocks and faults.blocks_filter == "refuse"
         )
-        if reason := too_many(0) if refused else faults.geyser.refusal(request):
-            return StatusCode.INVALID_ARGUMENT, f"failed to create filter: {reason}"
         try:
-            for wanted in (*request.transactions.values(), *request.transactions_status.values()):
-                for account in wanted.account_include:
-                    key_bytes(account)
+            reason = too_many(0) if refused else faults.geyser.refusal(request, faults.generation)
         except ValueError as error:
-            return StatusCode.INVALID_ARGUMENT, f"failed to create filter: {error}"
-        return None
+            reason = str(error)
+        if not reason:
+            return None
+        return StatusCode.INVALID_ARGUMENT, f"failed to create filter: {reason}"
 
     def _refuse_replay(self, request: pb.Request) -> Status | None:
         mode, tip, wanted = self._state.faults.from_slot, self._state.tip, request.from_slot

@@ -5,8 +5,8 @@ from random import Random
 
 from prism_core.pb import simulator_pb2 as pb
 from prism_dev.simulator.block import SimBlock, SimTransaction
-from prism_dev.simulator.solana.addresses import key_bytes
 from prism_dev.simulator.solana.faults import Faults
+from prism_dev.simulator.solana.geyser_filter import read_filter
 from prism_dev.simulator.solana.node_state import NodeState, SlotUpdate
 
 
@@ -64,12 +64,12 @@ def _blocks(request: pb.Request, block: SimBlock, faults: Faults) -> list[bytes]
 
 
 def _transactions(request: pb.Request, block: SimBlock, faults: Faults) -> list[bytes]:
-    updates = _select(request.transactions, block, lambda t: t.to_update)
+    updates = _select(request.transactions, block, faults, lambda t: t.to_update)
     if request.transactions and block.slot in faults.short_slots:
         faults.short_slots.discard(block.slot)
         del updates[-1:]
     if faults.status_filter != "ignore":
-        updates += _select(request.transactions_status, block, lambda t: t.to_status)
+        updates += _select(request.transactions_status, block, faults, lambda t: t.to_status)
     Random(block.slot).shuffle(updates)  # a validator replays transactions in parallel
     return updates
 
@@ -77,17 +77,14 @@ def _transactions(request: pb.Request, block: SimBlock, faults: Faults) -> list[
 def _select(
     filters: Mapping[str, pb.TransactionFilter],
     block: SimBlock,
+    faults: Faults,
     encoder: Callable[[SimTransaction], Callable[[int, int], bytes]],
 ) -> list[bytes]:
     labels: dict[int, bytes] = {}
     for name, wanted in filters.items():
-        label, chosen = _label([name]), list(enumerate(block.transactions))
-        if wanted.HasField("vote"):
-            chosen = [(index, t) for index, t in chosen if t.is_vote == wanted.vote]
-        if wanted.HasField("failed"):
-            chosen = [(index, t) for index, t in chosen if t.failed == wanted.failed]
-        if accounts := set(map(key_bytes, wanted.account_include)):
-            chosen = [(index, t) for index, t in chosen if not accounts.isdisjoint(t.keys)]
-        for index, _ in chosen:
-            labels[index] = labels.get(index, b"") + label
+        label, rule = _label([name]), read_filter(wanted, faults.generation)
+        lossy = rule.accounts or rule.cuckoo
+        for index, each in enumerate(block.transactions):
+            if rule.matches(each) and not (lossy and faults.is_unmatched(each)):
+                labels[index] = labels.get(index, b"") + label
     return [label + encoder(block.transactions[i])(block.slot, i) for i, label in labels.items()]
