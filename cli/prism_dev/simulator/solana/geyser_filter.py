@@ -91,4 +91,5 @@ def _read(data: bytes, generation: Generation) -> Filter:
 
 
 def _unknown(message: Message) -> dict[int, Any]:
-    return {field.field_number: field.data for field in UnknownFieldSet(message)}
+    fields: Any = UnknownFieldSet(message)
+    return {field.field_number: field.data for field in fields}

@@ -8,6 +8,7 @@ calls, so this uses the layer under it, which is why grpcio has an upper bound.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Lock
 from typing import Any, cast
 from urllib.parse import urlsplit
 
@@ -66,27 +67,41 @@ class Call:
             0, method.encode(), None, None, metadata, None, batches
         )
         self._pending, self._sending = len(batches), True
+        self._queued: bytes | None = None
+        self._lock = Lock()  # for these three
         self.code, self.details = grpc.StatusCode.UNKNOWN, ""
 
     def messages(self) -> Iterator[bytes | None]:
         """None when the server has answered, then each message. `code` is set at the end."""
         while self._pending:
             event = self._call.next_event()
-            self._pending -= 1
             tag, operation = event.tag, event.batch_operations[0]
-            if tag == _SENT:
-                self._sending = False
+            data = operation.message() if tag == _READ else None
+            flows = tag == _OPENED or data is not None
+            with self._lock:
+                if flows:
+                    self._pending += self._call.operate((cygrpc.ReceiveMessageOperation(0),), _READ)
+                elif tag == _SENT:
+                    self._sending = False
+                    self._send_queued()
+                self._pending -= 1
+            if flows:
+                yield data
             elif tag == _ENDED:
                 self.code = _CODES.get(operation.code(), self.code)
                 self.details = operation.details()
-            elif tag == _OPENED or (data := operation.message()) is not None:
-                self._pending += self._call.operate((cygrpc.ReceiveMessageOperation(0),), _READ)
-                yield data if tag == _READ else None
 
-    def send(self, data: bytes) -> None:
-        """Does nothing while an earlier message is still on its way."""
-        if not self._sending:
-            self._sending = self._call.operate((cygrpc.SendMessageOperation(data, 0),), _SENT)
+    def send(self, data: bytes, needed: bool = True) -> None:
+        """Safe from any thread. One message can wait for its turn: the latest that is needed."""
+        with self._lock:
+            if needed or self._queued is None:
+                self._queued = data
+            self._send_queued()
+
+    def _send_queued(self) -> None:
+        if self._queued is not None and not self._sending:
+            operation, self._queued = cygrpc.SendMessageOperation(self._queued, 0), None
+            self._sending = self._call.operate((operation,), _SENT)
             self._pending += self._sending
 
     def cancel(self) -> None:

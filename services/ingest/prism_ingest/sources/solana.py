@@ -26,6 +26,7 @@ from prism_runtime.settings import Settings
 
 if TYPE_CHECKING:
     from prism_ingest.sources.yellowstone import Yellowstone
+    from prism_ingest.sources.yellowstone_wallets import YellowstoneWallets
 
 log = logging.getLogger(__name__)
 
@@ -97,11 +98,12 @@ class SolanaSource:
     def _feeds_of(self, cluster: Cluster) -> Feeds:
         def feed(place: int, url: str, health: ProviderHealth) -> Feed:
             check = StreamCheck(cluster, self.node)
+            grpc = self._stream_source(place, cluster) if self._grpc else None
 
             def connect(resume: bool) -> Stream:
-                if self._grpc:
+                if grpc:
                     tracker = cluster.tracker if resume else None
-                    return check.checked(self._grpc[place].stream(tracker))
+                    return check.checked(grpc.stream(tracker))
                 assert self.node
                 return _counted(check.checked(subscribe(url, self.node)))
 
@@ -112,6 +114,14 @@ class SolanaSource:
             polling = None if self._grpc else partial(self._poll, cluster)
             self._feeds = Feeds(feeds, polling, self._settings.reconnect_seconds)
         return self._feeds
+
+    def _stream_source(self, place: int, cluster: Cluster) -> "Yellowstone | YellowstoneWallets":
+        from prism_ingest.sources.yellowstone_wallets import YellowstoneWallets
+
+        whole = self._grpc[place]
+        return (
+            YellowstoneWallets(whole.server, cluster.wants, self.node) if cluster.wants else whole
+        )
 
     def _poll(self, cluster: Cluster) -> Stream:
         assert self.node

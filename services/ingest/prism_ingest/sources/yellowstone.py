@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import re
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import replace
+from typing import Generic, TypeVar
 from urllib.parse import urlsplit
 
 import grpc
@@ -23,6 +24,7 @@ from prism_ingest.tracker import Tracker
 from prism_nodes.block import SourceBlock, Unavailable
 from prism_nodes.errors import SourceError
 from prism_nodes.node import Fetched
+from prism_nodes.usage import count_bytes, count_calls
 from prism_runtime.logs import describe, public_url
 from prism_runtime.settings.endpoints import is_public
 
@@ -48,13 +50,15 @@ UNSEEN_WITHOUT_BLOCKS = "a withdrawal from a vote account then passes for a vote
 
 _FILTERS = ("slots", "transactions", "transactions_status", "blocks", "blocks_meta")
 
+T = TypeVar("T")
+
 log = logging.getLogger(__name__)
 
 
 class Yellowstone:
     def __init__(self, server: Server, blocks: bool) -> None:
         """`blocks` is whether to ask for whole blocks before single transactions."""
-        self._server = server
+        self.server = server
         if has_path(server.url):
             log.warning("GRPC_ENDPOINT: %s", PATH_IS_NOT_SENT)
         self._counted, self._counting_works = True, False
@@ -71,7 +75,7 @@ class Yellowstone:
             reader = self._reader(from_slot, counted, self._blocks and not no_blocks)
             emitted = None
             try:
-                async with aclosing(subscribe(self._server, reader, from_slot)) as events:
+                async with aclosing(subscribe(self.server, reader, from_slot)) as events:
                     async for event in events:
                         if isinstance(event, SourceBlock):
                             self._note_blocks(reader, no_blocks)
@@ -81,21 +85,18 @@ class Yellowstone:
             except NoBlocks as error:
                 no_blocks, from_slot = str(error), error.resume_slot
             except Compresses:
-                if self._server.gzip:
+                if self.server.gzip:
                     raise
-                self._server = replace(self._server, gzip=True)
+                self.server = replace(self.server, gzip=True)
             except Refused as refusal:
-                no_replay = refusal.code == StatusCode.OUT_OF_RANGE or _NO_REPLAY.search(
-                    str(refusal)
-                )
-                if from_slot is not None and no_replay:
+                if from_slot is not None and refusal.is_about_replay:
                     log.info(
                         "no replay from slot %d, so joining at the tip: %s", from_slot, refusal
                     )
                     from_slot = None
-                elif isinstance(reader, Blocks) and refusal.code in _NO_FILTER:
+                elif isinstance(reader, Blocks) and refusal.is_about_filter:
                     no_blocks, for_blocks = str(refusal), refusal.remedy
-                elif counted and refusal.code in _NO_FILTER:
+                elif counted and refusal.is_about_filter:
                     counted = False
                 elif for_blocks and refusal.remedy:
                     raise SourceError(f"{refusal}; or {for_blocks}") from refusal
@@ -150,7 +151,7 @@ class Yellowstone:
 
     async def _replay(self, first: int, last: int, blocks: bool) -> AsyncGenerator[Fetched, None]:
         reader = self._reader(first, self._counted, blocks)
-        async with aclosing(subscribe(self._server, reader, first)) as events:
+        async with aclosing(subscribe(self.server, reader, first)) as events:
             while True:
                 async with asyncio.timeout(15):
                     while not isinstance(event := await anext(events), SourceBlock | Missing):
@@ -179,12 +180,20 @@ def _resume_slot(tracker: Tracker) -> int | None:
     return min([whole, *(gap.first for gap in tracker.gaps if gap.first >= whole - _REPLAY_REACH)])
 
 
-class Refused(SourceError):
-    """The call ended before it gave any data."""
+class Ended(SourceError):
+    """The server ended the call."""
 
-    def __init__(self, message: str, code: grpc.StatusCode, remedy: str | None = None) -> None:
+    def __init__(
+        self, message: str, code: grpc.StatusCode, details: str, remedy: str | None = None
+    ) -> None:
         super().__init__(f"{message}; {remedy}" if remedy else message)
-        self.code, self.remedy = code, remedy
+        self.code, self.details, self.remedy = code, details, remedy
+        self.is_about_replay = code == StatusCode.OUT_OF_RANGE or bool(_NO_REPLAY.search(details))
+        self.is_about_filter = code in _NO_FILTER
+
+
+class Refused(Ended):
+    """It did so before it gave any data."""
 
 
 class Compresses(SourceError):
@@ -227,74 +236,118 @@ async def _keep_token_private(server: Server) -> None:
 async def subscribe(
     server: Server, reader: Blocks | Slots, from_slot: int | None
 ) -> AsyncGenerator[ChainEvent | None, None]:
-    """One Subscribe call. Yields None once connected. Always ends with a SourceError."""
-    await _keep_token_private(server)
-    request = first_request(from_slot, reader)
-    call = Call(server, _METHOD, request.SerializeToString())
-    loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "geyser")
-    steps = _read(call, request, reader, server.url)
-    step = loop.run_in_executor(thread, next, steps)
-    try:
-        while True:
-            result = await step
-            step = loop.run_in_executor(thread, next, steps)
-            if result is None:
-                # A refusal opens the call too, and must not count as the node being back.
-                await asyncio.wait([step], timeout=_REFUSAL_SECONDS)
-                if not (step.done() and step.exception()):
-                    yield None
-            else:
-                yield result
-    finally:
-        step.cancel()
-        call.cancel()
-        thread.submit(call.close)
-        thread.shutdown(wait=False)
+    """To the whole chain."""
 
-
-def _read(
-    call: Call, request: pb.SubscribeRequest, reader: Blocks | Slots, url: str
-) -> Iterator[ChainEvent | None]:
-    """Yields None when the call opens, then what its updates come to."""
-    flowed, server = False, public_url(url)
-    for data in call.messages():
-        if data is None:
-            yield None
-            continue
-        try:
-            if isinstance(reader, Blocks) and (block := reader.take(data)):
-                flowed = True
-                yield block
-                continue
-            update = pb.SubscribeUpdate.FromString(data)
-            kind = update.WhichOneof("update")
-            if kind in _BLOCK_PARTS and isinstance(reader, Slots):
-                flowed = True
-                yield from reader.take(kind, update, data)
-        except DecodeError as error:
-            raise SourceError(f"{server} sent an unreadable update") from error
-        if kind == "ping":
-            call.send(_PONG)
-        elif kind == "slot" and update.slot.status == pb.FINALIZED:
-            yield Rooted(update.slot.slot)
-        elif kind == "slot" and update.slot.status == pb.CONFIRMED and isinstance(reader, Blocks):
+    def take(kind: str, update: pb.SubscribeUpdate, data: bytes) -> list[ChainEvent]:
+        if isinstance(reader, Slots):
+            return reader.take(kind, update, data) if kind in _BLOCK_PARTS else []
+        if kind == "slot" and update.slot.status == pb.CONFIRMED:
             reader.confirmed(update.slot.slot)
-    if call.code == grpc.StatusCode.OK:
-        raise SourceError(f"{server} closed the stream")
-    message = f"{server}: {call.code.name}: {call.details}"
-    if "Compression algorithm 'gzip' is disabled" in call.details:
-        raise Compresses(message)
-    if isinstance(reader, Blocks) and _TOO_LARGE.search(call.details):
-        raise NoBlocks(f"a block does not fit a message: {call.details}", reader.resume_slot)
-    if call.code == grpc.StatusCode.UNAUTHENTICATED:
-        message += f"; {PATH_IS_NOT_SENT}" if has_path(url) else "; check X_TOKEN"
-    elif "CERTIFICATE_VERIFY_FAILED" in call.details:
-        message = f"{server}: its certificate is not trusted; name its authority in GRPC_CA_FILE"
-    elif "WRONG_VERSION_NUMBER" in call.details:
-        message = f"{server} does not speak TLS; if it is on your own network, write http://"
-    if flowed:
-        raise SourceError(message)
-    raise Refused(message, call.code, remedy(call.details, request))
+        return []
+
+    cut = reader.take if isinstance(reader, Blocks) else None
+    subscription = Subscription(server, first_request(from_slot, reader), take, cut)
+    try:
+        async with aclosing(subscription.events()) as events:
+            async for event in events:
+                yield event
+    except Ended as end:
+        if isinstance(reader, Blocks) and _TOO_LARGE.search(end.details):
+            reason = f"a block does not fit a message: {end.details}"
+            raise NoBlocks(reason, reader.resume_slot) from end
+        raise
+
+
+class Subscription(Generic[T]):
+    """One Subscribe call."""
+
+    def __init__(
+        self,
+        server: Server,
+        request: SubscribeRequest,
+        take: Callable[[str, pb.SubscribeUpdate, bytes], Iterable[T]],
+        cut: Callable[[bytes], T | None] | None = None,
+    ) -> None:
+        """Both run in the call's thread. `take` gets each update of which `cut` made nothing."""
+        self._server, self._request, self._take, self._cut = server, request, take, cut
+
+    def send(self, request: SubscribeRequest) -> None:
+        """Once `events` has yielded."""
+        self._call.send(request.SerializeToString())
+
+    async def events(self) -> AsyncGenerator[T | Rooted | None, None]:
+        """Yields None once connected. Always ends with a SourceError."""
+        await _keep_token_private(self._server)
+        count_calls(self._server.url, "Subscribe")
+        call = self._call = Call(self._server, _METHOD, self._request.SerializeToString())
+        loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "geyser")
+        steps = self._read()
+        step = loop.run_in_executor(thread, next, steps)
+        try:
+            while True:
+                result = await step
+                step = loop.run_in_executor(thread, next, steps)
+                if result is None:
+                    # A refusal opens the call too, and must not count as the node being back.
+                    await asyncio.wait([step], timeout=_REFUSAL_SECONDS)
+                    if not (step.done() and step.exception()):
+                        yield None
+                else:
+                    yield result
+        finally:
+            step.cancel()
+            call.cancel()
+            thread.submit(call.close)
+            thread.shutdown(wait=False)
+
+    def _read(self) -> Iterator[T | Rooted | None]:
+        flowed, uncounted, url = False, 0, self._server.url
+        try:
+            for data in self._call.messages():
+                if data is None:
+                    yield None
+                    continue
+                uncounted += len(data)
+                if self._cut and (block := self._cut(data)):
+                    flowed = True
+                    yield block
+                    continue
+                update = pb.SubscribeUpdate.FromString(data)
+                kind = update.WhichOneof("update") or ""
+                flowed |= kind in _BLOCK_PARTS
+                if not kind.startswith("transaction"):  # for each, it would cost as much as parsing
+                    count_bytes(url, uncounted)
+                    uncounted = 0
+                yield from self._take(kind, update, data)
+                if kind == "ping":
+                    self._call.send(_PONG, needed=False)
+                elif kind == "slot" and update.slot.status == pb.FINALIZED:
+                    yield Rooted(update.slot.slot)
+        except DecodeError as error:
+            raise SourceError(f"{public_url(url)} sent an unreadable update") from error
+        finally:
+            count_bytes(url, uncounted)
+        raise self._ending(flowed)
+
+    def _ending(self, flowed: bool) -> SourceError:
+        code, details, url = self._call.code, self._call.details, self._server.url
+        server = public_url(url)
+        if code == grpc.StatusCode.OK:
+            return Ended(f"{server} closed the stream", code, "")
+        message = f"{server}: {code.name}: {details}"
+        if "Compression algorithm 'gzip' is disabled" in details:
+            return Compresses(message)
+        if code == grpc.StatusCode.UNAUTHENTICATED:
+            message += f"; {PATH_IS_NOT_SENT}" if has_path(url) else "; check X_TOKEN"
+        elif "CERTIFICATE_VERIFY_FAILED" in details:
+            message = (
+                f"{server}: its certificate is not trusted; name its authority in GRPC_CA_FILE"
+            )
+        elif "WRONG_VERSION_NUMBER" in details:
+            message = f"{server} does not speak TLS; if it is on your own network, write http://"
+        if flowed:
+            return Ended(message, code, details)
+        return Refused(message, code, details, remedy(details, self._request))
 
 
 def remedy(details: str, request: SubscribeRequest) -> str | None:

@@ -121,6 +121,10 @@ def _votes(flagged: VoteInfo) -> bool:
     return all(call.data[:4] in VOTING_TAGS for call in flagged.transaction.message.instructions)
 
 
+def is_vote_update(update: SubscribeUpdate, data: bytes) -> bool:
+    return update.transaction.info.is_vote and _votes(VoteUpdate.FromString(data).body.info)
+
+
 def _varint(number: int) -> bytes:
     if number < 0x80:
         return bytes([number])
@@ -179,7 +183,7 @@ class Slots:
             return self._announce(update.block_meta)
         if kind == "transaction":
             number, info = update.transaction.slot, update.transaction.info
-            is_vote = info.is_vote and _votes(VoteUpdate.FromString(data).body.info)
+            is_vote = is_vote_update(update, data)
             if number in self._uncounted:
                 return [] if is_vote else self._late(self._uncounted[number], info.index)
             slot = self._slot(number)
