@@ -13,7 +13,7 @@ from prism_decode.idl.read import read_idl
 from prism_decode.idl.scan import Scanner
 from prism_decode.solana.read_json import read_json
 from prism_decode.solana.transaction import key_of
-from tests.support.idls import scan_every_encoding
+from tests.support.idls import sample_accounts, scan_every_encoding
 from tests.support.recorded import load
 from tests.support.refracting import saved
 
@@ -25,9 +25,6 @@ CASES = [
     ("raydium-clmm.idl", 254170887),
     ("raydium-clmm.idl", 361774429),
 ]
-
-OPTIONAL = {"destinationTokenAccount", "platformFeeAccount", "token2022Program"}
-"""Among the accounts of Jupiter's routes."""
 
 
 @pytest.fixture(scope="module")
@@ -70,11 +67,8 @@ def is_sample(hit, layout, sample, program):
         named = dict.fromkeys(layout.accounts) | dict(
             zip(layout.accounts, hit.accounts, strict=False)
         )
-        for name in named.keys() & OPTIONAL:
-            assert named[name] != program
-            named[name] = named[name] or program  # Anchor's decoder gives the stand-in
         extra = len(hit.accounts) - len(layout.accounts)
-        if (named, extra) != (sample["accounts"], sample["remaining_accounts"]):
+        if (named, extra) != (sample_accounts(sample, program), sample["remaining_accounts"]):
             return False
     if "values" in sample:
         row = {snake_case(f.name): value for f, value in zip(layout.fields, values, strict=True)}

@@ -47,6 +47,15 @@ def reading(document, body):
     return read_idl(document).calls.read(b"\x01" + body)[1]
 
 
+def sample_accounts(sample, program):
+    """Anchor's decoder gives the program for an absent account. Only Jupiter has optional ones."""
+    optional = "destinationTokenAccount", "platformFeeAccount", "token2022Program"
+    return {
+        name: None if name in optional and key == program else key
+        for name, key in sample.get("accounts", {}).items()
+    }
+
+
 def data_line(*slices):
     return "Program data: " + " ".join(b64encode(part).decode() for part in slices)
 

@@ -8,6 +8,7 @@ import pytest
 
 from prism_decode.decoders.names import snake_case
 from tests.support.decoders import add, entry
+from tests.support.idls import sample_accounts
 
 pytestmark = pytest.mark.long
 
@@ -61,7 +62,8 @@ def test_solana(stack, recorded, expected):
                 prefix = "call" if sample["kind"] == "instruction" else "evt"
                 query = f"SELECT * FROM {name}.{prefix}_{snake_case(sample['name'])}"
                 rows = stack.query(f"{query} WHERE signature = %s", sample["signature"])
-                accounts = {f"account_{n}": key for n, key in sample.get("accounts", {}).items()}
+                named = sample_accounts(sample, about["program"])
+                accounts = {f"account_{n}": key for n, key in named.items()}
                 assert_sample(rows, sample["values"] | accounts | {"tx_index": sample["tx_index"]})
         for table in (table for table in entry(stack, name).tables if table.rows):
             rows = stack.query(f"SELECT slot, fit FROM {name}.{table.name}")
