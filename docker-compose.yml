@@ -91,7 +91,9 @@ x-live: &live
     DATABASE_URL: postgresql://prism@postgres/prism
     EVM_RPC_ENDPOINT:
     EVM_START_BLOCK:
+    EVM_STRIDE_SECONDS:
     EVM_TRACES:
+    FOLLOW:
     GRPC_BLOCKS:
     GRPC_CA_FILE: # a path inside the containers, so mount the file
     GRPC_COMPRESSION:

@@ -134,6 +134,7 @@ CREATE TABLE block_checks (
     origin text NOT NULL DEFAULT ''::text,
     -- block_events knows that it is whole. Null for a block that was final before that log began
     emitted boolean DEFAULT false,
+    asked_version integer NOT NULL DEFAULT 0,
     PRIMARY KEY (chain_id, height)
 );
 CREATE INDEX ON block_checks USING btree (chain_id, height) WHERE NOT (whole AND linked);
@@ -174,6 +175,7 @@ CREATE TABLE blocks (
     proof text COLLATE "C" NOT NULL DEFAULT ''::text,
     origin text COLLATE "C" NOT NULL DEFAULT ''::text,
     kept integer[] NOT NULL DEFAULT '{}'::integer[],
+    asked_version integer NOT NULL DEFAULT 0,
     PRIMARY KEY (slot)
 ) PARTITION BY RANGE (slot);
 CREATE INDEX ON blocks USING btree (block_time, slot);
@@ -516,6 +518,7 @@ CREATE TABLE evm_blocks (
     parent_number bigint,
     oddities integer,
     left_out integer,
+    asked_version integer NOT NULL DEFAULT 0,
     PRIMARY KEY (chain_id, block_number)
 ) PARTITION BY RANGE (chain_id, block_number);
 CREATE INDEX ON evm_blocks USING btree (chain_id, "timestamp", block_number);
@@ -1241,13 +1244,13 @@ UNION ALL
 CREATE VIEW manifests AS
  SELECT 0::bigint AS chain_id, blocks.slot AS height, blocks.parent_slot AS parent,
     blocks.blockhash AS hash, blocks.parent_blockhash AS parent_hash, blocks.block_time,
-    blocks.created_at, blocks.rules_version
+    blocks.created_at, blocks.rules_version, blocks.asked_version
    FROM blocks
 UNION ALL
  SELECT evm_blocks.chain_id, evm_blocks.block_number AS height,
     COALESCE(evm_blocks.parent_number, GREATEST(evm_blocks.block_number - 1, 0::bigint)) AS parent,
     evm_blocks.block_hash AS hash, evm_blocks.parent_hash, evm_blocks."timestamp" AS block_time,
-    evm_blocks.created_at, evm_blocks.rules_version
+    evm_blocks.created_at, evm_blocks.rules_version, evm_blocks.asked_version
    FROM evm_blocks;
 
 CREATE VIEW row_counts AS

@@ -112,6 +112,8 @@ def _chain_lines(chain: dict[str, Any]) -> Iterator[str]:
         yield f"{'source':18}{source['name']} {source['server']} {source['state']}{why}"
     for name in _FIGURES:
         yield f"{name:18}{'none yet' if chain[name] is None else chain[name]}"
+    if chain["stored_through"] != chain["complete_through"]:
+        yield f"{'stored_through':18}{chain['stored_through']}, and awaits the wallets' balances"
     ledger = (
         "{unchecked_holdings:,} unchecked holdings, {unexplained_entries:,} unexplained entries"
     )

@@ -19,7 +19,16 @@ from prism_runtime.postgres.compose import joined, sql
 from prism_runtime.postgres.connection import column, connect, scalar
 from prism_runtime.settings import Settings
 
-BASIS = ("rules_version", "block_mark", "projections", "scope", "proof", "origin", "kept")
+BASIS = (
+    "rules_version",
+    "block_mark",
+    "projections",
+    "scope",
+    "proof",
+    "origin",
+    "kept",
+    "asked_version",
+)
 """The columns that say how a row was made, and not what it holds."""
 
 _LATE = "coalesce(t.{c}, CASE t.rules_version WHEN 0 THEN s.{c} END)"

@@ -18,7 +18,7 @@ from prism_domain.journal import read_journal
 from prism_domain.ledger.posting import differing_entries
 from prism_domain.store.blocks import decode_block, has_dead_letters, publish_block, store_records
 from prism_domain.store.chain_tables import ChainTables, tables_of
-from prism_domain.store.republish import Republisher, Stored, keep_stored, read_stored
+from prism_domain.store.republish import Republisher, Stored, keep_stored, read_stored, refusal
 from prism_domain.watchlist.control import ControlLog, overridden
 from prism_ingest.backfill import last_block
 from prism_nodes.block import Skipped, SourceBlock, Unavailable
@@ -142,6 +142,8 @@ def _repair(republisher: Republisher, block: SourceBlock, stored: Stored) -> Raw
     header.revision = max(header.created_at_us, stored.revision + 1)
     if stored.rules_version and {stored.rules_version}.issuperset(stored.balance_versions):
         header.rules_version = stored.rules_version
+    elif stored.stride and not stored.hash:
+        header.rules_version = stored.stride.asked_version
     else:
         republisher.widen(header, stored, control.in_force())
     publish_block(republisher.publisher, block)
@@ -165,6 +167,11 @@ async def _load(
         if stored[height].dropped:
             print(f"{height}: not checked: retention has dropped it")
             continue
+        if (stride := stored[height].stride) and not result.header.withdrawn:
+            if reason := refusal(result.header, stored[height]._replace(final_hash=None)):
+                print(f"{height}: not checked: {reason}")
+                continue
+            stride.take_in(result.header)
         rules = _rules_of(settings, control, result.header.chain_id, stored[height])
         keep_stored(result.header, stored[height], rules)
         records = decode_block(rules, _as_stored(result, stored[height]))
@@ -180,6 +187,8 @@ async def _load(
 def _rules_of(settings: Settings, control: ControlLog, chain_id: int, stored: Stored) -> Rules:
     if stored.rules_version:
         return control.at(stored.rules_version)
+    if stored.stride:
+        return control.at(stored.stride.asked_version)
     if not stored.hash:
         return control.in_force()
     # From before rules had versions. Its thresholds are likely the first on record. If there was
@@ -202,15 +211,16 @@ def _as_stored(block: SourceBlock, stored: Stored) -> SourceBlock:
 def _pass_over(records: list[Record], stored: Stored) -> set[str]:
     """The kinds that only one side looked for, which are no difference. Evens their counts."""
     manifest: Any = records[-1][1]
+    unlike = {"blocks"} if stored.stride else set()  # it counts only what was asked for
     if not stored.hash or manifest.withdrawn:
-        return set()
+        return unlike
     both = set(stored.projections or ()).intersection(manifest.projections)
     counts = stored.counts or {}
     passed = {p.name for p in of_chain(records[-1][0].family)} - both - {"blocks"}
     for kind in passed:
         manifest.counts.pop(kind, None)
     manifest.counts.update({kind: counts[kind] for kind in passed if kind in counts})
-    return passed
+    return passed | unlike
 
 
 async def _fetch(

@@ -17,7 +17,7 @@ UNKNOWN_HASH = "1" * 32
 
 # A manifest's scope, its proof, and the origin whose slot is taken on trust.
 ALL, WATCHED = "all", "watched"
-COUNTS, PARENT_LINKS = "counts", "parent links"
+COUNTS, PARENT_LINKS, BY_ADDRESS = "counts", "parent links", "by address"
 IMPORT = "import"
 
 NONE = "none"

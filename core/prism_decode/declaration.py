@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, NamedTuple
 
-from prism_core.chain import ALL, COUNTS, IMPORT, PARENT_LINKS, WATCHED
+from prism_core.chain import ALL, BY_ADDRESS, COUNTS, IMPORT, PARENT_LINKS, WATCHED
 from prism_core.family import (
     FAMILIES,
     ChainFamily,
@@ -14,7 +14,11 @@ from prism_core.family import (
 from prism_core.pb import pipeline_pb2 as pipeline
 from prism_core.topic import M, Topic
 
-_PROOFS = {pipeline.PROOF_COUNTS: COUNTS, pipeline.PROOF_PARENT_LINKS: PARENT_LINKS}
+_PROOFS = {
+    pipeline.PROOF_COUNTS: COUNTS,
+    pipeline.PROOF_PARENT_LINKS: PARENT_LINKS,
+    pipeline.PROOF_BY_ADDRESS: BY_ADDRESS,
+}
 _ORIGINS = {
     pipeline.ORIGIN_INGEST: "ingest",
     pipeline.ORIGIN_FETCH: "fetch",
@@ -73,6 +77,7 @@ MANIFEST = {
     "proof": Column("text", "DEFAULT ''"),
     "origin": Column("text", "DEFAULT ''"),
     "kept": Column("integer[]", "DEFAULT '{}'"),
+    "asked_version": _ZERO,
 }
 
 
@@ -135,4 +140,11 @@ def basis(
         "origin": _ORIGINS.get(block.origin, ""),
         "final": block.final,
         "kept": block.kept,
+        "asked_version": asked_version(block),
     }
+
+
+def asked_version(block: pipeline.RawBlock) -> int:
+    """0 unless the block was found by address."""
+    by_address = block.proof == pipeline.PROOF_BY_ADDRESS
+    return (block.asked_version or block.rules_version) if by_address else 0

@@ -13,10 +13,11 @@ from prism_core.family import (
 )
 from prism_core.pb.pipeline_pb2 import DeadLetter, RawBlock, RawChunk
 from prism_decode.chunks import Origin, each_payload, read_chunk
+from prism_decode.declaration import asked_version
 from prism_decode.decoders.block_rows import BlockRows
 from prism_decode.evm.block import EvmBlock
 from prism_decode.records import DLQ, Record, Undecodable, Withheld
-from prism_decode.rules import Rules
+from prism_decode.rules import Rules, by_address
 from prism_decode.solana.block import SolanaBlock
 
 MAX_OPEN_COPIES = 256  # a killed ingest leaves copies that never end
@@ -82,6 +83,9 @@ class Refractor:
 
     def _open(self, block: RawBlock) -> _Copy:
         rules, users = self._rules_for(block), None
+        if version := asked_version(block):
+            asked = self._rules_for(RawBlock(chain_id=block.chain_id, rules_version=version))
+            rules = by_address(rules, asked)
         if self._decoders and not block.withdrawn and (own := rules.decoders.on(block.chain_id)):
             users = BlockRows(block, own, rules.version)
         return _Copy(_DECODERS[family_of(block.chain_id)](block, rules, users, self._packed), users)

@@ -1,6 +1,6 @@
 """The rules that decide which records a block gives."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from prism_core.chain import ALL, SOLANA, WATCHED
@@ -59,3 +59,10 @@ class Rules:
     def watch(self) -> Watch:
         addresses = self.watch_addresses.union(self.former or ())
         return Watch(addresses, self.listed, self.version, lookback=self.former is not None)
+
+
+def by_address(rules: Rules, asked: Rules) -> Rules:
+    """For a block that holds only what was `asked` for, whatever the rules say by now."""
+    if rules.index_scope == WATCHED and rules.decoders is asked.decoders:
+        return rules
+    return replace(rules, index_scope=WATCHED, decoders=asked.decoders)

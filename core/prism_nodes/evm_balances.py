@@ -97,12 +97,13 @@ class EvmBalances:
     def __init__(self, rpc: Rpc) -> None:
         self._rpc, self._together_from, self._same_units = rpc, 0.0, False
 
-    async def after(self, block_hash: str, asked: Sequence[Asked]) -> list[int | None]:
-        """For one or more of the first. None for a token that does not answer `balanceOf`.
+    async def after(self, which: str | int, asked: Sequence[Asked]) -> list[int | None]:
+        """After the block of this hash, or number. For one or more of the first. None for a token
+        that does not answer `balanceOf`.
 
         Raises RpcError if the node lacks the block, or its state.
         """
-        block = {"blockHash": block_hash}
+        block = hex(which) if isinstance(which, int) else {"blockHash": which}
         only_coin = len(asked) == 1 and not asked[0].token
         together = not only_coin and time.monotonic() >= self._together_from
         if together and (found := await self._together(block, asked[:MOST_IN_A_CALL])):
@@ -112,7 +113,7 @@ class EvmBalances:
             self._together_from = time.monotonic() + TRY_AGAIN_SECONDS
         return found
 
-    async def _together(self, block: dict[str, str], asked: Sequence[Asked]) -> list[int | None]:
+    async def _together(self, block: object, asked: Sequence[Asked]) -> list[int | None]:
         questions = "".join((token or "0x")[2:].zfill(40) + wallet[2:] for wallet, token in asked)
         try:
             words = await self._call({"data": f"0x{_CODE}{questions}"}, block)
@@ -128,7 +129,7 @@ class EvmBalances:
             return found if self._same_units else []
         return found
 
-    async def _singly(self, block: dict[str, str], asked: Asked) -> int | None:
+    async def _singly(self, block: object, asked: Asked) -> int | None:
         if not asked.token:
             answer = await self._rpc.call("eth_getBalance", [asked.wallet, block], object)
             if (balance := quantity(answer)) is None:
@@ -145,7 +146,7 @@ class EvmBalances:
                 return None
         return words[0] if words and words[0] != _UNREADABLE else None
 
-    async def _call(self, call: dict[str, str], block: dict[str, str]) -> list[int]:
+    async def _call(self, call: dict[str, str], block: object) -> list[int]:
         if (answer := await self._rpc.call("eth_call", [call, block], object)) is None:
             raise RpcError(0, "eth_call gave null")
         try:

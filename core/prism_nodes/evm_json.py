@@ -70,6 +70,30 @@ class _Unlisted(msgspec.Struct, rename="camel"):
     to: Any = None
 
 
+def _raw(chain_id: int, header: Header, fields: dict[str, msgspec.Raw]) -> RawBlock:
+    return RawBlock(
+        chain_id=chain_id,
+        height=header.height,
+        parent=max(header.height - 1, 0),
+        hash=header.hash,
+        parent_hash=header.parent,
+        block_time=seconds(header.timestamp) or 0,
+        created_at_us=now_us(),
+        encoding=ENCODING_EVM_JSON,
+        proof=PROOF_COUNTS,
+        header=msgspec.json.encode(fields),
+    )
+
+
+def read_header(chain_id: int, data: msgspec.Raw) -> RawBlock | None:
+    """Of a block whose transactions are not wanted."""
+    if data == NULL:
+        return None
+    fields = parse(data, dict[str, msgspec.Raw])
+    fields.pop("transactions", None)
+    return _raw(chain_id, parse(data, Header), fields)
+
+
 class Pairing:
     """A block that waits for its receipts. A hash that it lists twice ran once."""
 
@@ -85,18 +109,7 @@ class Pairing:
             self._places.setdefault(name, place)
         self._receipts: dict[str, msgspec.Raw] = {}
         self._calls: dict[str, bytes] = {}
-        self._raw = RawBlock(
-            chain_id=chain_id,
-            height=header.height,
-            parent=max(header.height - 1, 0),
-            hash=header.hash,
-            parent_hash=header.parent,
-            block_time=seconds(header.timestamp) or 0,
-            created_at_us=now_us(),
-            encoding=ENCODING_EVM_JSON,
-            proof=PROOF_COUNTS,
-            header=msgspec.json.encode(fields),
-        )
+        self._raw = _raw(chain_id, header, fields)
 
     @property
     def lacking(self) -> list[str]:

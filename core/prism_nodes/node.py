@@ -2,10 +2,14 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Iterable, Sequence
-from typing import Protocol
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
+from itertools import islice
+from typing import Protocol, TypeVar
 
 from prism_nodes.block import SourceBlock, Unavailable
+
+Q = TypeVar("Q")
+A = TypeVar("A")
 
 Fetched = tuple[int, SourceBlock | Unavailable]
 
@@ -59,3 +63,16 @@ async def fetch_blocks(
         for task in running:
             task.cancel()
         await asyncio.gather(*running, return_exceptions=True)
+
+
+async def ask_each(
+    ask: Callable[[Q], Awaitable[A]], items: Iterable[Q], concurrency: int
+) -> list[A]:
+    """In order. After a failure, no more are begun."""
+    left, answers = iter(items), list[A]()
+    while some := list(islice(left, concurrency)):
+        for outcome in await asyncio.gather(*map(ask, some), return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+            answers.append(outcome)
+    return answers

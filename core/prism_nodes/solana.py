@@ -1,17 +1,19 @@
 """Solana's JSON-RPC over HTTP."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 import msgspec
 
 from prism_core.chain import SOLANA
-from prism_core.pb.pipeline_pb2 import ORIGIN_FETCH
+from prism_core.pb.pipeline_pb2 import ORIGIN_FETCH, RawBlock
 from prism_nodes.block import Skipped, SourceBlock, Unavailable
 from prism_nodes.errors import HttpError, RpcError, SourceError, is_refusal
 from prism_nodes.rpc import HttpRpc, parse
-from prism_nodes.solana_json import OPTIONS, read_block
+from prism_nodes.solana_addresses import SolanaAddresses
+from prism_nodes.solana_json import OPTIONS, read_block, read_header, read_listing, without_votes
 
+_BARE = {"transactionDetails": "none", "rewards": False}
 _SKIPPED_OR_MISSING = (-32007, -32009)
 # Our own words, without the slot, so that neighbours with one cause read as one gap.
 _REASONS = {
@@ -68,6 +70,20 @@ class SolanaNode:
         block.header.final, block.header.origin = final, ORIGIN_FETCH
         return block
 
+    async def header(self, height: int) -> RawBlock:
+        return read_header(await self._get_block(height, OPTIONS | _BARE), height)
+
+    async def part(self, height: int, signatures: Collection[str]) -> SourceBlock:
+        """With these transactions alone, at the places that its list of signatures gives."""
+        options = OPTIONS | _BARE | {"transactionDetails": "signatures"}
+        header, listed = read_listing(await self._get_block(height, options), height)
+        index = SolanaAddresses(self.rpc, height, "confirmed")
+        places = [(place, name) for place, name in enumerate(listed) if name in signatures]
+        found = [(place, await index.transaction(name)) for place, name in places]
+        block = without_votes(header, [(place, payload) for place, payload in found if payload])
+        lacks_some = len(block.transactions) + header.votes < len(signatures)
+        return await self.block(height) if lacks_some or block.flaw else block
+
     async def final_hash(self, height: int) -> str:
         return await self.hash_at(height, "finalized")
 
@@ -75,8 +91,8 @@ class SolanaNode:
         return await self.hash_at(height, "confirmed")
 
     async def hash_at(self, height: int, commitment: Literal["confirmed", "finalized"]) -> str:
-        options = {"transactionDetails": "none", "rewards": False, "commitment": commitment}
-        return parse(await self._get_block(height, OPTIONS | options), _Header).blockhash
+        options = OPTIONS | _BARE | {"commitment": commitment}
+        return parse(await self._get_block(height, options), _Header).blockhash
 
     async def _get_block(self, height: int, options: dict[str, Any]) -> msgspec.Raw:
         try:

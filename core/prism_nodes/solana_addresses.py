@@ -1,4 +1,4 @@
-"""Asks a Solana node by address. All of it is at the finalized commitment."""
+"""Asks a Solana node by address."""
 
 from collections.abc import AsyncIterator
 from typing import Any
@@ -11,7 +11,6 @@ from prism_nodes.errors import SourceError, is_refusal
 from prism_nodes.rpc import Rpc
 from prism_nodes.solana_json import OPTIONS
 
-_FINAL: dict[str, Any] = {"commitment": "finalized"}
 _PAGE = 1000
 _NULL = msgspec.Raw(b"null")
 
@@ -34,9 +33,10 @@ class _Signatures(msgspec.Struct):
 
 
 class SolanaAddresses:
-    def __init__(self, rpc: Rpc, reached: int) -> None:
-        """A node that has not finalized `reached` then refuses, where it would say too little."""
-        self._rpc, self._context = rpc, _FINAL | {"minContextSlot": reached}
+    def __init__(self, rpc: Rpc, reached: int, commitment: str = "finalized") -> None:
+        """A node that has not come to `reached` then refuses, where it would say too little."""
+        self._rpc, self._commitment = rpc, {"commitment": commitment}
+        self._context: dict[str, Any] = self._commitment | {"minContextSlot": reached}
 
     async def first_block(self) -> int:
         try:
@@ -74,9 +74,13 @@ class SolanaAddresses:
     async def transaction(self, signature: str) -> bytes | None:
         """In the form of an element of getBlock's `transactions`."""
         options = {name: OPTIONS[name] for name in ("encoding", "maxSupportedTransactionVersion")}
-        result = await self._rpc.call("getTransaction", [signature, options | _FINAL], msgspec.Raw)
+        result = await self._rpc.call(
+            "getTransaction", [signature, options | self._commitment], msgspec.Raw
+        )
         return None if result == _NULL else bytes(result)
 
     async def signatures(self, slot: int) -> list[str]:
-        options = OPTIONS | _FINAL | {"transactionDetails": "signatures", "rewards": False}
+        options = (
+            OPTIONS | self._commitment | {"transactionDetails": "signatures", "rewards": False}
+        )
         return (await self._rpc.call("getBlock", [slot, options], _Signatures)).signatures

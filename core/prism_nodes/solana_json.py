@@ -1,6 +1,7 @@
 """Slices a getBlock result into its transactions' own bytes, leaving the votes out."""
 
 from binascii import a2b_base64
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 import based58
@@ -28,12 +29,19 @@ _LONGEST_VOTE = 2000  # in base58, which takes quadratic time; a legacy transact
 _Hash = Annotated[str, msgspec.Meta(pattern=r"^[1-9A-HJ-NP-Za-km-z]{32,44}$")]
 
 
-class _Result(msgspec.Struct, rename="camel"):
+class _Header(msgspec.Struct, rename="camel", kw_only=True):
     blockhash: _Hash
     previous_blockhash: _Hash
     parent_slot: Annotated[int, msgspec.Meta(ge=0, le=MAX_HEIGHT)]
-    transactions: list[msgspec.Raw]
     block_time: Annotated[int, msgspec.Meta(ge=0, le=MAX_BLOCK_TIME)] | None = None
+
+
+class _Result(_Header):
+    transactions: list[msgspec.Raw]
+
+
+class _Listing(_Header):
+    signatures: list[str]
 
 
 class _Instruction(msgspec.Struct, rename="camel"):
@@ -70,12 +78,20 @@ class _Entry(msgspec.Struct):
 _peek = msgspec.json.Decoder(_Entry).decode
 
 
-def read_block(data: bytes | msgspec.Raw, slot: int) -> SourceBlock:
-    created_at_us = now_us()
-    result = parse(data, _Result)
+def read_header(data: bytes | msgspec.Raw, slot: int) -> RawBlock:
+    return _raw(parse(data, _Header), slot, now_us())
+
+
+def read_listing(data: bytes | msgspec.Raw, slot: int) -> tuple[RawBlock, list[str]]:
+    """Of a block that was asked for with its signatures alone."""
+    listing = parse(data, _Listing)
+    return _raw(listing, slot, now_us()), listing.signatures
+
+
+def _raw(result: _Header, slot: int, created_at_us: int) -> RawBlock:
     if not (result.parent_slot < slot <= MAX_HEIGHT or slot == result.parent_slot == 0):
         raise SourceError(f"slot {slot} cannot follow the block's parent, {result.parent_slot}")
-    header = RawBlock(
+    return RawBlock(
         height=slot,
         parent=result.parent_slot,
         hash=result.blockhash,
@@ -85,19 +101,30 @@ def read_block(data: bytes | msgspec.Raw, slot: int) -> SourceBlock:
         encoding=ENCODING_SOLANA_JSON,
         proof=PROOF_COUNTS,
     )
+
+
+def read_block(data: bytes | msgspec.Raw, slot: int) -> SourceBlock:
+    created_at_us = now_us()
+    result = parse(data, _Result)
+    return without_votes(_raw(result, slot, created_at_us), enumerate(result.transactions))
+
+
+def without_votes(
+    header: RawBlock, transactions: Iterable[tuple[int, bytes | msgspec.Raw]]
+) -> SourceBlock:
     kept: list[tuple[int, bytes]] = []
     block = SourceBlock(header, kept)
-    for index, raw in enumerate(result.transactions):
+    for index, raw in transactions:
         try:
             entry = _peek(raw)
             if _is_vote(entry):
+                header.votes += 1
                 continue
             if entry.meta is None:
                 block.flaw = "the node gave a transaction with `meta: null`"
         except (ValueError, IndexError, msgspec.DecodeError):
             pass  # the refractor makes it a dead letter, with the reason
         kept.append((index, bytes(raw)))
-    header.votes = len(result.transactions) - len(block.transactions)
     return block
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Block(_message.Message):
-    __slots__ = ("chain_id", "block_number", "created_at_us", "revision", "block_hash", "timestamp", "parent_hash", "transaction_count", "gas_used", "gas_limit", "base_fee_per_gas", "counts", "dead_letters", "withdrawn", "projections", "scope", "proof", "origin", "final", "kept", "odd", "parent_number", "oddities", "left_out", "rules_version")
+    __slots__ = ("chain_id", "block_number", "created_at_us", "revision", "block_hash", "timestamp", "parent_hash", "transaction_count", "gas_used", "gas_limit", "base_fee_per_gas", "counts", "dead_letters", "withdrawn", "projections", "scope", "proof", "origin", "final", "kept", "asked_version", "odd", "parent_number", "oddities", "left_out", "rules_version")
     class CountsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -35,6 +35,7 @@ class Block(_message.Message):
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     FINAL_FIELD_NUMBER: _ClassVar[int]
     KEPT_FIELD_NUMBER: _ClassVar[int]
+    ASKED_VERSION_FIELD_NUMBER: _ClassVar[int]
     ODD_FIELD_NUMBER: _ClassVar[int]
     PARENT_NUMBER_FIELD_NUMBER: _ClassVar[int]
     ODDITIES_FIELD_NUMBER: _ClassVar[int]
@@ -60,12 +61,13 @@ class Block(_message.Message):
     origin: str
     final: bool
     kept: _containers.RepeatedScalarFieldContainer[int]
+    asked_version: int
     odd: _containers.RepeatedScalarFieldContainer[str]
     parent_number: int
     oddities: int
     left_out: int
     rules_version: int
-    def __init__(self, chain_id: _Optional[int] = ..., block_number: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., block_hash: _Optional[str] = ..., timestamp: _Optional[int] = ..., parent_hash: _Optional[str] = ..., transaction_count: _Optional[int] = ..., gas_used: _Optional[int] = ..., gas_limit: _Optional[int] = ..., base_fee_per_gas: _Optional[str] = ..., counts: _Optional[_Mapping[str, int]] = ..., dead_letters: _Optional[int] = ..., withdrawn: _Optional[bool] = ..., projections: _Optional[_Iterable[str]] = ..., scope: _Optional[str] = ..., proof: _Optional[str] = ..., origin: _Optional[str] = ..., final: _Optional[bool] = ..., kept: _Optional[_Iterable[int]] = ..., odd: _Optional[_Iterable[str]] = ..., parent_number: _Optional[int] = ..., oddities: _Optional[int] = ..., left_out: _Optional[int] = ..., rules_version: _Optional[int] = ...) -> None: ...
+    def __init__(self, chain_id: _Optional[int] = ..., block_number: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., block_hash: _Optional[str] = ..., timestamp: _Optional[int] = ..., parent_hash: _Optional[str] = ..., transaction_count: _Optional[int] = ..., gas_used: _Optional[int] = ..., gas_limit: _Optional[int] = ..., base_fee_per_gas: _Optional[str] = ..., counts: _Optional[_Mapping[str, int]] = ..., dead_letters: _Optional[int] = ..., withdrawn: _Optional[bool] = ..., projections: _Optional[_Iterable[str]] = ..., scope: _Optional[str] = ..., proof: _Optional[str] = ..., origin: _Optional[str] = ..., final: _Optional[bool] = ..., kept: _Optional[_Iterable[int]] = ..., asked_version: _Optional[int] = ..., odd: _Optional[_Iterable[str]] = ..., parent_number: _Optional[int] = ..., oddities: _Optional[int] = ..., left_out: _Optional[int] = ..., rules_version: _Optional[int] = ...) -> None: ...
 
 class Transaction(_message.Message):
     __slots__ = ("chain_id", "block_number", "created_at_us", "revision", "block_hash", "timestamp", "tx_hash", "tx_index", "from_address", "to_address", "value", "status", "gas_used", "effective_gas_price", "tx_type", "nonce", "l1_fee", "blob_fee", "fee", "odd", "rules_version")

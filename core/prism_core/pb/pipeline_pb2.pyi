@@ -41,7 +41,7 @@ ENCODING_SOLANA_GEYSER: Encoding
 ENCODING_EVM_JSON: Encoding
 
 class RawBlock(_message.Message):
-    __slots__ = ("chain_id", "height", "parent", "hash", "parent_hash", "block_time", "created_at_us", "revision", "withdrawn", "encoding", "votes", "header", "rules_version", "proof", "final", "origin", "kept", "traced", "for_wallets", "left_out", "coin_logged")
+    __slots__ = ("chain_id", "height", "parent", "hash", "parent_hash", "block_time", "created_at_us", "revision", "withdrawn", "encoding", "votes", "header", "rules_version", "proof", "final", "origin", "kept", "traced", "for_wallets", "left_out", "coin_logged", "asked_version")
     CHAIN_ID_FIELD_NUMBER: _ClassVar[int]
     HEIGHT_FIELD_NUMBER: _ClassVar[int]
     PARENT_FIELD_NUMBER: _ClassVar[int]
@@ -63,6 +63,7 @@ class RawBlock(_message.Message):
     FOR_WALLETS_FIELD_NUMBER: _ClassVar[int]
     LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
     COIN_LOGGED_FIELD_NUMBER: _ClassVar[int]
+    ASKED_VERSION_FIELD_NUMBER: _ClassVar[int]
     chain_id: int
     height: int
     parent: int
@@ -84,7 +85,8 @@ class RawBlock(_message.Message):
     for_wallets: bool
     left_out: int
     coin_logged: bool
-    def __init__(self, chain_id: _Optional[int] = ..., height: _Optional[int] = ..., parent: _Optional[int] = ..., hash: _Optional[str] = ..., parent_hash: _Optional[str] = ..., block_time: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., withdrawn: _Optional[bool] = ..., encoding: _Optional[_Union[Encoding, str]] = ..., votes: _Optional[int] = ..., header: _Optional[bytes] = ..., rules_version: _Optional[int] = ..., proof: _Optional[_Union[Proof, str]] = ..., final: _Optional[bool] = ..., origin: _Optional[_Union[Origin, str]] = ..., kept: _Optional[_Iterable[int]] = ..., traced: _Optional[bool] = ..., for_wallets: _Optional[bool] = ..., left_out: _Optional[int] = ..., coin_logged: _Optional[bool] = ...) -> None: ...
+    asked_version: int
+    def __init__(self, chain_id: _Optional[int] = ..., height: _Optional[int] = ..., parent: _Optional[int] = ..., hash: _Optional[str] = ..., parent_hash: _Optional[str] = ..., block_time: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., withdrawn: _Optional[bool] = ..., encoding: _Optional[_Union[Encoding, str]] = ..., votes: _Optional[int] = ..., header: _Optional[bytes] = ..., rules_version: _Optional[int] = ..., proof: _Optional[_Union[Proof, str]] = ..., final: _Optional[bool] = ..., origin: _Optional[_Union[Origin, str]] = ..., kept: _Optional[_Iterable[int]] = ..., traced: _Optional[bool] = ..., for_wallets: _Optional[bool] = ..., left_out: _Optional[int] = ..., coin_logged: _Optional[bool] = ..., asked_version: _Optional[int] = ...) -> None: ...
 
 class RawChunk(_message.Message):
     __slots__ = ("block", "copy_id", "chunk_index", "chunk_count", "transactions")

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class BlockManifest(_message.Message):
-    __slots__ = ("slot", "parent_slot", "created_at_us", "revision", "blockhash", "parent_blockhash", "block_time", "counts", "dead_letters", "votes", "withdrawn", "projections", "scope", "proof", "origin", "final", "kept", "rules_version")
+    __slots__ = ("slot", "parent_slot", "created_at_us", "revision", "blockhash", "parent_blockhash", "block_time", "counts", "dead_letters", "votes", "withdrawn", "projections", "scope", "proof", "origin", "final", "kept", "asked_version", "rules_version")
     class CountsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -32,6 +32,7 @@ class BlockManifest(_message.Message):
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     FINAL_FIELD_NUMBER: _ClassVar[int]
     KEPT_FIELD_NUMBER: _ClassVar[int]
+    ASKED_VERSION_FIELD_NUMBER: _ClassVar[int]
     RULES_VERSION_FIELD_NUMBER: _ClassVar[int]
     slot: int
     parent_slot: int
@@ -50,8 +51,9 @@ class BlockManifest(_message.Message):
     origin: str
     final: bool
     kept: _containers.RepeatedScalarFieldContainer[int]
+    asked_version: int
     rules_version: int
-    def __init__(self, slot: _Optional[int] = ..., parent_slot: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., blockhash: _Optional[str] = ..., parent_blockhash: _Optional[str] = ..., block_time: _Optional[int] = ..., counts: _Optional[_Mapping[str, int]] = ..., dead_letters: _Optional[int] = ..., votes: _Optional[int] = ..., withdrawn: _Optional[bool] = ..., projections: _Optional[_Iterable[str]] = ..., scope: _Optional[str] = ..., proof: _Optional[str] = ..., origin: _Optional[str] = ..., final: _Optional[bool] = ..., kept: _Optional[_Iterable[int]] = ..., rules_version: _Optional[int] = ...) -> None: ...
+    def __init__(self, slot: _Optional[int] = ..., parent_slot: _Optional[int] = ..., created_at_us: _Optional[int] = ..., revision: _Optional[int] = ..., blockhash: _Optional[str] = ..., parent_blockhash: _Optional[str] = ..., block_time: _Optional[int] = ..., counts: _Optional[_Mapping[str, int]] = ..., dead_letters: _Optional[int] = ..., votes: _Optional[int] = ..., withdrawn: _Optional[bool] = ..., projections: _Optional[_Iterable[str]] = ..., scope: _Optional[str] = ..., proof: _Optional[str] = ..., origin: _Optional[str] = ..., final: _Optional[bool] = ..., kept: _Optional[_Iterable[int]] = ..., asked_version: _Optional[int] = ..., rules_version: _Optional[int] = ...) -> None: ...
 
 class Transaction(_message.Message):
     __slots__ = ("slot", "tx_index", "created_at_us", "revision", "signature", "block_time", "fee_payer", "fee", "fee_payer_balance", "rules_version", "block_mark")

@@ -34,11 +34,12 @@ WHERE kind = 'confirmed' AND coalesce(
 ORDER BY height DESC
 """
 
-# A block that the first release decoded has no version, and takes today's watch list.
+# A block that the first release decoded has no version, and takes today's watch list. One that
+# history put into a stride is news only to the wallets that were watched then.
 _WHOLE = """
 WITH due AS (
     UPDATE block_checks SET emitted = true WHERE chain_id = %(chain)s AND whole AND NOT emitted
-    RETURNING height, hash, origin, rules_version
+    RETURNING height, hash, origin, least(nullif(asked_version, 0), rules_version) AS rules_version
 )
 INSERT INTO block_events (chain_id, height, kind, hash, origin, rules_version)
 SELECT %(chain)s, height, kind, hash, origin,

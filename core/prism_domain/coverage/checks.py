@@ -9,7 +9,16 @@ from prism_core.chain import UNKNOWN_HASH
 from prism_domain.coverage.accounts import accounts_behind, awaiting_accounts
 from prism_domain.coverage.claims import rules_subjects
 from prism_domain.coverage.folding import FOLDED_HEIGHTS, unfold
-from prism_domain.coverage.grants import CHECKED, KEPT, ROWS, RULES, THIS_CHAIN, read, revoke
+from prism_domain.coverage.grants import (
+    CHECKED,
+    KEPT,
+    ROWS,
+    RULES,
+    SEARCHED,
+    THIS_CHAIN,
+    read,
+    revoke,
+)
 from prism_domain.coverage.plans import planned
 from prism_domain.coverage.spans import Span
 from prism_domain.coverage.verdict import ORPHAN, StoredBlock, Verdict, judge_blocks
@@ -43,17 +52,18 @@ FROM block_checks WHERE chain_id = %s
 _SAVE = """
 INSERT INTO block_checks AS old (
     chain_id, height, parent, hash, parent_hash, dead_letters, problem, sequence, whole,
-    rules_version, projections, scope, proof, origin)
+    rules_version, projections, scope, proof, origin, asked_version)
 VALUES (%(chain)s, %(height)s, %(parent)s, %(hash)s, %(parent_hash)s, %(dead_letters)s,
     %(problem)s, %(sequence)s, %(whole)s,
-    %(rules_version)s, %(projections)s, %(scope)s, %(proof)s, %(origin)s)
+    %(rules_version)s, %(projections)s, %(scope)s, %(proof)s, %(origin)s, %(asked_version)s)
 ON CONFLICT (chain_id, height) DO UPDATE SET (
     parent, hash, parent_hash, dead_letters, problem, sequence, whole,
-    rules_version, projections, scope, proof, origin, emitted
+    rules_version, projections, scope, proof, origin, asked_version, emitted
 ) = (
     excluded.parent, excluded.hash, excluded.parent_hash, excluded.dead_letters, excluded.problem,
     excluded.sequence, excluded.whole, excluded.rules_version, excluded.projections,
-    excluded.scope, excluded.proof, excluded.origin, old.emitted AND old.hash = excluded.hash)
+    excluded.scope, excluded.proof, excluded.origin, excluded.asked_version,
+    old.emitted AND old.hash = excluded.hash)
 """
 # Under a lookback, a block may still be granted to the versions that it had before. Skipped heights
 # that have expired stay granted, since nothing would grant them again.
@@ -62,7 +72,8 @@ _GRANTED = sql(
 SELECT least(h, 1 + greatest(coalesce(c.parent, h),
         (SELECT retained_from - 1 FROM chains WHERE chain_id = %(chain)s AND retained_from <= h),
         (SELECT max(height) FROM block_checks WHERE chain_id = %(chain)s AND height < h))), h,
-    CASE WHEN v.lookback IS NOT TRUE THEN c.rules_version END
+    CASE WHEN v.lookback IS NOT TRUE AND c.asked_version IN (0, c.rules_version)
+        THEN c.rules_version END
 FROM unnest(%(heights)s::int8[]) h
 LEFT JOIN block_checks c ON (c.chain_id, c.height) = (%(chain)s, h)
 LEFT JOIN rule_versions v ON v.version = c.rules_version
@@ -221,7 +232,7 @@ def _revoke_blocks(
     versions = {version for *_, version in found} if rules_too else set()
     rules = [RULES] if None in versions else {n for v in versions for n in rules_subjects(v)}
     spans = [Span(first, last) for first, last, _ in found]
-    revoke(connection, chain_id, spans, CHECKED, ROWS, *rules)
+    revoke(connection, chain_id, spans, CHECKED, SEARCHED, ROWS, *rules)
     if found and rules_too:
         restored = planned(connection, _UNKEEP, asked | {"heights": [h for _, h, _ in found]})
         if unexpired := {height for (height,) in restored}:

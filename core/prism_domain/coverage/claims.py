@@ -4,7 +4,8 @@ Over the projections that are asked for, that is
 
     everyone + (the list * the heights at which the wallet was on it) + the wallet's own history
 
-What retention has kept counts as the list's.
+What retention has kept counts as the list's. Heights that were searched by address count only for
+rows that move money, and only as far as they are reconciled.
 """
 
 from collections import defaultdict
@@ -14,11 +15,13 @@ from typing import Any, Literal, LiteralString, NamedTuple
 from psycopg.sql import SQL, Composable, Composed
 from psycopg.sql import Literal as Quoted
 
-from prism_core.chain import ALL, COUNTS, PARENT_LINKS, WATCHED
+from prism_core import topics
+from prism_core.chain import ALL, BY_ADDRESS, COUNTS, PARENT_LINKS, WATCHED
 from prism_core.evm_coin import COIN_LOGS
 from prism_core.family import EVM_FAMILY, SOLANA_FAMILY, family_of
 from prism_core.pb.pipeline_pb2 import ControlRecord
 from prism_decode.projections import balance_changes, evm_internal_transfers, large_transfers
+from prism_domain.coverage.by_address import unreconciled
 from prism_domain.coverage.grants import (
     CHAIN,
     CHECKED,
@@ -27,6 +30,7 @@ from prism_domain.coverage.grants import (
     KEPT,
     ROWS,
     RULES,
+    SEARCHED,
     THIS_CHAIN,
     UNPOSTED,
     Subject,
@@ -43,7 +47,7 @@ Scope = Literal["all", "watched", "unknown"]
 HistoryProof = Literal["raw blocks", "search by address"]
 UNKNOWN = "unknown"
 RAW_BLOCKS: HistoryProof = "raw blocks"
-BY_ADDRESS: HistoryProof = "search by address"
+ADDRESS_SEARCH: HistoryProof = "search by address"
 
 RAW_BATCH = -1
 """The batch of a segment that was read from raw blocks, for all of its request's wallets."""
@@ -51,6 +55,20 @@ RAW_BATCH = -1
 _LARGE, _BALANCES = large_transfers.PROJECTION.name, balance_changes.PROJECTION.name
 _THRESHOLD = {SOLANA_FAMILY: "large_transfer_lamports", EVM_FAMILY: "evm_large_transfer_wei"}
 _LOOKBACK = "lookback"
+# A missing row of these shows in a balance.
+_MONEY = sql(
+    "ARRAY[{names}]::text[]",
+    names=joined(
+        Quoted(topic.kind)
+        for topic in (
+            topics.ASSET_TRANSFER,
+            topics.BALANCE_CHANGE,
+            topics.EVM_TOKEN_TRANSFER,
+            topics.EVM_INTERNAL_TRANSFER,
+            topics.EVM_WITHDRAWAL,
+        )
+    ),
+)
 
 # Each height is granted to its version, and to the runs of 64 and of 4,096 that hold the version.
 # So any range of versions is the union of a few rows, however often the list has changed.
@@ -74,11 +92,13 @@ class Blocks(NamedTuple):
 
 
 # The last block of a span may lie above it, where the span is only of skipped heights. A block that
-# names a parent below a stored one speaks for nothing below that.
+# names a parent below a stored one speaks for nothing below that. One that was found by address
+# speaks only for the wallets that were asked for.
 _UNGRANTED = """
 WITH alike AS (
     SELECT range_agg(span * int8range(least(first, height), height, '[]')) AS heights,
-        rules_version, projections, scope, proof, origin
+        least(nullif(asked_version, 0), rules_version) AS rules_version,
+        projections, scope, proof, origin
     FROM unnest({complete} + %(also)s::int8multirange - {checked}) span, LATERAL (
         SELECT *, greatest(parent, lag(height) OVER (ORDER BY height)) + 1 AS first
         FROM block_checks WHERE chain_id = {chain} AND height >= lower(span) AND height <= coalesce(
@@ -132,6 +152,8 @@ def rules_subjects(version: int) -> list[str]:
 
 def _subjects(blocks: Blocks) -> Iterator[Subject]:
     yield from (Subject(CHECKED, proof) for proof in {PARENT_LINKS, blocks.proof})
+    if blocks.proof == BY_ADDRESS:
+        yield Subject(SEARCHED, "")
     how = blocks.origin if blocks.lookback is None else _LOOKBACK
     yield from (Subject(name, how) for name in rules_subjects(blocks.rules_version))
     for projection in ("blocks", *blocks.projections):  # a manifest does not list itself
@@ -274,10 +296,14 @@ SELECT lower(span) AS first, upper(span) - 1 AS last, listed && span AS listed,
         SELECT range_agg(part) FROM unnest(live * int8multirange(span)) part
         WHERE upper(part) = upper(span) OR NOT part <@ own) AS live,
     raw * int8multirange(span) AS raw, own * int8multirange(span) AS own,
-    (coalesce(final, int8multirange()) + {kept_final}) * int8multirange(span) AS final
-FROM (SELECT {threshold} AS threshold, {watched} AS watched OFFSET 0) asked,
+    (coalesce(final, int8multirange()) + {kept_final}) * int8multirange(span) AS final,
+    searched * int8multirange(span) AS searched,
+    lower({unreconciled} * int8multirange(span)) AS unreconciled
+FROM (
+    SELECT {threshold} AS threshold, {watched} AS watched, {searched} AS searched OFFSET 0) asked,
     LATERAL (
-        SELECT range_intersect_agg(everyone + listed + unknown) AS live,
+        SELECT range_intersect_agg(everyone + listed + unknown) - CASE
+            WHEN {of_money} THEN int8multirange() ELSE searched END AS live,
             range_agg(listed) AS listed, range_agg(unknown) AS unknown
         FROM unnest({projections}) projection, LATERAL (
             SELECT {everyone} AS everyone, ({listed} + {kept}) * watched AS listed,
@@ -318,6 +344,9 @@ def claim_query(
         projections=projections,
         everyone=sql("{all} * watched", all=everyone) if posted else everyone,
         unposted=unposted if posted else nothing,
+        searched=read(chain, SEARCHED),
+        of_money=Quoted(True) if posted else sql("{p} && {money}", p=projections, money=_MONEY),
+        unreconciled=unreconciled(chain, wallet),
         kept=_kept_rows_of(chain, projection) if wallet else nothing,
         kept_final=read(chain, KEPT) if wallet else nothing,
         listed=rows_of(chain, WATCHED, projection, _LOW_ENOUGH),
@@ -350,6 +379,16 @@ class Claim(NamedTuple):
     """Parts that the node gave as final, though few of their blocks are stored."""
     covers: Sequence[str] = ()
     """The kinds of row that it holds for, where some are optional."""
+    searched: Sequence[Span] = ()
+    """The parts that ingest searched by address."""
+    unreconciled: int | None = None
+    """The first height of those that the balances have yet to bear out."""
+
+    def granted(self) -> "Claim | None":
+        """What a reader may be told."""
+        first, last = self.span
+        last = last if self.unreconciled is None else self.unreconciled - 1
+        return self._replace(span=Span(first, last), unreconciled=None) if first <= last else None
 
     def shared_with(self, later: "Claim | None") -> "Claim | None":
         if not (later and (spans := inside([self.span], later.span))):
@@ -366,9 +405,10 @@ class Claim(NamedTuple):
         span, own, raw = Span(row["first"], row["last"]), spans_of(row["own"]), spans_of(row["raw"])
         live = spans_of(row["live"])
         history = dict.fromkeys(without(raw, live), RAW_BLOCKS)
-        history |= dict.fromkeys(without(own, [*live, *raw]), BY_ADDRESS)
+        history |= dict.fromkeys(without(own, [*live, *raw]), ADDRESS_SEARCH)
         scope = "watched" if history else scope_of(row)
-        return cls(span, scope, history, spans_of(row["final"]))
+        final, searched = spans_of(row["final"]), spans_of(row["searched"])
+        return cls(span, scope, history, final, (), searched, row["unreconciled"])
 
 
 # An old block that is fetched again gets today's rules, so the first must also lie past the last

@@ -22,7 +22,7 @@ from prism_domain.coverage.grants import (
     read,
     revoke,
 )
-from prism_domain.coverage.history import prove_history
+from prism_domain.coverage.history import READ_WHOLE, prove_history
 from prism_domain.coverage.spans import Span, common, inside, spans_of, without
 from prism_domain.coverage.watermark import check_now
 from prism_domain.store.chain_tables import tables_of
@@ -42,7 +42,7 @@ _SPARED = {
     "history_blocks": sql(
         """NOT height <@ {complete} OR EXISTS (
         SELECT FROM block_checks WHERE (chain_id, height) = (t.chain_id, t.height))""",
-        complete=read(THIS_CHAIN, CHAIN),
+        complete=READ_WHOLE,
     ),
 }
 """By table, the rows of the range that stay."""

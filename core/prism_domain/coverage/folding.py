@@ -160,7 +160,7 @@ FROM unnest(%s::int8[]) h
 _RESTORE = """
 WITH checks AS (
     INSERT INTO block_checks (chain_id, height, parent, hash, parent_hash, sequence, dead_letters,
-        whole, linked, emitted, rules_version, projections, scope, proof, origin)
+        whole, linked, emitted, rules_version, projections, scope, proof, origin, asked_version)
     SELECT {chain}, m.{height}, {parent}, m.{hash}, m.{parent_hash},
         extract(epoch FROM m.created_at) * 1e6, 0, true, true, NULL, {basis}
     FROM {manifests} m WHERE {on_m} AND m.{height} = ANY(%(heights)s) AND m.{height} <@ {folded}

@@ -4,6 +4,8 @@
     checked                    blocks that the complete range has reached, and that are still whole
     rows <scope> <projection>  those in which a projection ran: for all, the watched, or unknown
     rules <size> <version>     those that were decoded under `size` versions, from this one on
+    searched                   those that were searched by address, and not read block by block
+    reconciled                 those up to which every watched wallet's balances have been checked
     history <segment>          what a search for some wallets' past has proven
     decoder <id> <edition>     those that a decoder has stored, under this edition or a later one
     folded                     final blocks whose check, if they have no rows, is only this range
@@ -15,7 +17,9 @@
     published                  final heights that the range on the books topic speaks for
     timed                      final heights whose blocks that tell the time have gone to that topic
 
-A block speaks for its height, and for the skipped heights between its parent and itself.
+A block speaks for its height, and for the heights between its parent and itself. The chain skipped
+those, unless the block was found by address. Then they are its stride, in which the node had
+nothing for the watched wallets.
 """
 
 from collections.abc import Iterable, Mapping
@@ -32,6 +36,7 @@ CHAIN, CHECKED, ROWS, RULES = "chain", "checked", "rows", "rules"
 HISTORY, DECODER, FOLDED, UNPOSTED = "history", "decoder", "folded", "unposted"
 EXPIRED, KEPT, FORGOTTEN = "expired", "kept", "forgotten"
 PUBLISHED, TIMED = "published", "timed"
+SEARCHED, RECONCILED = "searched", "reconciled"
 
 _GRANT = """
 INSERT INTO coverage AS old

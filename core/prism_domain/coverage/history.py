@@ -12,14 +12,23 @@ from pydantic import BaseModel, Field
 from prism_core.family import EVM_FAMILY, SOLANA_FAMILY, family_of_address
 from prism_core.pb.pipeline_pb2 import HistorySegment, HistoryState, WatchChange
 from prism_domain.coverage.claims import (
-    BY_ADDRESS,
+    ADDRESS_SEARCH,
     RAW_BATCH,
     RAW_BLOCKS,
     SEGMENT_FROM,
     SEGMENT_HEIGHTS,
     SEGMENT_OF_ENTRY,
 )
-from prism_domain.coverage.grants import CHAIN, HISTORY, THIS_CHAIN, Subject, grant, read, revoke
+from prism_domain.coverage.grants import (
+    CHAIN,
+    HISTORY,
+    SEARCHED,
+    THIS_CHAIN,
+    Subject,
+    grant,
+    read,
+    revoke,
+)
 from prism_domain.coverage.plans import planned
 from prism_domain.coverage.spans import Span, multirange, singly, spans_of
 from prism_domain.store.block_facts import ask_for_check
@@ -70,7 +79,10 @@ INSERT INTO unpublished (chain_id, height)
 SELECT chain_id, height FROM named JOIN block_checks USING (chain_id, height)
 """
 
-# A height that the complete range has no block at was withdrawn, and has no rows to wait for.
+READ_WHOLE = sql("({a} - {b})", a=read(THIS_CHAIN, CHAIN), b=read(THIS_CHAIN, SEARCHED))
+"""Where a height with no block has none on the chain."""
+
+# A block that is not stored there was withdrawn, and has no rows to wait for.
 _JUDGED = sql(
     """
 SELECT segment, batch, range_agg(at) FILTER (WHERE held), range_agg(at) FILTER (WHERE NOT held)
@@ -88,7 +100,7 @@ JOIN history_segments s ON s.id = b.segment, int8range(b.height, b.height + 1) a
     ), b.height <@ {complete}) OFFSET 0) judged (held)
 GROUP BY 1, 2
 """,
-    complete=read(THIS_CHAIN, CHAIN),
+    complete=READ_WHOLE,
 ).as_string()
 
 HIGHEST_MISSING = sql(
@@ -180,4 +192,4 @@ def prove_history(connection: Connection, chain_id: int, spans: Collection[Span]
 
 
 def _subject(segment: int, batch: int) -> Subject:
-    return Subject(f"{HISTORY} {segment}", RAW_BLOCKS if batch == RAW_BATCH else BY_ADDRESS)
+    return Subject(f"{HISTORY} {segment}", RAW_BLOCKS if batch == RAW_BATCH else ADDRESS_SEARCH)

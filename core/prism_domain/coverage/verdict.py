@@ -29,7 +29,7 @@ BASIS = (
     + """ AS projections, CASE
     WHEN {scope} = 'all' THEN 'all'
     WHEN EXISTS (SELECT FROM rule_versions WHERE version = m.rules_version) THEN m.scope
-    ELSE '' END AS scope, m.proof, m.origin"""
+    ELSE '' END AS scope, m.proof, m.origin, m.asked_version"""
 )
 """The columns of Basis, from the manifest `m`."""
 
@@ -82,6 +82,7 @@ class Basis(NamedTuple):
     scope: str
     proof: str
     origin: str
+    asked_version: int
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "Basis":

@@ -91,15 +91,19 @@ dead_letters d WHERE NOT EXISTS (
     AND NOT EXISTS (SELECT FROM block_checks WHERE (chain_id, height) = (d.chain_id, d.height))
 )"""
 
-# A block that passes over stored ones is a fork's, or was imported under a wrong slot. And only
-# its child shows an imported block's slot, so until then it proves no slot of ingest's skipped.
+# A block that passes over stored ones is a fork's, or was imported under a wrong slot, unless they
+# are final ones in its stride. And only its child shows an imported block's slot, so until then it
+# proves no slot of ingest's skipped.
 _MAY_END_THE_RANGE = """
 height >= %(start)s AND height < %(limit)s
 AND NOT (%(ingested)s AND origin = 'import' AND parent + 1 < height AND NOT EXISTS (
     SELECT FROM final_blocks f WHERE (f.chain_id, f.height) = (c.chain_id, c.height) AND stored))
 AND NOT EXISTS (
     SELECT FROM block_checks p
-    WHERE p.chain_id = c.chain_id AND p.height > c.parent AND p.height < c.height)
+    WHERE p.chain_id = c.chain_id AND p.height > c.parent AND p.height < c.height
+        AND NOT (c.asked_version > 0 AND EXISTS (
+            SELECT FROM final_blocks
+            WHERE (chain_id, height, hash) = (p.chain_id, p.height, p.hash))))
 """
 _FETCHED_FOR_SOME = """
 SELECT height + 1 FROM block_checks

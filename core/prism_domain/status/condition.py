@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from prism_core.chain import SOLANA
 from prism_core.family import EVM_FAMILY, family_of
 from prism_core.pb.pipeline_pb2 import Report, SourceState
+from prism_domain.coverage.by_address import unreconciled
 from prism_domain.coverage.deep_reorg import deep_reorg_words
 from prism_domain.events.webhooks.awaited import EVM_FINALITY_AWAITED
 from prism_domain.status.backlog import Backlog
@@ -27,7 +28,7 @@ extract(epoch FROM now() - (
 ))::float8 AS age,
 c.finality, c.reorged_from, c.retention_hold, c.backlog - 'timed' AS backlog,
 extract(epoch FROM now())::float8 AS now,
-{awaited} AS evm_finality_awaited,
+NOT isempty({unreconciled}) AS awaits_balances, {awaited} AS evm_finality_awaited,
 {invoiced} AS invoiced_chains,
 EXISTS (SELECT FROM webhooks) OR EXISTS (SELECT FROM invoice_changes)
     OR (EXISTS (SELECT FROM events) AND (
@@ -40,6 +41,7 @@ extract(epoch FROM now() - pg_postmaster_start_time())::float8 AS uptime,
 (SELECT coalesce(json_agg(
     json_build_array(stage, chain_id, extract(epoch FROM now() - heard_at), report)), '[]')
 FROM reports) AS reports""").format(
+    unreconciled=unreconciled(SQL("c.chain_id")),
     awaited=EVM_FINALITY_AWAITED,
     invoiced=INVOICED_CHAINS,
     is_evm=is_of_family(SQL("c.chain_id"), EVM_FAMILY),
@@ -123,13 +125,16 @@ def _facts(row: dict[str, Any]) -> Facts:
         row["dead_letters"],
         row["needs_notifier"] or bool(invoiced),
         row["needs_history"],
-        (backlog.heard and backlog.watched) or row["chain_id"] in invoiced,
+        ((backlog.heard or row["awaits_balances"]) and backlog.watched)
+        or row["chain_id"] in invoiced,
     )
 
 
 def _finality(row: dict[str, Any]) -> list[str]:
     pace, family = FinalityPace(**row["finality"]), family_of(row["chain_id"])
-    problem = pace.problem(row["now"], family, row["evm_finality_awaited"])
+    problem = pace.problem(
+        row["now"], family, row["evm_finality_awaited"] or row["awaits_balances"]
+    )
     return [problem] if problem else []
 
 

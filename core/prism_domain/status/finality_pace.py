@@ -86,7 +86,7 @@ class FinalityPace:
         return min(max(least, 2 * self._lag(), 2 * (self.usual or 0)), _MOST_PATIENCE)
 
     def problem(self, now: float, family: ChainFamily, awaited: bool) -> str | None:
-        """`awaited` says that a webhook or an unfinished invoice needs this chain to finalize."""
+        """`awaited` says that something needs this chain to finalize."""
         if self.lagging_since and now - self.lagging_since > FOLLOW_SECONDS:
             ours = "no stored block is final"
             if self.final_through is not None:
@@ -97,7 +97,7 @@ class FinalityPace:
         if untagged and awaited and not steady:
             return (
                 "finality is missing: the node has no `finalized` tag, "
-                "and a webhook or an invoice waits for final blocks"
+                "and a webhook, an invoice or FOLLOW=wallets waits for final blocks"
             )
         patience = _LEAST_PATIENCE if steady else self._patience()
         if self.still > patience and (steady or self.finalized is not None):

@@ -47,7 +47,8 @@ class Facts:
     needs_history: bool
     """A request for a wallet's history is open."""
     needs_reconciler: bool
-    """The chain has an unfinished invoice; or a watched wallet, and has had a reconciler."""
+    """The chain has an unfinished invoice; or a watched wallet, and has had a reconciler or is
+    followed by address."""
 
     @property
     def family(self) -> ChainFamily:

@@ -7,11 +7,12 @@ from psycopg.sql import SQL
 from psycopg.sql import Literal as Quoted
 from pydantic import BaseModel, Field
 
-from prism_core.chain import PARENT_LINKS, SOLANA
+from prism_core.chain import BY_ADDRESS, PARENT_LINKS, SOLANA, WATCHED
 from prism_core.family import EVM_FAMILY, family_of
 from prism_decode.projections import PROJECTIONS
+from prism_domain.coverage.by_address import unreconciled
 from prism_domain.coverage.claims import Scope, claim_query, scope_of
-from prism_domain.coverage.grants import CHAIN, CHECKED, read
+from prism_domain.coverage.grants import CHAIN, CHECKED, SEARCHED, read
 from prism_domain.status.backlog import MOST_COUNTED, Backlog
 from prism_domain.status.condition import CONDITION_COLUMNS, Condition, conditions
 from prism_domain.status.invoicing import Invoicing
@@ -22,6 +23,7 @@ _STATUS = """
 SELECT chain_id, tip AS tip_slot, indexed AS indexed_slot, complete_from, complete_through,
     finalized AS finalized_slot, gaps, dead_letters, {condition},
     CASE WHEN complete_from IS NULL THEN NOT uncounted ELSE {counted} @> {complete} END AS counted,
+    {searched} && {complete} AS by_address, lower({unreconciled} * {complete}) AS unreconciled,
     (SELECT max(height) FROM final_blocks
         WHERE chain_id = c.chain_id AND stored AND hash <> '') AS final_through,
     (SELECT rules_version FROM block_checks WHERE chain_id = c.chain_id
@@ -47,6 +49,8 @@ STATUS_SQL = sql(
     _STATUS,
     condition=CONDITION_COLUMNS,
     complete=read(_CHAIN_ID, CHAIN),
+    searched=read(_CHAIN_ID, SEARCHED),
+    unreconciled=unreconciled(_CHAIN_ID),
     counted=read(_CHAIN_ID, CHECKED, "held.proof = 'counts'"),
     tables=joined(
         sql(
@@ -100,7 +104,12 @@ class ChainStatus(Condition):
     indexed_slot: int | None = Field(description="The highest block in the tables")
     complete_from: int | None
     complete_through: int | None = Field(
-        description="Every block from complete_from up to here is linked and has all its rows"
+        description="Every block from complete_from up to here is linked and has all its rows. "
+        "By address: every watched wallet's balances agree with the rows up to here"
+    )
+    stored_through: int | None = Field(
+        description="All that the source gave is stored up to here. It differs from "
+        "complete_through only by address, where a range must also be reconciled"
     )
     finalized_slot: int | None = Field(description="The highest that the node calls finalized")
     final_through: int | None = Field(description="The highest stored block that is final by hash")
@@ -146,17 +155,23 @@ class Status(ChainStatus):
 
 def _claims(chain: dict[str, Any]) -> dict[str, Any]:
     ranges, backlog = chain["ranges"], Backlog(**chain["backlog"])
-    return {
+    whole = "counts and parent links" if chain["counted"] else PARENT_LINKS
+    scope = scope_of(ranges[family_of(chain["chain_id"]).manifests])
+    return _granted(chain["complete_from"], chain["complete_through"], chain["unreconciled"]) | {
+        "stored_through": chain["complete_through"],
         "unchecked_holdings": backlog.unchecked,
         "unexplained_entries": backlog.unexplained,
-        "proof": "counts and parent links" if chain["counted"] else PARENT_LINKS,
-        "scope": scope_of(ranges[family_of(chain["chain_id"]).manifests]),
+        "proof": BY_ADDRESS if chain["by_address"] else whole,
+        "scope": WATCHED if chain["by_address"] else scope,
         "tables": {
-            name: {
-                "complete_from": found and found["first"],
-                "complete_through": found and found["last"],
-                "scope": scope_of(found),
-            }
+            name: _granted(*(found and found[end] for end in ("first", "last", "unreconciled")))
+            | {"scope": scope_of(found)}
             for name, found in ranges.items()
         },
     }
+
+
+def _granted(first: int | None, last: int | None, unreconciled: int | None) -> dict[str, Any]:
+    if unreconciled is not None:
+        first, last = (None, None) if unreconciled == first else (first, unreconciled - 1)
+    return {"complete_from": first, "complete_through": last}

@@ -7,13 +7,14 @@ from dataclasses import replace
 from typing import NamedTuple, Self
 
 from prism_core.chain import ALL, NONE, SOLANA, WATCHED
-from prism_core.pb.pipeline_pb2 import ORIGIN_IMPORT, RawBlock
+from prism_core.pb.pipeline_pb2 import ORIGIN_IMPORT, PROOF_BY_ADDRESS, RawBlock
 from prism_core.topics import EVM_INTERNAL_TRANSFER
+from prism_decode.declaration import asked_version
 from prism_decode.records import Undecodable
 from prism_decode.rules import Rules
 from prism_decode.solana.block import READERS
 from prism_domain.coverage.folding import folded_hashes
-from prism_domain.coverage.grants import EXPIRED, read
+from prism_domain.coverage.grants import EXPIRED, FOLDED, SEARCHED, read
 from prism_domain.coverage.verdict import FINAL_HASH, PROJECTIONS_OF
 from prism_domain.store.blocks import open_publisher, publish_block
 from prism_domain.store.chain_tables import tables_of
@@ -33,7 +34,12 @@ SELECT h, coalesce(r.revision, 0), m.{hash}, {final_hash}, coalesce(m.rules_vers
     CASE WHEN m.{hash} IS NOT NULL THEN {projections} END,
     ARRAY(SELECT unnest(m.kept) UNION {older} ORDER BY 1), m.counts, ARRAY({traced}),
     ARRAY(SELECT DISTINCT rules_version FROM balance_changes WHERE {chain} = 0 AND slot = h),
-    m.{hash} IS NULL AND h <@ {expired}
+    m.{hash} IS NULL AND h <@ {expired}, (
+        SELECT json_build_array(parent, parent_hash, asked_version, height <@ {folded} OR EXISTS (
+            SELECT FROM final_blocks WHERE (chain_id, height, hash) = ({chain}, n.height, n.hash)))
+        FROM (SELECT * FROM manifests WHERE chain_id = {chain} AND height >= h
+            AND (m.asked_version > 0 OR h <@ {searched}) ORDER BY height LIMIT 1) n
+        WHERE asked_version > 0 AND parent < h)
 FROM unnest(%(heights)s::int8[]) h
 LEFT JOIN revisions r ON (r.chain_id, r.height) = ({chain}, h)
 LEFT JOIN {manifests} m ON {on_m} AND m.{height} = h AND m.{height} = ANY(%(heights)s)
@@ -55,6 +61,20 @@ _SHORT_COPY = "this copy lacks transactions that the stored one has; use another
 log = logging.getLogger(__name__)
 
 
+class Stride(NamedTuple):
+    """The heights that a block which was found by address speaks for, its own among them."""
+
+    parent: int
+    parent_hash: str
+    asked_version: int
+    final: bool
+
+    def take_in(self, block: RawBlock) -> None:
+        """The block's own parent is not stored, so it links to the stride's."""
+        block.parent, block.parent_hash = self.parent, self.parent_hash
+        block.proof, block.asked_version = PROOF_BY_ADDRESS, self.asked_version
+
+
 class Stored(NamedTuple):
     revision: int = 0
     hash: str | None = None
@@ -73,6 +93,7 @@ class Stored(NamedTuple):
     """The versions of its balance changes."""
     dropped: bool = False
     """By retention, which may have left some of its rows."""
+    stride: Stride | None = None
 
     def loses_traces_to(self, block: RawBlock) -> bool:
         """Whether that is a copy of the same block, without the call traces that this one had."""
@@ -87,10 +108,14 @@ def read_stored(
     older = joined((tables.sql(_OLDER, table=t) for t in tables.family.payer_tables), " UNION ")
     final_hash, projections = tables.sql(FINAL_HASH, at="h"), tables.sql(PROJECTIONS_OF)
     parts = {"older": older, "final_hash": final_hash, "projections": projections}
-    query = tables.sql(_STORED, **parts, expired=read(chain_id, EXPIRED))
-    found = {h: Stored(*row) for h, *row in connection.execute(query, {"heights": list(heights)})}
-    for height, hash_ in folded_hashes(connection, chain_id, heights).items():
-        found[height] = found[height]._replace(final_hash=hash_)
+    ranges = {name: read(chain_id, name) for name in (EXPIRED, FOLDED, SEARCHED)}
+    query = tables.sql(_STORED, **parts, **ranges)
+    rows = connection.execute(query, {"heights": list(heights)}).fetchall()
+    folded, found = folded_hashes(connection, chain_id, heights), {}
+    for height, *row, stride in rows:
+        stored = Stored(*row)._replace(stride=stride and Stride(*stride))
+        final = folded.get(height, stored.final_hash)
+        found[height] = stored._replace(final_hash=(final or None) if stride else final)
     return found
 
 
@@ -124,6 +149,8 @@ def refusal(block: RawBlock, stored: Stored) -> str | None:
     if stored.final_hash not in (None, block.hash):
         has = f"block {stored.final_hash}" if stored.final_hash else "no block"
         return f"the finalized chain has {has} there; `prism verify --repair` asks the node"
+    if stored.stride and not (block.hash == stored.hash or (block.final and stored.stride.final)):
+        return "FOLLOW=wallets passed over it, and it can be added only once it is final"
     if block.final or block.hash in (stored.hash, stored.final_hash):
         return None
     if stored.hash:
@@ -144,6 +171,8 @@ class Republisher(ExitStack):
         super().__init__()
         self._settings, self.control = settings, control or ControlLog(settings)
         self.refused: dict[int, str] = {}
+        self._linked = ""
+        """The hash of the last block that was stamped."""
         self.untraced: set[int] = set()
         """Heights that were stored with call traces, and are published again without."""
 
@@ -175,6 +204,7 @@ class Republisher(ExitStack):
                 self.refused[header.height] = reason or _SHORT_COPY
             else:
                 self.refused.pop(header.height, None)
+                self._link(header, stored)
                 header.revision = revision_for(header, stored, shifts=shift > 0)
                 was_traced = EVM_INTERNAL_TRANSFER.kind in (stored.projections or ())
                 if self.connection and was_traced and stored.loses_traces_to(header):
@@ -183,6 +213,13 @@ class Republisher(ExitStack):
                 if stored.loses_traces_to(header) and header.rules_version > stored.rules_version:
                     self.untraced.add(header.height)
         return [block for block in blocks if block.header.height not in self.refused]
+
+    def _link(self, block: RawBlock, stored: Stored) -> None:
+        """An unbroken run of whole blocks takes a stride's place, as when `backfill` fills it."""
+        stride = stored.stride
+        if stride and block.parent_hash not in (self._linked, stride.parent_hash):
+            stride.take_in(block)
+        self._linked = block.hash
 
     def publish(self, block: SourceBlock) -> str | None:
         """Returns the reason, if it is refused."""
@@ -198,6 +235,8 @@ class Republisher(ExitStack):
             rules = replace(rules, index_scope=WATCHED)
         if was_whole and rules.filters(block.chain_id):
             rules = replace(rules, index_scope=ALL)
+        if asked := asked_version(block):
+            block.asked_version, rules = asked, replace(rules, index_scope=WATCHED)
         if block.chain_id == SOLANA:
             versions = {block.rules_version, stored.rules_version, *stored.balance_versions} - {0}
             kept = {each.balance_changes for each in (rules, *map(self.control.at, versions))}

@@ -99,9 +99,9 @@ class Settings(Sources, KafkaSecurity, ApiAccess):
             for name, value in values.items()
         }
         given = {name: v for name, v in tidy.items() if v != "" or name in _EMPTY_MEANS_OFF}
-        if str(given.get("follow")).lower() == "wallets":
-            if str(given.setdefault("index_scope", "watched")).lower() == "all":
-                raise ValueError("INDEX_SCOPE=all needs whole blocks, and FOLLOW=wallets gets none")
+        by_address = str(given.get("follow")).lower() == "wallets"
+        if by_address and str(given.setdefault("index_scope", "watched")).lower() == "all":
+            raise ValueError("INDEX_SCOPE=all needs whole blocks, and FOLLOW=wallets gets none")
         return given
 
     @property

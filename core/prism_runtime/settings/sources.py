@@ -61,6 +61,7 @@ class Sources(BaseSettings):
 
     evm_rpc_endpoint: Annotated[str, urls_of("wss", "ws", "https", "http")] | None = None
     evm_start_block: Annotated[StartBlocks, BeforeValidator(str)] | None = None
+    evm_stride_seconds: Annotated[float, Field(gt=0, le=8)] = 8
     evm_traces: Annotated[Traces, PlainValidator(_traces)] = "auto"
 
     @model_validator(mode="after")
@@ -71,6 +72,12 @@ class Sources(BaseSettings):
                 raise ValueError(
                     f"GRPC_ENDPOINT: X_TOKEN would go to {parts.hostname} in the clear; use https"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _need_balances(self) -> Self:
+        if self.follow == "wallets" and self.grpc_endpoint and not self.solana_http:
+            raise ValueError("FOLLOW=wallets is proven by balances, so it needs RPC_HTTP_ENDPOINT")
         return self
 
     @property

@@ -53,6 +53,9 @@ class Complete(Retained):
     history: list[HistoryPart] = Field(
         description="The parts of that range that rest on the wallet's fetched history"
     )
+    by_address: bool = Field(
+        False, description="Some of it was followed by address, and is proven by balances alone"
+    )
 
 
 def claim_on(
@@ -75,9 +78,9 @@ async def with_range(
 
     The range may grow while the rows are read, and a withdrawal or retention may shrink it.
     """
-    before = await find()
+    before = await _granted(find)
     page = await read()
-    claim = before and before.shared_with(await find())
+    claim = before and before.shared_with(await _granted(find))
     page = (await dropped_in(db, period, claim and claim.span, of_books)).said_on(page)
     span = claim and (_final_part(claim, period) if period.final else claim.span)
     if not (claim and span and span.first <= span.last):
@@ -95,8 +98,14 @@ async def with_range(
             for part, proof in sorted(claim.history.items())
             for first, last in inside([part], span)
         ],
+        "by_address": bool(inside(claim.searched, span)),
         "covers": claim.covers,
     }
+
+
+async def _granted(find: FindClaim) -> Claim | None:
+    claim = await find()
+    return claim and claim.granted()
 
 
 def _final_part(claim: Claim, period: Period) -> Span:

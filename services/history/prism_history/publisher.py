@@ -8,6 +8,7 @@ from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import ORIGIN_FETCH, RawBlock
 from prism_decode.rules import Rules
 from prism_domain.coverage.folding import FOLDED_HEIGHTS
+from prism_domain.coverage.history import READ_WHOLE
 from prism_domain.store.blocks import publish_block
 from prism_domain.store.republish import Republisher, Stored
 from prism_domain.watchlist.control import ControlLog
@@ -30,12 +31,12 @@ WHERE chain_id = %(chain)s AND height = ANY(%(heights)s) AND whole AND scope <> 
 _ARRIVED = sql(
     """
 SELECT h, c.dead_letters FROM unnest(%(heights)s::int8[]) h
-JOIN watermarks k ON k.chain_id = %(chain)s
-LEFT JOIN block_checks c ON (c.chain_id, c.height) = (k.chain_id, h)
+LEFT JOIN block_checks c ON (c.chain_id, c.height) = (%(chain)s, h)
 WHERE CASE WHEN c.height IS NULL
-    THEN h BETWEEN complete_from AND complete_through AND NOT h <@ {folded}
+    THEN h <@ {read_whole} AND NOT h <@ {folded}
     ELSE problem IS NULL AND rules_version >= %(request)s END
 """,
+    read_whole=READ_WHOLE,
     folded=FOLDED_HEIGHTS,
 )
 _COMPLETE_FROM = "SELECT complete_from FROM watermarks WHERE chain_id = %s"

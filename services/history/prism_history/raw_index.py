@@ -1,4 +1,4 @@
-"""Finds blocks on a raw topic by their hash, reading it from its end."""
+"""Finds whole blocks on a raw topic by their hash, reading it from its end."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from prism_core import topics
-from prism_core.pb.pipeline_pb2 import RawChunk
+from prism_core.pb.pipeline_pb2 import PROOF_BY_ADDRESS, RawChunk
 from prism_decode.chunks import read_chunk
 from prism_decode.records import Undecodable
 from prism_runtime.kafka.clients import held_offsets, reader, scan
@@ -51,7 +51,8 @@ class RawIndex:
         self._unread = {partition: span[:-size] for partition, span in self._unread.items()}
         for partition, offset, chunk in self._chunks(offsets):
             block = chunk.block
-            if block.chain_id == self._chain_id and block.height in wanted and not block.withdrawn:
+            whole = not block.withdrawn and block.proof != PROOF_BY_ADDRESS
+            if block.chain_id == self._chain_id and block.height in wanted and whole:
                 link = block.height, block.hash, block.parent, block.parent_hash
                 copy = Copy(*link, partition, chunk.chunk_count)
                 copy = self._copies[link[:2]].setdefault(chunk.copy_id, copy)

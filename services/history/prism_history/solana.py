@@ -1,23 +1,21 @@
 """Finds Solana wallets' blocks by address: their own, and their token accounts', open or closed."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import aclosing, suppress
-from itertools import islice
 from typing import Any
 
 from prism_core.chain import SOLANA
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import ENCODING_SOLANA_JSON, RawBlock
-from prism_decode.records import Undecodable
-from prism_decode.solana.asset_transfers import find_asset_transfers
 from prism_decode.solana.read_json import read_json
+from prism_decode.solana.token_accounts import token_accounts
 from prism_decode.solana.transaction import address
 from prism_domain.store.blocks import decode_block
 from prism_history.job import Batch, Impossible, Job, fetch_and_publish
 from prism_nodes.block import SourceBlock
 from prism_nodes.errors import RpcError
+from prism_nodes.node import ask_each
 from prism_nodes.solana import SolanaNode
 from prism_nodes.solana_addresses import SolanaAddresses
 
@@ -86,11 +84,7 @@ class SolanaSearch:
         self._job.prove(batch, span, named, self._projections, final=True)
 
     async def _each(self, ask: Callable[[str], Awaitable[None]], items: Iterable[str]) -> None:
-        left = iter(items)
-        while some := list(islice(left, self._job.settings.rpc_concurrency)):
-            for outcome in await asyncio.gather(*map(ask, some), return_exceptions=True):
-                if outcome:
-                    raise outcome
+        await ask_each(ask, items, self._job.settings.rpc_concurrency)
 
     async def _require_depth(self, span: range) -> None:
         """An index that does not reach back answers with silence, so a known entry is asked for."""
@@ -118,16 +112,3 @@ class SolanaSearch:
                 if any(found.slot <= slot for found in await self._index.page(payer, before)):
                     return True
         return False
-
-
-def token_accounts(payload: bytes, wallets: set[str]) -> set[str]:
-    """Those of the wallets that a transaction shows. One that is undecodable is a dead letter."""
-    with suppress(Undecodable, IndexError):
-        tx = read_json(payload)
-        balances = (*tx.token_balances.pre_token_balances, *tx.token_balances.post_token_balances)
-        found = {address(tx.keys[b.account_index]) for b in balances if b.owner in wallets}
-        for moved in (transfer for transfer in find_asset_transfers(tx) if transfer.mint):
-            ends = {moved.source: moved.source_owner, moved.destination: moved.destination_owner}
-            found.update(account for account, owner in ends.items() if owner in wallets)
-        return found
-    return set()

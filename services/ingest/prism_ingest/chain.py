@@ -64,7 +64,7 @@ class Chain:
         self._deep_reorg = journal.get(deep_reorg_key(source.chain_id))
         self.status = ChainStatus(source, self._tracker, service.health)
 
-    def _waiting(self, reason: str) -> None:
+    def _waiting(self, reason: str = "Kafka does not confirm") -> None:
         self._service.health.waits_for_kafka(self.status.loop, reason)
 
     async def run(self) -> None:
@@ -118,13 +118,14 @@ class Chain:
             await work()
 
         backoff = Backoff(settings.reconnect_seconds)
+        repair = Repair(settings, publisher, partial(source.fetch, cluster), source.window)
         publishing = asyncio.create_task(publisher.run())
         reading = [
             asyncio.create_task(work)
             for work in (
                 maintain(),
                 follow(connect, publisher, health, backoff, self.status.watchdog),
-                once_identified(Repair(settings, publisher, partial(source.fetch, cluster)).run),
+                once_identified(repair.run),
                 once_identified(watch),
                 once_identified(partial(put_all, self._asked)),
                 warn_when_falling_behind(publisher.tracker, health, settings.stall_seconds),

@@ -20,7 +20,7 @@ from prism_runtime.settings import Settings
 Fetch = Callable[[int, int], AsyncGenerator[Fetched, None]]
 """The blocks from a first to a last height."""
 
-_WINDOW = 100
+WINDOW = 100
 _HOPELESS = 7  # attempts, by which the delay has stopped growing
 
 log = logging.getLogger(__name__)
@@ -39,8 +39,10 @@ def over_rpc(node: Node, concurrency: int) -> Fetch:
 
 
 class Repair:
-    def __init__(self, settings: Settings, publisher: BlockPublisher, fetch: Fetch) -> None:
-        self._settings = settings
+    def __init__(
+        self, settings: Settings, publisher: BlockPublisher, fetch: Fetch, window: int = WINDOW
+    ) -> None:
+        self._settings, self._window = settings, window
         self._publisher = publisher
         self._fetch = fetch
         self._retry = Retry(settings.reconnect_seconds, 75 * settings.reconnect_seconds)
@@ -60,7 +62,7 @@ class Repair:
         gaps = self._publisher.tracker.gaps
         if not (gap := self._choose()):
             return False
-        last = min(gap.last, gap.first + _WINDOW - 1)
+        last = min(gap.last, gap.first + self._window - 1)
         began = time.monotonic()
         reasons = await self._try(gap.first, last)
         await self._publisher.drain()

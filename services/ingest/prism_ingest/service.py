@@ -19,9 +19,11 @@ from prism_core.pb.pipeline_pb2 import Report
 from prism_ingest.chain import Chain
 from prism_ingest.saving import Journal
 from prism_ingest.sources.evm import EVM_NODE, EvmSource
+from prism_ingest.sources.evm_wallets import EvmWallets
 from prism_ingest.sources.journal import open_journal
 from prism_ingest.sources.reconnect import Backoff
 from prism_ingest.sources.solana import SolanaSource
+from prism_ingest.sources.solana_wallets import SolanaWallets
 from prism_ingest.status import Source, state_of
 from prism_nodes.connected import evm_providers, identify
 from prism_nodes.evm import EvmNode
@@ -51,7 +53,8 @@ def run(settings: Settings, only: FamilyName | None = None) -> None:
     if not families:
         raise FatalError(f"{' and '.join(_NO_SOURCE.values())}: no chain to follow")
     # Made first, so that a bad setting is refused without waiting for Kafka.
-    sources: list[Source] = [SolanaSource(settings)] if SOLANA_FAMILY in families else []
+    solana = SolanaWallets if settings.follow == "wallets" else SolanaSource
+    sources: list[Source] = [solana(settings)] if SOLANA_FAMILY in families else []
     service = start_service(settings)
     start_bench_log(settings)
     delays = OUTAGE.delays()
@@ -80,7 +83,8 @@ class _Chains:
             self._begin(source)
         if discover_evm:
             discovery = Discovery(self._service)
-            finding = discovery.run(lambda pool: self._begin(EvmSource(settings, pool)))
+            kind = EvmWallets if settings.follow == "wallets" else EvmSource
+            finding = discovery.run(lambda pool: self._begin(kind(settings, pool)))
             self._running[asyncio.create_task(finding)] = None
             self._reports.append(discovery.report)
         while self._running:

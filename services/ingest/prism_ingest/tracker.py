@@ -129,6 +129,9 @@ class Tracker:
                 return False
             header.final |= known.final  # the link that proved it may be forgotten by now
             header.revision, header.rules_version = known.revision, known.rules_version
+            if known.parent < parent and parent not in self.links and parent not in self.gaps:
+                parent = header.parent = known.parent  # it ended a stride, which holds
+                header.parent_hash, header.proof = known.parent_hash, pb.PROOF_BY_ADDRESS
         elif known and known.final and not header.final:
             return False
         elif known:

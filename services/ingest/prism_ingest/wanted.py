@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from confluent_kafka import KafkaException
 
+from prism_decode.decoders.log_filters import LogFilter, log_filters
 from prism_decode.decoders.plan import Plan
 from prism_decode.rules import Rules
 from prism_decode.watch import address_on
@@ -21,10 +23,15 @@ class Wanted:
     version: int = 0
     wallets: frozenset[str] = frozenset()
     plans: tuple[Plan, ...] = ()
+    logs: tuple[LogFilter, ...] = ()
 
     @property
     def programs(self) -> frozenset[str]:
         return frozenset(plan.program for plan in self.plans if plan.program)
+
+    @cached_property
+    def addresses(self) -> frozenset[str]:
+        return self.wallets | self.programs
 
 
 class Wants:
@@ -57,4 +64,5 @@ class Wants:
         own = rules.configured_on(chain_id)
         decoders = rules.decoders.on(chain_id)
         plans = tuple(edition.plan for edition in decoders.editions) if decoders else ()
-        return Wanted(rules.version, frozenset(self._listed | own), plans)
+        logs = tuple(log_filters(rules.decoders, chain_id))
+        return Wanted(rules.version, frozenset(self._listed | own), plans, logs)

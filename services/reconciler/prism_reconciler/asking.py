@@ -57,14 +57,17 @@ class EvmAsking:
     async def block(
         self, connection: Connection, chain_id: int, height: int, stored: Stored
     ) -> Block:
-        """One that the tables lack, from a node that has their final chain."""
-        final = blocks_at(connection, chain_id, [stored.final or 0]).get(stored.final or 0)
+        """One that the tables lack, from a node that has a later one of theirs."""
+        above = (
+            stored.final if stored.final is not None and height <= stored.final else stored.through
+        )
+        later = blocks_at(connection, chain_id, [above]).get(above)
 
         async def question(node: EvmNode) -> Block:
-            ours = final and height <= final.height and await node.confirmed_hash(final.height)
-            if not final or ours != final.hash:
-                raise Unavailable("it does not show the final chain up to that block")
-            return Block(height, await node.confirmed_hash(height), height - 1)
+            found = await node.confirmed_hash(height)
+            if not later or height > above or await node.confirmed_hash(above) != later.hash:
+                raise Unavailable("it does not show the stored chain up to that block")
+            return Block(height, found, height - 1, below=later)
 
         return await self._nodes.ask(question)
 

@@ -26,6 +26,7 @@ from prism_reconciler.stored import (
     blocks_at,
     funded_accounts,
     read_stored,
+    slots_in_strides,
     take_charge,
 )
 from prism_runtime import metrics
@@ -144,12 +145,16 @@ class ChainReconciler:
             for reading in track.readings
             if stored.first <= reading.height <= through and (self._evm or not reading.block.hash)
         ]
-        blocks = blocks_at(connection, self.chain_id, {reading.height for _, reading in due})
+        heights = {(reading.block.below or reading.block).height for _, reading in due}
+        blocks = blocks_at(connection, self.chain_id, heights)
+        if not self._evm:
+            blocks |= slots_in_strides(connection, heights - blocks.keys())
         for track, reading in due:
-            if (block := blocks.get(reading.height)) and reading.block.hash in ("", block.hash):
-                reading.block = block
-            else:
+            ours = reading.block.below or reading.block
+            if not ((block := blocks.get(ours.height)) and ours.hash in ("", block.hash)):
                 track.drop(reading)
+            elif not reading.block.below:
+                reading.block = block
 
     def _final(self, track: Track, final: int) -> list[Observation]:
         readings, done = track.readings, []
@@ -185,7 +190,7 @@ class ChainReconciler:
     async def _idle(self, connection: Connection, stored: Stored) -> bool:
         if stored.final is None or self._readings.waiting >= _MOST_WAITING:
             return False
-        queue = self._schedule.idle(connection, stored.final)
+        queue = self._schedule.idle(connection, stored.final, stored.by_address)
         return await self._read(connection, stored, queue, final=True)
 
     async def _read(

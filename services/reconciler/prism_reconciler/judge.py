@@ -15,6 +15,7 @@ from psycopg.sql import Literal
 from prism_core.chain import NATIVE
 from prism_core.family import EVM_FAMILY, family_of
 from prism_domain.coverage.claims import Claim
+from prism_domain.coverage.grants import SEARCHED, THIS_CHAIN, read
 from prism_domain.coverage.spans import Span
 from prism_domain.ledger.claim import POSTED_CLAIM, asked_for
 from prism_domain.ledger.entry import TOKEN_ACCOUNTS, Holding
@@ -38,8 +39,8 @@ SELECT h.id, h.spam, last.height AS last, last.balance AS last_balance, last.rep
     %(chain)s > 0 AND EXISTS (TABLE history_wallets) AND coalesce((
         SELECT true FROM watched_addresses w JOIN history_wallets ON entry = w.id
         WHERE address = a.wallet AND removed IS NULL LIMIT 1), false) AS has_history,
-    last.height IS NULL AND %(chain)s = 0
-        AND (SELECT true FROM invoice_ways WHERE wallet = a.wallet LIMIT 1) IS TRUE AS invoiced
+    last.height IS NULL AND %(chain)s = 0 AND (NOT isempty({searched})
+        OR (SELECT true FROM invoice_ways WHERE wallet = a.wallet LIMIT 1) IS TRUE) AS needs_opening
 FROM unnest(%(wallets)s::text[], %(assets)s::text[], %(accounts)s::text[])
     WITH ORDINALITY a (wallet, asset, account, place)
 LEFT JOIN LATERAL (
@@ -54,6 +55,7 @@ LEFT JOIN LATERAL (
 ORDER BY place
 """,
     listing=Literal(TOKEN_ACCOUNTS),
+    searched=read(THIS_CHAIN, SEARCHED),
 )
 _COMPARE = """
 SELECT EXISTS ({differences}) AS differs,
@@ -103,8 +105,8 @@ class _Known(NamedTuple):
     listed: int | None
     """Where the node last listed the wallet's token accounts, without this one."""
     has_history: bool
-    invoiced: bool
-    """A Solana wallet that invoices are paid to, while it has no balance yet."""
+    needs_opening: bool
+    """A Solana wallet with no balance yet, that has invoices or is followed by address."""
 
 
 class Stretch(NamedTuple):
@@ -120,7 +122,7 @@ class Stretch(NamedTuple):
 
 class Opening(Stretch):
     """From where a Solana wallet's range starts to its first balance. No difference can show
-    what a provider left out there, so for an invoice's sake its signatures are searched."""
+    what a provider left out there, so its signatures are searched."""
 
 
 class Probe(NamedTuple):
@@ -238,7 +240,7 @@ class Judge:
             for height in (start, (known.first_moved or 0) - 1) if self._evm else ():
                 if floor < height < readings[0].height and height >= start:
                     return Probe(track, height)
-            if known.invoiced and readings[0].balance and readings[0].suspects != []:
+            if known.needs_opening and readings[0].balance and readings[0].suspects != []:
                 return Opening(track, known, Reading(Block(start), None), readings[0])
             if self._add_stated(connection, track, known, start, readings[0].height):
                 track.readings[0].verdict = Verdict()

@@ -16,7 +16,7 @@ from prism_domain.ledger.entry import Holding
 from prism_domain.ledger.posting import ADDRESSES
 from prism_domain.store.blocks import decode_block, has_dead_letters, publish_block
 from prism_domain.store.chain_tables import tables_of
-from prism_domain.store.republish import read_stored
+from prism_domain.store.republish import read_stored, refusal
 from prism_nodes.block import SourceBlock
 from prism_nodes.errors import SourceError
 from prism_nodes.evm_logs import EvmLogs
@@ -46,7 +46,6 @@ WHERE chain_id = %(chain)s AND block_number > %(low)s AND block_number <= %(high
     AND %(wallet)s IN (from_address, to_address)
 GROUP BY 1
 """
-_STORED = """SELECT height FROM manifests WHERE chain_id = %s AND height > %s AND height <= %s"""
 _ROWS = """
 SELECT {name}, party, count(*) FROM {table} t, unnest(ARRAY[{columns}]) party
 WHERE {on_t} AND {height} = %(height)s AND party = ANY(%(accounts)s) GROUP BY 2
@@ -92,7 +91,10 @@ class Refetch:
                 lambda node: index(connection, node, holding, low, high), patient, ANSWER_SECONDS
             )
         if not answers and high - low <= 2 * _MOST_SUSPECTS:  # no index can tell
-            return Suspects(sorted(column(connection, _STORED, [self._chain_id, low, high])))
+            found = read_stored(connection, self._chain_id, range(low + 1, high + 1))
+            return Suspects(
+                sorted(h for h, stored in found.items() if stored.hash or stored.stride)
+            )
         heights = sorted({height for answer in answers for height in answer.heights})
         opened = bool(heights) and not any(answer.older for answer in answers)
         return Suspects(heights[:_MOST_SUSPECTS], opened)
@@ -135,19 +137,24 @@ class Refetch:
         """
 
         async def fetch(node: Any) -> SourceBlock:
-            if self._family is not EVM_FAMILY and await node.finalized() < height:
-                raise SourceError(f"{node.rpc.server} has yet to finalize slot {height}")
+            if must_be_final and (await node.finalized() or -1) < height:
+                raise SourceError(f"{node.rpc.server} has yet to finalize block {height}")
             block: SourceBlock = await node.block(height)
             return block
 
-        if not read_stored(connection, self._chain_id, [height])[height].hash:
+        stored = read_stored(connection, self._chain_id, [height])[height]
+        if not (stored.hash or stored.stride):
             return None
+        if not stored.hash and stored.stride and not stored.stride.final:
+            raise SourceError(f"block {height} can be added only once the next stored one is final")
+        must_be_final = self._family is not EVM_FAMILY or not stored.hash
         copies = await self._nodes.ask_all(fetch, patient, BLOCK_SECONDS)
         stored = read_stored(connection, self._chain_id, [height])[height]
         best, most = None, self._stored_rows(connection, height, accounts)
         for copy in copies:
             header = copy.header
-            if header.hash == stored.hash and not (copy.flaw or stored.loses_traces_to(header)):
+            fits = header.hash == stored.hash if stored.hash else not refusal(header, stored)
+            if fits and not (copy.flaw or stored.loses_traces_to(header)):
                 rows = self._rows_of(copy, accounts)
                 if rows > most:
                     best, most = copy, rows
@@ -160,6 +167,9 @@ class Refetch:
         # One step up, so that a withdrawal on its way still outranks it.
         header.revision, header.rules_version = stored.revision + 1, stored.rules_version
         header.kept[:] = stored.kept
+        if stride := stored.stride:
+            stride.take_in(header)
+            header.rules_version = stored.rules_version or stride.asked_version
         publish_block(self._publisher, best)
         metrics.BLOCKS_REPAIRED.labels(chain_name(self._chain_id)).inc()
         log.warning(

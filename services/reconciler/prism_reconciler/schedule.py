@@ -11,16 +11,19 @@ from prism_core.chain import NATIVE, chain_name
 from prism_core.family import EVM_FAMILY, family_of
 from prism_domain.ledger.entry import TOKEN_ACCOUNTS, Holding
 from prism_domain.ledger.solana import associated_accounts
+from prism_domain.watchlist.watched import LISTED_SQL
 from prism_reconciler.invoiced import Invoiced
 from prism_runtime import metrics
 from prism_runtime.postgres.compose import sql
-from prism_runtime.postgres.connection import Connection, column
+from prism_runtime.postgres.connection import Connection, column, scalar
 
 Queue = dict[Holding, bool]
 """In order. True for one that the node has never given a final balance for."""
 
 # How often each may begin, in calls' worth of time. So a few wallets use a part of the budget.
 _LOOK, _TURN, _LISTING_TURN = 2, 10, 120
+_BY_ADDRESS_TURN = 60  # where these calls are a large part of all
+_LISTING_PAUSE, _QUIET_LISTING_TURN = 6, 600  # a short list is gone through at leisure
 _NEW_AT_ONCE, _IDLE_AT_ONCE = 1000, 1000
 _BESIDE_A_MOVE, _SPAM_IN_A_CALL = 20, 200
 _COMMON_TOKENS = 4
@@ -89,19 +92,20 @@ class _Moved(NamedTuple):
 class _Turn:
     """Goes round the list. It starts anywhere, so that restarts leave no wallet out."""
 
-    def __init__(self, chain_id: int, seconds: float) -> None:
+    def __init__(self, chain_id: int) -> None:
         self._asked = {"chain": chain_id, "evm": family_of(chain_id) is EVM_FAMILY}
-        self._seconds, self._final, self._began = seconds, -1, 0.0
+        self._final, self._began = -1, 0.0
         self._place: tuple[int, str] | None = None
         self._started = False
         self.took: float | None = None
 
-    def next(self, connection: Connection, final: int, most: int) -> list[str]:
+    def next(self, connection: Connection, final: int, most: int, seconds: float) -> list[str]:
+        """`seconds` pass between the beginnings of two turns."""
         now = time.monotonic()
         if not self._started:
             self._started, self._place = True, connection.execute(_ANYWHERE).fetchone()
         if not self._place:
-            if final <= self._final or (self._began and now < self._began + self._seconds):
+            if final <= self._final or (self._began and now < self._began + seconds):
                 return []
             self._place, self._final, self._began = (-1, ""), final, now
         place = dict(zip(("added", "address"), self._place, strict=True))
@@ -124,9 +128,10 @@ class Schedule:
         self._spam: Queue = {}
         self._unlisted: list[str] = []
         self._has_looked = False
-        self._turn = _Turn(chain_id, _TURN / per_second)
+        self._turn = _Turn(chain_id)
         self._invoices = Invoiced(chain_id, _TURN / per_second)
-        self._listing_turn = _Turn(chain_id, _LISTING_TURN / per_second)
+        self._listing_turn = _Turn(chain_id)
+        self._call_seconds, self._list_at = 1 / per_second, 0.0
         self._look_seconds = _LOOK / per_second
         self._added, self._look_at, self._count_at = 0, 0.0, 0.0
         self._named = self._tokens = sorted(named_tokens) if self._evm else []
@@ -201,10 +206,11 @@ class Schedule:
         if new := [h for h in found if h not in held and h.asset != TOKEN_ACCOUNTS]:
             self.urgent |= held | dict.fromkeys(new, True)
 
-    def idle(self, connection: Connection, final: int) -> Queue:
+    def idle(self, connection: Connection, final: int, by_address: bool) -> Queue:
         """Spam that has moved rides along, and so takes no call of its own."""
         if not self._idle:
-            wallets = self._turn.next(connection, final, _IDLE_AT_ONCE)
+            seconds = (_BY_ADDRESS_TURN if by_address else _TURN) * self._call_seconds
+            wallets = self._turn.next(connection, final, _IDLE_AT_ONCE, seconds)
             self._idle = self._holdings(connection, wallets, None)
             if self._turn.took is not None:
                 metrics.IDLE_TURN_SECONDS.labels(chain_name(self._chain_id)).set(self._turn.took)
@@ -216,7 +222,13 @@ class Schedule:
         """The next Solana wallet whose token accounts to look for."""
         if self._unlisted:
             return self._unlisted.pop(0)
-        return next(iter(self._listing_turn.next(connection, final, 1)), None)
+        if time.monotonic() < self._list_at:
+            return None
+        found = self._listing_turn.next(connection, final, 1, _LISTING_TURN * self._call_seconds)
+        if found:
+            pause = min(_LISTING_PAUSE, _QUIET_LISTING_TURN / (scalar(connection, LISTED_SQL) or 1))
+            self._list_at = time.monotonic() + pause * self._call_seconds
+        return next(iter(found), None)
 
     def list_again(self, wallet: str) -> None:
         """For one that no provider was there for. Its next turn may be days away."""

@@ -16,6 +16,7 @@ from prism_core import native, topics
 from prism_core.chain import chain_name
 from prism_core.errors import FatalError
 from prism_core.topics import Topic
+from prism_domain.coverage.by_address import Reconciliation
 from prism_domain.coverage.folding import Folder
 from prism_domain.coverage.orphans import IngestRequests, find_requests
 from prism_domain.coverage.plans import RENEWAL_SECONDS, renew_plans
@@ -151,6 +152,7 @@ def _keep_watermark(service: Service, woken: threading.Event) -> None:
     session = Session(service.settings, service.health, "watermark")
     requests, full_at, plans_at = IngestRequests(service.settings), 0.0, 0.0
     folder, backlog_at = Folder(service.settings.fold_after_hours), 0.0
+    reconciliation = Reconciliation()
     while not service.stopping.is_set():
         woken.wait(_CHECK_SECONDS)
         woken.clear()
@@ -161,6 +163,7 @@ def _keep_watermark(service: Service, woken: threading.Event) -> None:
         full = time.monotonic() >= full_at
         session.run(partial(advance, every_chain=full))
         session.run(folder.step)
+        session.run(reconciliation.step)
         if full:
             session.run(_export_status)
             requests.send(session.run(find_requests))

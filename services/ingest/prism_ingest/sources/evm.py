@@ -11,7 +11,7 @@ from statistics import median
 
 from prism_ingest.cluster import Cluster
 from prism_ingest.events import ChainEvent, Final, Missing, Reorg, Stream, Tip
-from prism_ingest.repair import over_rpc
+from prism_ingest.repair import WINDOW, over_rpc
 from prism_ingest.sources.finality import LOOK_SECONDS, Finality
 from prism_ingest.sources.reconnect import together
 from prism_ingest.tracker import DeepReorgError, Tracker
@@ -42,6 +42,7 @@ log = logging.getLogger(__name__)
 class EvmSource:
     name = EVM_NODE
     may_be_quiet = True
+    window = WINDOW
 
     def __init__(self, settings: Settings, pool: Pool[EvmNode]) -> None:
         self._settings, self.node, self.survey = settings, pool, Survey(pool)
@@ -65,30 +66,38 @@ class EvmSource:
         await cluster.check_node()
 
     async def stream(self, cluster: Cluster) -> Stream:
-        tracker = cluster.tracker
         while True:
             self._announced.clear()
             yield None  # the tracker then holds every block of the round before
-            tip = await self.node.ask(_latest)
-            await cluster.believe_node(tip.height)
-            self._cadence.saw(tip.height, time.monotonic())
-            if orphans := await find_orphans(tracker, tip, self._header):
-                yield Reorg(tip.height, orphans)
-                yield None
-            self._behind = max(max(tracker.links, default=0) - tip.height, 0)
-            if not self._behind:
-                self._level_at = time.monotonic()
-            yield Tip(tip.height, may_fall=True)
-            async with aclosing(self._new_blocks(tracker, tip)) as results:
-                async for height, result in results:
-                    if isinstance(result, SourceBlock):
-                        yield result
-                    elif height == tip.height or not isinstance(result, Skipped):
-                        yield Missing(height, describe(result))
+            async with aclosing(self._round(cluster, catch_up=True)) as events:
+                async for event in events:
+                    yield event
             pause = self._cadence.pause(time.monotonic())
             with suppress(TimeoutError):  # a node can also reorganise without announcing it
                 async with asyncio.timeout(LONGEST_PAUSE if self._subscribed else pause):
                     await self._announced.wait()
+
+    async def _round(self, cluster: Cluster, catch_up: bool) -> Stream:
+        """Without `catch_up`, the blocks before the tip are left to repair."""
+        tracker, tip = cluster.tracker, await self.node.ask(_latest)
+        await cluster.believe_node(tip.height)
+        if orphans := await find_orphans(tracker, tip, self._header):
+            yield Reorg(tip.height, orphans)
+            yield None
+        yield self._tip(tracker, tip.height)
+        async with aclosing(self._new_blocks(tracker, tip, catch_up)) as results:
+            async for height, result in results:
+                if isinstance(result, SourceBlock):
+                    yield result
+                elif height == tip.height or not isinstance(result, Skipped):
+                    yield Missing(height, describe(result))
+
+    def _tip(self, tracker: Tracker, height: int) -> Tip:
+        self._cadence.saw(height, time.monotonic())
+        self._behind = max(max(tracker.links, default=0) - height, 0)
+        if not self._behind:
+            self._level_at = time.monotonic()
+        return Tip(height, may_fall=True)
 
     async def _header(self, height: int) -> Header | None:
         return await self.node.ask(lambda node: node.header(height))
@@ -131,8 +140,10 @@ class EvmSource:
                 self._subscribed = False
                 self._announced.set()
 
-    async def _new_blocks(self, tracker: Tracker, tip: Header) -> AsyncGenerator[Fetched, None]:
-        if tracker.is_near(tip.height):
+    async def _new_blocks(
+        self, tracker: Tracker, tip: Header, catch_up: bool
+    ) -> AsyncGenerator[Fetched, None]:
+        if catch_up and tracker.is_near(tip.height):
             heights = range(tracker.head + 1, tip.height)
             fetching = fetch_blocks(self.node, heights, self._settings.rpc_concurrency)
             async with aclosing(fetching) as results:
@@ -161,7 +172,10 @@ class EvmSource:
                         yield final if held.hash == final.hash else Final(final.height)
                     else:
                         yield final
-            await asyncio.sleep(min(max(self._cadence.interval, LOOK_SECONDS), _SLOWEST_LOOK))
+            await asyncio.sleep(self._finality_pause())
+
+    def _finality_pause(self) -> float:
+        return min(max(self._cadence.interval, LOOK_SECONDS), _SLOWEST_LOOK)
 
 
 async def _latest(node: EvmNode) -> Header:

@@ -55,7 +55,9 @@ class Finality:
         tracker = self._cluster.tracker
         heights = self._run_tops(finalized)
         proven = tracker.final_block()
-        if tracker.is_forgotten(finalized) and not (proven and proven.height >= finalized):
+        in_stride = any(link.parent < finalized < link.height for link in tracker.links.values())
+        unproven = not (proven and proven.height >= finalized)
+        if tracker.is_forgotten(finalized) and unproven and not (self._cluster.wants and in_stride):
             heights.insert(0, finalized)
         # A node that takes no batches proves only the blocks that it has named as `finalized`.
         if self._ahead is not None and self._ahead <= tracker.head:

@@ -11,7 +11,7 @@ from prism_core.chain import SOLANA
 from prism_core.errors import FatalError
 from prism_ingest.cluster import NODE_SECONDS, Cluster, StreamCheck, follows_tracker
 from prism_ingest.events import ChainEvent, Counting, Stream, Tip
-from prism_ingest.repair import over_rpc
+from prism_ingest.repair import WINDOW, over_rpc
 from prism_ingest.sources.feeds import Feed, Feeds
 from prism_ingest.sources.finality import LOOK_SECONDS, Finality
 from prism_ingest.sources.reconnect import together
@@ -54,6 +54,7 @@ class SolanaSource:
     name = "The node"
     chain_id = SOLANA
     may_be_quiet = False
+    window = WINDOW
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
