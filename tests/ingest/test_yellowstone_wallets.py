@@ -29,7 +29,7 @@ from prism_ingest.events import apply, note_stamps
 from prism_ingest.sources import yellowstone, yellowstone_filters, yellowstone_token_accounts
 from prism_ingest.sources.grpc_call import Server
 from prism_ingest.sources.yellowstone_wallets import YellowstoneWallets
-from prism_ingest.tracker import Tracker
+from prism_ingest.tracker import Link, Tracker
 from prism_ingest.wanted import Wanted
 from prism_nodes.connected import solana_pool
 from prism_nodes.errors import SourceError
@@ -324,6 +324,15 @@ def test_a_late_transaction_has_its_block_fetched_again_and_later_blocks_wait(ri
 
     run(rig)
     assert (rig.gaps(), rig.indexes(1003)) == ([1002], [0, 1, 2])
+
+
+def test_a_block_that_is_a_gap_is_left_to_repair_though_a_replay_has_it(rig):
+    rig.watch(SHOP)
+    rig.tracker = Tracker(pb.Position(start=1001, head=1001, gaps=[pb.Gap(first=1001, last=1001)]))
+    rig.tracker.links[1000] = Link(1000, 999, address("block 1000"), "", False, 0, 1)
+    rig.send(sol(SHOP))
+    live(rig.block)(rig)
+    assert (list(rig.blocks), rig.gaps()) == ([1002], [1001])
 
 
 def test_an_older_server_gets_the_token_accounts_that_exist_and_those_opened_later(rig):

@@ -99,12 +99,13 @@ class SolanaSource:
     def _feeds_of(self, cluster: Cluster) -> Feeds:
         def feed(place: int, url: str, health: ProviderHealth) -> Feed:
             check = StreamCheck(cluster, self.node)
-            grpc = self._stream_source(place, cluster) if self._grpc else None
+            # A standby's trial can overlap with its turn, so the two share no filter.
+            grpc = [self._stream_source(place, cluster) for _ in range(2)] if self._grpc else []
 
             def connect(resume: bool) -> Stream:
                 if grpc:
                     tracker = cluster.tracker if resume else None
-                    return check.checked(grpc.stream(tracker))
+                    return check.checked(grpc[resume].stream(tracker))
                 assert self.node
                 return _counted(check.checked(subscribe(url, self.node)))
 
@@ -120,9 +121,9 @@ class SolanaSource:
         from prism_ingest.sources.yellowstone_wallets import YellowstoneWallets
 
         whole = self._grpc[place]
-        return (
-            YellowstoneWallets(whole.server, cluster.wants, self.node) if cluster.wants else whole
-        )
+        if not cluster.wants:
+            return whole
+        return YellowstoneWallets(whole.server, cluster.wants, self.node)
 
     def _poll(self, cluster: Cluster) -> Stream:
         assert self.node

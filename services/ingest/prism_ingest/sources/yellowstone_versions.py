@@ -85,7 +85,7 @@ class Versions:
         return min([parent, *(owed.parent for owed in self._owed.values())])
 
     def judge(self, matched: Matched, usable: bool = True) -> list[SourceBlock | Lost]:
-        """A block that is not `usable` is lost, whatever its filter."""
+        """A block that is not `usable` is lost whatever its filter, as are the owed before it."""
         if not (under := self._filters.get(matched.ended)):
             raise SourceError("the provider sent a block under a filter that is not in force")
         header, self._in_force = matched.block.header, under.number
@@ -94,7 +94,11 @@ class Versions:
             self._filters.get(-1 if matched.began is None else matched.began),
         )
         self._filters = {n: each for n, each in self._filters.items() if n >= under.number}
-        passed = [s for s, o in self._owed.items() if s < slot and o.filter < under.number]
+        passed = [  # by a replay that should have had them
+            each
+            for each, owed in self._owed.items()
+            if each < slot and (owed.filter < under.number or not usable)
+        ]
         results: list[SourceBlock | Lost] = [self._lose(each) for each in sorted(passed)]
         if self._is_settled(slot):
             return results

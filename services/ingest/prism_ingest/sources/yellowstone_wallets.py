@@ -4,7 +4,8 @@ import logging
 from contextlib import aclosing, suppress
 from dataclasses import replace
 
-from prism_ingest.events import Counting, Missing, Stream
+from prism_core.pb.geyser_pb2 import SubscribeRequest
+from prism_ingest.events import Counting, LateTransaction, Missing, Stream
 from prism_ingest.sources.grpc_call import Server
 from prism_ingest.sources.yellowstone import Compresses, Ended, Subscription
 from prism_ingest.sources.yellowstone_filters import Filters
@@ -84,12 +85,13 @@ class YellowstoneWallets:
         versions = self._versions = Versions(wanted.version, self._addresses(wanted))
         self._matches, sent = Matches(self._matches.patient), versions.latest
         from_slot = _resume_slot(tracker) if tracker and resumes else None
-        self._asked_for_replay = from_slot is not None
-        request = await self._filters.request(self._server, sent.number, sent.addresses, from_slot)
+        request = await self._request(from_slot)
         subscription = Subscription(self._server, request, self._matches.take)
         begins_here = resumes and from_slot is None
         async with aclosing(subscription.events()) as events:
             async for event in events:
+                if isinstance(event, LateTransaction) and self._token_accounts:
+                    self._token_accounts.missed(wanted.wallets, event.header.height)
                 if not isinstance(event, Matched):
                     yield event
                     if event is None:
@@ -113,22 +115,21 @@ class YellowstoneWallets:
 
                 results = versions.judge(event, listed)
                 if versions.latest is not sent:
-                    sent, self._asked_for_replay = versions.latest, self._replays
+                    sent = versions.latest
                     again = versions.replay_from(header.parent) if self._replays else None
-                    subscription.send(
-                        await self._filters.request(
-                            self._server, sent.number, sent.addresses, again
-                        )
-                    )
+                    subscription.send(await self._request(again))
                 for result in results:
                     if isinstance(result, Lost):
                         if self._token_accounts:
                             self._token_accounts.missed(wanted.wallets - result.seen, result.slot)
                         if result.slot > tracker.head:
                             yield await self._instead(result.slot, whole=not listed)
-                    # A gap may be of a block that a filter failed on, or that has its version.
-                    elif result.header.height not in tracker.gaps:
+                    elif header.height not in tracker.gaps:  # a filter may be what failed there
                         yield result
+
+    async def _request(self, from_slot: int | None) -> SubscribeRequest:
+        latest, self._asked_for_replay = self._versions.latest, from_slot is not None
+        return await self._filters.request(self._server, latest.number, latest.addresses, from_slot)
 
     def _found(self) -> int:
         return self._token_accounts.found if self._token_accounts else 0
