@@ -3,8 +3,11 @@
 import pytest
 
 from prism_core.pb import geyser_pb2 as pb
+from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_ingest.events import LateTransaction
-from prism_ingest.sources.yellowstone_matches import Matches
+from prism_ingest.sources.yellowstone_matches import Matched, Matches
+from prism_ingest.sources.yellowstone_versions import Versions
+from prism_nodes.block import SourceBlock
 from prism_nodes.errors import SourceError
 
 
@@ -57,6 +60,21 @@ def test_a_block_that_awaits_late_transactions_is_not_whole_if_the_filter_change
 def test_a_late_transaction_is_reported_though_it_comes_under_the_next_filter():
     events = read(meta(0, 1), meta(0, 2), tx(1, 2), *(meta(1, slot) for slot in range(3, 13)))
     assert [e.header.height for e in events if isinstance(e, LateTransaction)] == [2]
+
+
+def test_an_account_that_a_replay_shows_is_needed_by_the_later_blocks_of_that_replay():
+    versions = Versions(1, frozenset())
+
+    def judged(name, slot):
+        block = SourceBlock(RawBlock(height=slot, parent=slot - 1), [])
+        return [each.header.rules_version for each in versions.judge(Matched(block, name, name))]
+
+    versions.require(2, frozenset({"wallet"}))
+    assert judged(0, 5) == judged(0, 6) == []
+    versions.require(2, frozenset({"wallet", "its account"}), since=5)
+    assert judged(1, 5) == judged(1, 6) == []
+    assert versions.replay_from(5) == 4
+    assert judged(2, 5) == judged(2, 6) == [2]
 
 
 def test_a_provider_that_names_no_filter_is_refused():

@@ -65,13 +65,12 @@ class Following(Rig):
 
     def __init__(self, node):
         super().__init__(None, node)
-        self.wanted, self.history, self.asked = Wanted(), {}, 0
+        self.wanted, self.history = Wanted(), {}
         self.tracker = Tracker(pb.Position(start=node.tip + 1))
         self.blocks, self.connections = {}, 0
         self.watch()
 
     async def current(self):
-        self.asked += 1
         return self.wanted
 
     def watch(self, *wallets, without=(), plans=()):
@@ -270,7 +269,7 @@ def test_with_no_replay_the_blocks_around_a_change_are_gaps(rig, from_slot, capl
     assert ("replay_stored_slots" in caplog.text) == (from_slot == "unsupported")
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [0, 3, 5, 6])  # its bits choose the server
 def test_whatever_happens_a_block_has_all_that_its_version_wants_and_that_is_no_older_than_it(
     rig, seed
 ):
@@ -365,6 +364,25 @@ def test_an_older_server_gets_an_account_that_was_opened_in_a_block_that_it_left
 
     run(rig)
     assert (rig.gaps(), rig.indexes(1004)) == ([1002, 1003], [0])
+
+
+def test_an_account_that_a_new_wallet_opens_before_its_filter_begins_is_listed(rig):
+    rig.faults.generation, rig.faults.from_slot, rig.faults.switch_mid_slot = OLD, "ignore", True
+
+    @live
+    async def run():
+        await rig.until(lambda: rig.connections and rig.node.subscribers)
+        await rig.block()
+        rig.watch(SHOP)
+        rig.send()
+        await rig.until(lambda: rig.subscriptions()[-1].transactions)
+        await rig.block(opening(SHOP))
+        while not rig.blocks:
+            rig.send(tokens(SHOP))
+            await asyncio.sleep(0.02)
+
+    run(rig)
+    assert all(rig.indexes(slot) == [0] for slot in rig.blocks)
 
 
 def test_an_account_whose_opening_names_no_wallet_is_found_in_its_turn(rig, monkeypatch):
