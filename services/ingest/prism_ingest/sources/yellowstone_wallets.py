@@ -136,7 +136,7 @@ class YellowstoneWallets:
 
     def _addresses(self, wanted: Wanted) -> frozenset[str]:
         owned = self._token_accounts.of(wanted.wallets) if self._token_accounts else ()
-        return wanted.wallets.union(wanted.programs, owned)
+        return wanted.addresses.union(owned)
 
     async def _follow_token_accounts(self, wanted: Wanted, matched: Matched) -> bool:
         accounts = self._token_accounts
