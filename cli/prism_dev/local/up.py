@@ -28,6 +28,7 @@ from prism_dev.local.process import Member
 from prism_dev.local.supervisor import Supervisor
 from prism_domain.watchlist.control import ControlLog
 from prism_ops import untraced
+from prism_ops.doctor.capacity import warnings_at_start
 from prism_ops.migrate import migrate
 from prism_runtime.benchlog import start_bench_log
 from prism_runtime.health import Health
@@ -44,6 +45,7 @@ from prism_runtime.settings.stack_file import DEMO_API, published
 CATCH_UP_SECONDS = 10
 # `prism verify` and `prism doctor` in another shell must ask the same nodes.
 _SHARED = (
+    "FOLLOW",
     "STREAM_MODE",
     "GRPC_ENDPOINT",
     "X_TOKEN",
@@ -134,8 +136,9 @@ def run(
             # Not ingest: its node may be away, while the rest can already import and serve.
             if not health.started and all(c.feeds or c.probe("/ready") == 200 for c in services):
                 health.started = True
-                unseen = "".join(f"{sentence}\n" for sentence in untraced.by_nodes(settings))
-                print(banner(settings, note, own_kafka) + unseen, flush=True)
+                warnings = (*untraced.by_nodes(settings), *warnings_at_start(settings))
+                lines = "".join(f"{sentence}\n" for sentence in warnings)
+                print(banner(settings, note, own_kafka) + lines, flush=True)
             time.sleep(0.5)
 
 

@@ -10,7 +10,7 @@ from prism_ops.doctor.findings import Notes
 from prism_runtime.logs import describe
 
 # It owns no token account, so its listing is short.
-_SOLANA_WALLET = "9xPrismDoctor1111111111111111111111111111111"
+SOLANA_WALLET = "9xPrismDoctor1111111111111111111111111111111"
 # More than the reconciler asks for singly, so the size of an answer tells how it was got.
 _EVM_WALLETS = [Asked(f"0x{number:040x}", None) for number in range(0xD0C70, 0xD0C70 + 8)]
 
@@ -18,28 +18,34 @@ _EVM_WALLETS = [Asked(f"0x{number:040x}", None) for number in range(0xD0C70, 0xD
 async def check_solana_balances(notes: Notes, node: SolanaNode) -> None:
     advice = "add an endpoint that serves getMultipleAccounts, or no wallet is reconciled"
     async with trying(notes.warning, "balances", advice):
-        await read_accounts(node.rpc, [_SOLANA_WALLET], True, 0)
+        await read_accounts(node.rpc, [SOLANA_WALLET], True, 0)
         notes.ok("balances", "it serves getMultipleAccounts")
     advice = (
         "add an endpoint that serves getTokenAccountsByOwner, or a token account is found only "
         "when it moves"
     )
     async with trying(notes.warning, "token lists", advice):
-        await list_token_accounts(node.rpc, _SOLANA_WALLET, TOKEN_PROGRAMS[0], 0)
+        await list_token_accounts(node.rpc, SOLANA_WALLET, TOKEN_PROGRAMS[0], 0)
         notes.ok("token lists", "it serves getTokenAccountsByOwner")
 
 
-async def check_evm_balances(notes: Notes, node: EvmNode, tip: int) -> None:
+async def check_evm_balances(notes: Notes, node: EvmNode, tip: int) -> int:
+    """Returns how many one call reads."""
     balances, found = EvmBalances(node.rpc), []
     advice = "add an endpoint that takes a block hash (EIP-1898), or no wallet is reconciled"
     async with trying(notes.warning, "balances", advice):
         found = await balances.after(await node.confirmed_hash(tip), _EVM_WALLETS)
     if not found:
-        return
-    if len(found) == len(_EVM_WALLETS):
+        return 1
+    if together := len(found) == len(_EVM_WALLETS):
         notes.ok("balances", f"by block hash, up to {MOST_IN_A_CALL} in a call")
     else:
         notes.ok("balances", "by block hash, one in a call; many wallets need more RECONCILE_RATE")
+    await _check_final_state(notes, node, balances)
+    return MOST_IN_A_CALL if together else 1
+
+
+async def _check_final_state(notes: Notes, node: EvmNode, balances: EvmBalances) -> None:
     advice = "add a node that keeps more state, or a wallet is checked only when it moves"
     async with trying(notes.warning, "final state", advice):
         if (final := await node.finalized()) is None:

@@ -16,8 +16,8 @@ from prism_runtime.logs import describe
 
 SECONDS = 5
 REACH = "check the URL and its key, and that this machine may reach it"
+SLOW_DOWN = "set RPC_RATE_LIMIT to what your plan allows, or add a provider"
 
-_SLOW_DOWN = "set RPC_RATE_LIMIT to what your plan allows, or add a provider"
 _BATCHES = (LARGEST_BATCH, 25, 10, 5, 2)
 
 
@@ -32,7 +32,7 @@ async def trying(
     except TimeoutError:
         note(check, f"no answer in {SECONDS} s", advice)
     except RateLimited as error:
-        note(check, describe(error), _SLOW_DOWN)
+        note(check, describe(error), SLOW_DOWN)
     except (SourceError, Unavailable, FatalError) as error:
         note(check, describe(error), advice)
 

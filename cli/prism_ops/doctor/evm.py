@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 
 from prism_core.chain import chain_name
 from prism_nodes.block import Skipped
@@ -11,10 +12,12 @@ from prism_nodes.errors import RpcError
 from prism_nodes.evm import EvmNode
 from prism_nodes.pool import Pool, Provider
 from prism_nodes.sockets import subscription
-from prism_ops.doctor import endpoints
+from prism_ops.doctor import capacity, endpoints
 from prism_ops.doctor.balances import check_evm_balances
+from prism_ops.doctor.costs import Plan, evm_estimate
 from prism_ops.doctor.endpoints import REACH, trying
 from prism_ops.doctor.findings import Notes
+from prism_ops.doctor.sampling import Sample, sample_blocks
 from prism_ops.untraced import UNSEEN
 from prism_runtime.settings import Settings
 from prism_runtime.settings.sources import Traces
@@ -22,16 +25,16 @@ from prism_runtime.settings.sources import Traces
 _ARCHIVE = "add an archive node to EVM_RPC_ENDPOINT"
 
 
-async def examine_evm(settings: Settings, stored: Mapping[int, str]) -> list[Notes]:
+async def examine_evm(plan: Plan, stored: Mapping[int, str]) -> list[Notes]:
     """`stored` has the genesis hash of each chain in the tables."""
     # Without traces, so that a node that lacks them is examined all the same.
-    listed = evm_providers(settings.model_copy(update={"evm_traces": False}))
+    listed = evm_providers(plan.settings.model_copy(update={"evm_traces": False}))
     providers = {provider: Notes(provider.health) for provider in listed}
     chains = []
     try:
         await asyncio.gather(*(_identify(notes, provider) for provider, notes in providers.items()))
         named = [provider for provider in listed if provider.genesis is not None]
-        await asyncio.gather(*(_node(settings, providers[p], p, named, stored) for p in named))
+        await asyncio.gather(*(_node(plan, providers[p], p, named, stored) for p in named))
         for chain_id in sorted({provider.node.chain_id for provider in named}):
             chains.append(notes := Notes(chain_name(chain_id)))
             pool = Pool(chain_id, [p for p in named if p.node.chain_id == chain_id])
@@ -51,13 +54,13 @@ async def _identify(notes: Notes, provider: Provider[EvmNode]) -> None:
 
 
 async def _node(
-    settings: Settings,
+    plan: Plan,
     notes: Notes,
     provider: Provider[EvmNode],
     named: list[Provider[EvmNode]],
     stored: Mapping[int, str],
 ) -> None:
-    node, tip = provider.node, provider.health.tip or 0
+    settings, node, tip = plan.settings, provider.node, provider.health.tip or 0
     votes = Counter(p.genesis for p in named if p.genesis and p.node.chain_id == node.chain_id)
     expected = stored.get(node.chain_id) or max(votes, key=votes.__getitem__, default=None)
     whose = "the tables hold" if node.chain_id in stored else "the other endpoints have"
@@ -65,14 +68,28 @@ async def _node(
     if not endpoints.note_cluster(notes, name, provider.genesis or "", expected, whose):
         return
     start = None if node.chain_id in stored else settings.evm_start(node.chain_id)
-    await asyncio.gather(
+    _, _, first, subscribes, in_a_call = await asyncio.gather(
         _blocks(notes, node, settings.evm_traces),
         _finality(notes, node, tip),
         _history(notes, node, tip, start),
-        _subscription(notes, node),
+        _subscription(notes, node, settings),
         check_evm_balances(notes, node, tip),
     )
+    measured = await capacity.measure(notes, settings, partial(_sample, settings, node, first))
+    if isinstance(measured, Sample):
+        plan.note(notes, evm_estimate(plan, measured, subscribes, in_a_call))
+    capacity.check_pace(notes, settings, measured)
     await endpoints.check_batches(notes, node.rpc, "eth_blockNumber")
+
+
+async def _sample(settings: Settings, examined: EvmNode, first: int) -> Sample:
+    """With traces where ingest would ask for them."""
+    node = EvmNode(examined.rpc.url, "auto" if settings.evm_traces else False)
+    node.rpc.pace, node.chain_id = examined.rpc.pace, examined.chain_id
+    try:
+        return await sample_blocks(node, first, settings.rpc_concurrency)
+    finally:
+        await node.close()
 
 
 async def _blocks(notes: Notes, node: EvmNode, traces: Traces) -> None:
@@ -111,7 +128,9 @@ async def _finality(notes: Notes, node: EvmNode, tip: int) -> None:
             notes.ok("finality", f"{max(tip - final, 0)} blocks behind the tip")
 
 
-async def _history(notes: Notes, node: EvmNode, tip: int, start: int | None) -> None:
+async def _history(notes: Notes, node: EvmNode, tip: int, start: int | None) -> int:
+    """Returns about the first block that it serves."""
+
     async def has(height: int) -> bool:
         try:
             return await node.header(height) is not None
@@ -120,6 +139,7 @@ async def _history(notes: Notes, node: EvmNode, tip: int, start: int | None) -> 
         except Skipped:
             return True
 
+    first = 0
     async with trying(notes.warning, "history", "ask the provider how far back it serves"):
         low, first = 1, 0 if tip < 2 or await has(1) else tip  # a pruned node keeps block 0
         while first - low > (tip - first) // 100 + 1:
@@ -130,14 +150,18 @@ async def _history(notes: Notes, node: EvmNode, tip: int, start: int | None) -> 
             notes.warning("history", f"{depth}; EVM_START_BLOCK is below that", _ARCHIVE)
         else:
             notes.ok("history", depth)
+    return first
 
 
-async def _subscription(notes: Notes, node: EvmNode) -> None:
+async def _subscription(notes: Notes, node: EvmNode, settings: Settings) -> bool:
     if not node.rpc.url.startswith("ws"):
-        notes.ok("subscription", "none over HTTP; Prism polls at the chain's pace")
-        return
+        notes.ok("subscription", "none over HTTP; Prism polls")
+        return False
+    own = notes if settings.follow == "chain" else Notes("unused")  # FOLLOW=wallets needs none
     async with (
-        trying(notes.warning, "subscription", "Prism polls instead; ask the provider for it"),
+        trying(own.warning, "subscription", "Prism polls instead; ask the provider for it"),
         subscription(node.rpc.url, "eth_subscribe", ["newHeads"]),
     ):
-        notes.ok("subscription", "newHeads")
+        own.ok("subscription", "newHeads")
+        return True
+    return False

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import psycopg
 from alembic.script import ScriptDirectory
-from psycopg.errors import UndefinedColumn, UndefinedTable
+from psycopg.errors import InsufficientPrivilege, UndefinedColumn, UndefinedTable
 
 from prism_core.key_material import SHORTEST, looks_secret
 from prism_ops.doctor.findings import Notes
@@ -33,6 +33,10 @@ FROM pg_roles WHERE rolname = current_user
 """
 _OWNED = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = to_regclass('chains')"
 _LABELS = "SELECT address, label FROM watched_addresses WHERE length(label) >= %s ORDER BY id"
+_WATCHED = """
+SELECT starts_with(address, '0x'), count(DISTINCT address) FROM watched_addresses
+WHERE removed IS NULL GROUP BY 1
+"""
 _MOST_NAMED = 100
 
 
@@ -40,10 +44,12 @@ class Examined(NamedTuple):
     notes: list[Notes]
     genesis: dict[int, str]
     """Of each chain in the tables."""
+    watched: dict[bool, int]
+    """How many wallets, by whether they are EVM ones. Empty if the tables cannot tell."""
 
 
 def examine_postgres(settings: Settings) -> Examined:
-    found = Examined([notes := Notes("PostgreSQL")], {})
+    found = Examined([notes := Notes("PostgreSQL")], {}, {})
     if not settings.database_url:
         notes.ok("server", "DATABASE_URL is not set, so `prism up` runs its own")
     else:
@@ -51,6 +57,9 @@ def examine_postgres(settings: Settings) -> Examined:
             with open_connection(settings.database_url) as connection:
                 _server(notes, connection, settings.database_url)
                 found.genesis.update(_primary(notes, connection))
+                with suppress(UndefinedTable, UndefinedColumn, InsufficientPrivilege):
+                    counts: dict[bool, int] = dict(connection.execute(_WATCHED))
+                    found.watched.update({False: 0, True: 0} | counts)
         except psycopg.Error as error:
             notes.fault("connection", describe(error), _REACH)
     if url := settings.database_read_url:

@@ -12,6 +12,7 @@ from prism_core.family import (
     EVM_FAMILY,
     SOLANA_FAMILY,
 )
+from prism_ops.doctor.costs import Plan
 from prism_ops.doctor.evm import examine_evm
 from prism_ops.doctor.findings import Finding, Notes
 from prism_ops.doctor.kafka import examine_kafka
@@ -31,10 +32,14 @@ def examine(settings: Settings) -> list[Finding]:
 
 async def _servers(settings: Settings) -> list[Notes]:
     kafka = asyncio.create_task(asyncio.to_thread(examine_kafka, settings))
-    postgres, genesis = await asyncio.to_thread(examine_postgres, settings)
+    postgres, genesis, watched = await asyncio.to_thread(examine_postgres, settings)
+    if named := settings.watch_addresses:  # the tables have these only once a refractor has run
+        watched[False] = max(watched.get(False, 0), len(named.split(",")))
     examine_family = {
-        SOLANA_FAMILY: lambda: examine_solana(settings, genesis.get(SOLANA)),
-        EVM_FAMILY: lambda: examine_evm(settings, genesis),
+        SOLANA_FAMILY: lambda: examine_solana(
+            Plan(settings, watched.get(False)), genesis.get(SOLANA)
+        ),
+        EVM_FAMILY: lambda: examine_evm(Plan(settings, watched.get(True)), genesis),
     }
     chains = [examine_family[family]() for family in settings.followed]
     found = [notes for chain in await asyncio.gather(*chains) for notes in chain]

@@ -150,7 +150,8 @@ async def warn_when_falling_behind(tracker: Tracker, health: Health, seconds: fl
             log.warning(
                 "ingest is %d blocks behind, %d more than %g s ago: the endpoint is too slow to "
                 "follow the chain, unless this machine is. Nothing is skipped, but the watermark "
-                "falls further back. Use an endpoint with higher limits",
+                "falls further back. Use an endpoint with higher limits or, if you follow the "
+                "whole chain, set FOLLOW=wallets to fetch only what concerns watched wallets",
                 *(behind, behind - before, seconds),
             )
         before = behind
