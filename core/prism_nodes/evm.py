@@ -110,12 +110,15 @@ class EvmNode:
         return await self._number("eth_blockNumber")
 
     async def finalized(self) -> int | None:
+        return final.height if (final := await self.final_header()) else None
+
+    async def final_header(self) -> Header | None:
         with suppress(RpcError, Skipped):  # a chain without finality
             if final := await self.header("finalized"):
                 if len(self._final_hashes) >= _REMEMBERED_HASHES:
                     del self._final_hashes[next(iter(self._final_hashes))]
                 self._finalized, self._final_hashes[final.height] = final.height, final.hash
-                return final.height
+                return final
         return None
 
     async def final_hash(self, height: int) -> str:
@@ -136,13 +139,22 @@ class EvmNode:
     async def heights(self, first: int, last: int) -> Sequence[int]:
         return range(first, last + 1)
 
-    async def block(self, height: int, by_hash: str | None = None) -> SourceBlock:
+    async def block(
+        self,
+        height: int,
+        by_hash: str | None = None,
+        ask_finality: bool = True,
+        traced: bool = True,
+    ) -> SourceBlock:
+        """A caller that proves finality itself, or reads no traces, can spare those calls."""
         try:
             if by_hash:
                 result = await self.rpc.call("eth_getBlockByHash", [by_hash, True], msgspec.Raw)
                 final = False
-            else:
+            elif ask_finality:
                 result, final = await self._by_number(height, True)
+            else:
+                result, final = await self._get_block(hex(height), True), False
             if result == NULL:
                 raise Unavailable("the node does not have this block")
             pairing = Pairing(self.chain_id, result)
@@ -150,9 +162,9 @@ class EvmNode:
                 raise Unavailable("the node answered with another block")
             await self._add_receipts(pairing)
             pairing.settle()
-            if self._traces is True:
+            if traced and self._traces is True:
                 await self._require_traces(pairing)
-            elif self._traces:
+            elif traced and self._traces:
                 await self._seek_traces(pairing)
         except RpcError as error:
             raise Unavailable(str(error)) from error

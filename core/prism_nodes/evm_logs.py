@@ -9,13 +9,14 @@ import msgspec
 from prism_decode.evm.token_logs import DEPOSIT, TRANSFER, WITHDRAWAL
 from prism_nodes.errors import METHOD_NOT_FOUND, RateLimited, RpcError, SourceError
 from prism_nodes.evm_json import Quantity
+from prism_nodes.log_window import LogWindow
 from prism_nodes.rpc import Rpc
 from prism_runtime.retry import Retry
 
-_FIRST_WINDOW, _WIDEST_WINDOW = 2000, 100_000
-_PERHAPS_CUT = 1000  # some providers cut a longer answer off without saying so
-_GROW_AFTER = 8
-_ATTEMPTS, _REFUSED = 5, Retry(0.5, 8)
+_FIRST_WINDOW = 2000
+PERHAPS_CUT = 1000
+"""Some providers cut an answer off at this many logs, or more, without saying so."""
+ATTEMPTS, REFUSED = 5, Retry(0.5, 8)
 
 
 class FoundLog(msgspec.Struct, rename="camel"):
@@ -29,10 +30,8 @@ class FoundLog(msgspec.Struct, rename="camel"):
 
 
 class EvmLogs:
-    """Providers word their limits on range, results and rate in many ways, so none is parsed."""
-
     def __init__(self, rpc: Rpc) -> None:
-        self._rpc, self._window, self._answered = rpc, _FIRST_WINDOW, 0
+        self._rpc, self._window = rpc, LogWindow(_FIRST_WINDOW, PERHAPS_CUT // 2)
 
     async def heights(self, first: int, last: int, **wanted: Any) -> list[int]:
         """Of each log that matches."""
@@ -48,7 +47,7 @@ class EvmLogs:
         """One window down from `last`: its start, and the wallets' transfers and wrapping."""
         topics, failures = [f"0x{wallet[2:]:0>64}" for wallet in wallets], 0
         while True:
-            first = max(last - self._window + 1, floor)
+            first = max(last - self._window.blocks + 1, floor)
             try:
                 sent = await self._get(
                     first, last, topics=[[TRANSFER, DEPOSIT, WITHDRAWAL], topics]
@@ -59,16 +58,12 @@ class EvmLogs:
             except SourceError as error:
                 failures += first == last
                 absent = isinstance(error, RpcError) and error.code == METHOD_NOT_FOUND
-                if absent or failures >= _ATTEMPTS:
+                if absent or failures >= ATTEMPTS:
                     raise
-                await asyncio.sleep(_REFUSED.delay(failures - 1) if failures else 0)
+                await asyncio.sleep(REFUSED.delay(failures - 1) if failures else 0)
+                self._window.refused(last - first + 1, str(error))
             else:
-                if first == last or max(len(sent), len(received)) < _PERHAPS_CUT:
-                    self._widen()
+                if (most := max(len(sent), len(received))) < PERHAPS_CUT or first == last:
+                    self._window.answered(last - first + 1, most)
                     return first, [log for log in sent + received if first <= log.height <= last]
-            self._window, self._answered = max((last - first + 1) // 2, 1), 0
-
-    def _widen(self) -> None:
-        self._answered += 1
-        if self._answered >= _GROW_AFTER:
-            self._window = min(self._window * 2, _WIDEST_WINDOW)
+                self._window.refused(last - first + 1)

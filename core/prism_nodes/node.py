@@ -40,14 +40,20 @@ class Node(Protocol):
     async def close(self) -> None: ...
 
 
-async def fetch_blocks(
+def fetch_blocks(
     node: Node, heights: Iterable[int], concurrency: int
 ) -> AsyncGenerator[Fetched, None]:
-    """In order, with at most `concurrency` blocks requested or waiting to be taken."""
+    return in_order(node.block, heights, concurrency)
+
+
+async def in_order(
+    block: Callable[[int], Awaitable[SourceBlock]], heights: Iterable[int], concurrency: int
+) -> AsyncGenerator[Fetched, None]:
+    """With at most `concurrency` blocks requested or waiting to be taken."""
 
     async def fetch(height: int) -> Fetched:
         try:
-            return height, await node.block(height)
+            return height, await block(height)
         except Unavailable as reason:
             return height, reason
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from prism_core.chain import chain_name
 from prism_core.errors import PrismError
 from prism_core.family import (
+    EVM_FAMILY,
     family_of,
 )
 from prism_core.pb import pipeline_pb2 as pb
@@ -14,12 +15,14 @@ from prism_domain.journal import read_journal
 from prism_ingest.events import AcceptedGap
 from prism_ingest.gaps import Gap
 from prism_ingest.publishing import BlockPublisher
-from prism_ingest.repair import Repair, over_rpc
+from prism_ingest.repair import Fetch, Repair, over_rpc
 from prism_ingest.saving import PositionSaver
 from prism_ingest.stamping import Stamp
 from prism_nodes.block import Skipped, Unavailable
 from prism_nodes.chain_identity import same_cluster
+from prism_nodes.evm_runs import fetch_run
 from prism_nodes.node import Node
+from prism_nodes.pool import Pool
 from prism_runtime.kafka.clients import Publisher, require_topics
 from prism_runtime.settings import Settings
 
@@ -65,7 +68,7 @@ async def backfill(
     )
 
     async def fetch_all() -> None:
-        repair = Repair(settings, publisher, over_rpc(node, settings.rpc_concurrency))
+        repair = Repair(settings, publisher, _fetcher(node, settings.rpc_concurrency))
         try:
             if last in tracker.gaps:
                 await publisher.put(AcceptedGap(await last_block(node, last, tip) + 1, last))
@@ -78,6 +81,12 @@ async def backfill(
 
     await asyncio.gather(publisher.run(), fetch_all())
     return Backfilled(publisher.published, resumed, tracker.gaps.merged())
+
+
+def _fetcher(node: Node, concurrency: int) -> Fetch:
+    if isinstance(node, Pool) and EVM_FAMILY.has(node.chain_id):
+        return lambda first, last: fetch_run(node, range(first, last + 1), concurrency)
+    return over_rpc(node, concurrency)
 
 
 async def last_block(node: Node, last: int, tip: int) -> int:
