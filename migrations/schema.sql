@@ -272,9 +272,13 @@ CREATE TABLE decoded_blocks (
     state text NOT NULL,
     hash text COLLATE "C" NOT NULL,
     counts jsonb NOT NULL,
+    by_address boolean NOT NULL DEFAULT false,
+    -- By table, the keys of earlier editions' rows
+    inherited jsonb,
     CHECK (state = ANY (ARRAY['stored'::text, 'proven'::text, 'void'::text])),
     PRIMARY KEY (chain_id, height, decoder)
 );
+CREATE INDEX ON decoded_blocks USING btree (decoder, chain_id, height) WHERE counts ? 'unknown'::text;
 CREATE INDEX ON decoded_blocks USING btree (decoder, chain_id, height) WHERE unread > 0;
 CREATE INDEX ON decoded_blocks USING btree (state, chain_id) WHERE state <> 'proven'::text;
 CREATE TRIGGER total_delete AFTER DELETE ON decoded_blocks REFERENCING OLD TABLE AS removed FOR EACH STATEMENT EXECUTE FUNCTION total_decoded();
@@ -329,6 +333,15 @@ CREATE TABLE decoded_totals (
     PRIMARY KEY (decoder, chain_id, name)
 ) WITH (fillfactor=20);
 
+-- The contracts that a factory has named, and where. They outlast the retention of its rows
+CREATE TABLE decoder_children (
+    decoder bigint NOT NULL,
+    height bigint NOT NULL,
+    address text COLLATE "C" NOT NULL,
+    PRIMARY KEY (decoder, height, address)
+);
+CREATE INDEX ON decoder_children USING btree (address);
+
 CREATE TABLE decoder_editions (
     decoder bigint NOT NULL,
     edition integer NOT NULL,
@@ -365,6 +378,14 @@ CREATE TABLE decoders (
     history_problem text,
     history_failures integer NOT NULL DEFAULT 0,
     history_due timestamp with time zone NOT NULL DEFAULT now(),
+    -- The decoder whose rows name its contracts
+    parent bigint,
+    -- Where the first reading of those rows has got to
+    adopting_from bigint,
+    -- The latest edition that has matched a call or a log
+    matched integer NOT NULL DEFAULT 0,
+    -- The latest edition that has met one that it lacks
+    unmatched integer NOT NULL DEFAULT 0,
     PRIMARY KEY (id)
 );
 

@@ -322,4 +322,6 @@ decoded_blocks = _table(
     state=Text,
     hash=Text,
     counts=JSONB,
+    by_address=Boolean,
+    inherited=JSONB,
 )

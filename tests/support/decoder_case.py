@@ -2,7 +2,6 @@
 
 import itertools
 
-from prism_core import topics
 from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_core.raw import pack
 from prism_decode.chunks import Origin
@@ -21,6 +20,18 @@ from tests.support.storing import through
 _serial = itertools.count(1)
 
 
+def refracted(stack, raw, **header):
+    """Prism's own records, and the decoders'."""
+    raw.header.MergeFrom(RawBlock(**header))
+    control = ControlLog(stack.settings)
+    control.read()
+    refractor = Refractor(lambda _: control.in_force(), decoders=True)
+    chunks = [chunk.SerializeToString() for chunk in pack(raw.header, raw.transactions)]
+    records = [r for chunk in chunks for r in refractor.feed(chunk, Origin("", 0, 0))]
+    decoded = [record for topic, record in records if topic.kind == "decoded"]
+    return [record for record in records if record[0].kind != "decoded"], decoded
+
+
 class DecoderCase:
     """A decoder and a stretch of slots of the test's own. The watermark starts there."""
 
@@ -34,16 +45,8 @@ class DecoderCase:
         stack.query("UPDATE chains SET start = %s, head = %s", self.first + 1, self.first + 1)
 
     def decode(self, block, **header):
-        """Prism's own records, and the decoders'."""
         raw = block if isinstance(block, SourceBlock) else read_block(block.to_json(), block.slot)
-        raw.header.MergeFrom(RawBlock(**header))
-        control = ControlLog(self.stack.settings)
-        control.read()
-        refractor = Refractor(lambda _: control.in_force(), decoders=True)
-        chunks = [chunk.SerializeToString() for chunk in pack(raw.header, raw.transactions)]
-        records = [r for chunk in chunks for r in refractor.feed(chunk, Origin("", 0, 0))]
-        decoded = [record for topic, record in records if topic is topics.DECODED]
-        return [record for record in records if record[0] is not topics.DECODED], decoded
+        return refracted(self.stack, raw, **header)
 
     def write(self, own=(), decoded=()):
         write_decoded(self.store, decoded)

@@ -18,7 +18,9 @@ def market_idl():
 
 
 def add(stack, name, document=None, **options):
-    file = json.dumps(document or market_idl()).encode()
+    file = (
+        document if isinstance(document, str) else json.dumps(document or market_idl())
+    ).encode()
     with connect(stack.settings) as connection:
         request, publisher = Request(name, file, **options), Publisher(stack.settings)
         added = changing.add(connection, stack.settings, publisher, request)

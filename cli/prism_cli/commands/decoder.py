@@ -30,6 +30,12 @@ def add(
     address: Annotated[
         list[str] | None, typer.Option(help="Only this contract's events. Repeatable.")
     ] = None,
+    factory: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DECODER.TABLE.COLUMN", help="Only the contracts that these rows name."
+        ),
+    ] = None,
     only: Annotated[
         list[str] | None, typer.Option(help="Only these instructions and events, by commas.")
     ] = None,
@@ -43,7 +49,10 @@ def add(
     wait: Annotated[
         bool, typer.Option("--wait", help="Return once that history can be read.")
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the tables.")] = False,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Only show the tables, and what the history would cost."),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Add a decoder. Returns once its tables exist, and later blocks are decoded with it."""
@@ -60,13 +69,19 @@ def add(
         with sys.stdin.buffer if str(file) == "-" else file.expanduser().open("rb") as opened:
             data = opened.read(MAX_FILE_BYTES + 1)
         chosen = address or (), only or (), index or ()
-        request = Request(name, data, program, chain_id, *chosen, history_from)
+        request = Request(name, data, program, chain_id, *chosen, history_from, factory)
         publisher = open_publisher(settings)
         with connect(settings) as connection:
             added = changing.add(connection, settings, None if dry_run else publisher, request)
             copy_rules(connection, settings)
     except (BadInterface, OSError) as error:
         raise PrismError(f"{file}: {getattr(error, 'strerror', None) or error}") from None
+    if dry_run and added.history_chain is not None and history_from is not None:
+        from prism_history.decoders.estimate import estimate_history
+
+        added.notes.append(
+            estimate_history(settings, added.change, added.history_chain, history_from)
+        )
     if as_json:
         typer.echo(added_entry(added).model_dump_json())
     else:
@@ -78,10 +93,12 @@ def add(
         for line in (*(f"Changed: {change}" for change in added.changes), *added.notes):
             typer.echo(f"{line}.")
     if added.history_chain is not None and not dry_run:
-        from prism_history.decoders.service import is_served, wait_for_history
+        from prism_history.decoders.service import is_served
+        from prism_history.decoders.waiting import wait_for_history
 
         if wait:
-            wait_for_history(settings, added.name, added.history_chain)
+            if mismatch := wait_for_history(settings, added.name, added.history_chain).mismatch:
+                typer.echo(f"Problem: {mismatch}.", err=True)
         else:
             with connect(settings) as connection:
                 if not is_served(connection, added.history_chain):
@@ -129,9 +146,17 @@ def _lines(entry: "DecoderEntry") -> list[str]:
     chain = "every EVM chain" if entry.chain_id is None else chain_name(entry.chain_id)
     whom = entry.program or ", ".join(entry.addresses[:3]) or "any contract"
     whom += f" and {len(entry.addresses) - 3:,} more" * (len(entry.addresses) > 3)
+    if entry.factory:
+        whom = f"{entry.factory.children:,} contracts of {entry.factory.source}"
     lines = [f"{entry.name}: {entry.state}, edition {entry.edition}, {whom} on {chain}"]
     lines += [f"  Problem: {problem}" for problem in entry.problems]
-    lines += [f"  History from {h.first}: {h.state}, {h.progress:.0%}" for h in entry.history]
+    if entry.factory and (known := entry.factory.children_from):
+        lines.append(f"  It knows the contracts that were named from block {known} on")
+    lines += [
+        f"  History from {h.first}: {h.state}, {h.progress:.0%}"
+        + f" ({h.detail})" * (h.state == "waiting")
+        for h in entry.history
+    ]
     if entry.unknown:
         lines.append(f"  {entry.unknown:,} calls, events or logs match nothing in its file")
     if entry.unread:
@@ -141,6 +166,7 @@ def _lines(entry: "DecoderEntry") -> list[str]:
         ranges = [
             f"{chain_name(r.chain_id)} " * (entry.chain_id is None)
             + f"{r.complete_from} to {r.complete_through}"
+            + " by address" * (r.proof == "by address")
             for r in table.ranges
         ]
         line = f"  {table.name:{width}}  {table.rows:>11,} rows, "

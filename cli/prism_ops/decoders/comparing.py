@@ -3,18 +3,24 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from itertools import chain
+
+from psycopg.errors import UndefinedTable
 
 from prism_core import topics
 from prism_core.pb.decoded_pb2 import DecodedBlock
 from prism_decode.decoders.alone import decode_alone
+from prism_decode.decoders.block_rows import joined_parts
 from prism_decode.decoders.running import ChainDecoders
 from prism_domain.coverage.spans import Span, inside
 from prism_domain.decoders.catalogue import Decoder, edition_of, every_decoder
+from prism_domain.decoders.children import of_children
 from prism_domain.decoders.coverage import read_coverage
-from prism_domain.decoders.schema import table_of
-from prism_domain.decoders.store import on_chain, write_decoded
+from prism_domain.decoders.entries import Entry, entries_of, look_up
+from prism_domain.decoders.inheriting import inherit, key_text
+from prism_domain.decoders.schema import on_chain, table_of
+from prism_domain.decoders.store import write_decoded
 from prism_domain.store.blocks import open_publisher
 from prism_domain.store.partitions import range_size
 from prism_domain.store.store import Store
@@ -29,7 +35,8 @@ _DIFFERENCES = """
 WITH s AS (
     SELECT {columns} FROM (
         SELECT r.* FROM unnest(%s::text[]) p, json_populate_recordset(NULL::{table}, p::json) r) w
-), t AS (SELECT {columns} FROM {table} WHERE {on_chain} AND {height} = %s)
+), t AS (
+    SELECT {columns} FROM {table} WHERE {on_chain} AND {height} = %s AND {key} <> ALL(%s::text[]))
 SELECT (SELECT count(*) FROM (TABLE s EXCEPT TABLE t) missing),
     (SELECT count(*) FROM (TABLE t EXCEPT TABLE s) surplus)
 """
@@ -46,8 +53,9 @@ class Comparison:
 
     def differences(self, block: SourceBlock, repair: Publisher | None) -> list[str]:
         height, lines = block.header.height, []
-        for coverage in read_coverage(self._connection, self._decoders, self._chain_id):
-            decoder, edition = coverage.decoder, coverage.edition_at(height)
+        found = read_coverage(self._connection, self._decoders, self._chain_id)
+        for decoder, coverage in zip(self._decoders, found, strict=True):
+            edition = coverage.edition_at(height)
             if not edition and inside(chain(*coverage.missing()), Span(height, height)):
                 edition = decoder.edition
             if edition:
@@ -66,7 +74,8 @@ class Comparison:
 
     def _compare(self, decoder: Decoder, edition: int, parts: list[DecodedBlock]) -> Iterator[str]:
         wanted = defaultdict[str, list[str]](list)
-        for rows in (rows for part in parts for rows in part.rows):
+        entry = self._as_stored(decoder, joined_parts(parts))
+        for rows in entry.rows:
             wanted[rows.table].append(rows.json.decode())
         for table in self._compiled[decoder.id, edition].editions[0].plan.live:
             name = f"{decoder.name}.{table.name}"
@@ -79,12 +88,24 @@ class Comparison:
                 table=table_of(decoder, table.name),
                 on_chain=on_chain(self._chain_id),
                 height=decoder.plan.height,
+                key=key_text(decoder.plan),
             )
             ((missing, surplus),) = self._connection.execute(
-                query, [wanted[table.name], parts[0].height]
+                query,
+                [wanted[table.name], parts[0].height, list(entry.inherited.get(table.name, ()))],
             )
             if missing or surplus:
                 yield f"{name}: {missing:,} rows are missing, and {surplus:,} are not on the node"
+
+    def _as_stored(self, decoder: Decoder, block: DecodedBlock) -> Entry:
+        """Earlier editions' rows that stay are not compared: this one cannot give them."""
+        ((entry,),) = entries_of([block])
+        of_children(self._connection, decoder, [entry])
+        found = look_up(self._connection, self._chain_id, [entry])[entry.key]
+        block.revision = found.revision
+        with suppress(UndefinedTable):  # the comparison names it
+            inherit(self._connection, decoder, self._chain_id, [(entry, found.earlier)])
+        return entry
 
     def _repair(self, publisher: Publisher, parts: list[DecodedBlock]) -> None:
         """On the topic for later rebuilds, and at once here for the second check."""

@@ -10,7 +10,7 @@ from prism_core.chain import MAX_HEIGHT
 from prism_core.errors import PrismError
 from prism_core.pb.decoded_pb2 import DecodedBlock
 from prism_decode.chunks import read_payloads
-from prism_decode.decoders.alone import decode_alone
+from prism_decode.decoders.alone import decode_alone, holds_all_for
 from prism_decode.decoders.running import ChainDecoders
 from prism_decode.records import Undecodable
 from prism_domain.decoders.catalogue import Decoder, edition_of, every_decoder
@@ -107,7 +107,8 @@ def _from_raw(
         with progress("Decoding for users' tables", len(copies)) as show:
             for done, (_, chunks) in enumerate(index.read(copies), 1):
                 with suppress(Undecodable):
-                    block = chunks[0].block
+                    if not holds_all_for(block := chunks[0].block, version):
+                        continue
                     transactions = [each for chunk in chunks for each in read_payloads(chunk)]
                     block.revision = store.revisions(chain_id, [block.height]).get(block.height, 0)
                     parts = decode_alone(

@@ -165,7 +165,7 @@ async def of_users_table(db: Snapshot, name: str, table: str, request: Request) 
     columns = {c.name: (rows.c[c.name], c.type) for c in found.table.columns}
     finality = true() if request.final_only else is_final(found.decoder, rows)
     record = range_record(f"{found.decoder.name}.{rows.name}", period, claimed, first, last)
-    record["unread"] = claimed["unread"]
+    record |= {name: claimed[name] for name in ("unread", "unknown", "proof")}
     ordered = chosen.order_by(*(rows.c[column] for column in plan.key))
     return Selection({**columns, "finalized": (finality, "boolean")}, ordered, count, record)
 

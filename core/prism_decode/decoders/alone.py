@@ -10,13 +10,19 @@ from prism_core.family import (
     family_of,
 )
 from prism_core.pb.decoded_pb2 import DecodedBlock
-from prism_core.pb.pipeline_pb2 import RawBlock
+from prism_core.pb.pipeline_pb2 import PROOF_BY_ADDRESS, RawBlock
 from prism_core.raw import Payload
+from prism_decode.declaration import asked_version
 from prism_decode.decoders.block_rows import BlockRows
 from prism_decode.decoders.running import ChainDecoders
 from prism_decode.evm.lenient_fields import read_pair
 from prism_decode.records import Undecodable
 from prism_decode.solana.block import READERS
+
+
+def holds_all_for(block: RawBlock, version: int | None) -> bool:
+    """Whether a raw block has every transaction for an edition that came with these rules."""
+    return block.proof != PROOF_BY_ADDRESS or 0 < (version or 0) <= asked_version(block)
 
 
 def decode_alone(

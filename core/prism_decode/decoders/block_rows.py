@@ -1,7 +1,7 @@
 """Gathers a block's rows for users' tables, in parts for Kafka. Nothing here is a dead letter."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -12,12 +12,13 @@ from msgspec.json import encode
 from prism_core.family import (
     family_of,
 )
-from prism_core.pb.decoded_pb2 import DecodedBlock, DecodedRows, DecoderRun
-from prism_core.pb.pipeline_pb2 import RawBlock
+from prism_core.pb.decoded_pb2 import DecodedBlock, DecoderRun
+from prism_core.pb.pipeline_pb2 import PROOF_BY_ADDRESS, RawBlock
+from prism_decode.declaration import asked_version
 from prism_decode.decoders.layout import TOO_LARGE, Reading
 from prism_decode.decoders.plan import EXTRA_ACCOUNTS, REST, Table
 from prism_decode.decoders.running import ChainDecoders
-from prism_decode.evm.read_json import Pair
+from prism_decode.evm.read_json import Log, Pair
 from prism_decode.records import DECODED_OF, Record, Undecodable
 from prism_decode.solana.transaction import Transaction
 
@@ -33,26 +34,34 @@ class Row(NamedTuple):
     table: str
     fit: str
     json: bytes
+    address: str = ""
+    """Of its contract, where only the writer knows whether that counts. With no table, the row
+    stands for a log that matches nothing."""
 
 
 def in_parts(header: DecodedBlock, rows: Sequence[Row]) -> list[DecodedBlock]:
     """At least one, since that nothing was found is news too."""
-    groups: list[dict[tuple[int, str], list[Row]]] = [{}]
+    groups: list[dict[tuple[int, str, str], list[Row]]] = [{}]
     size = 0
     for row in rows:
         if size > _PART_BYTES:
             groups.append({})
             size = 0
-        size += len(row.json) + 100 * ((row.decoder, row.table) not in groups[-1])
-        groups[-1].setdefault((row.decoder, row.table), []).append(row)
+        key = row.decoder, row.table, row.address
+        size += len(row.json) + (100 + len(row.address)) * (key not in groups[-1])
+        groups[-1].setdefault(key, []).append(row)
     parts = [copy(header) for _ in groups]
     for number, (part, group) in enumerate(zip(parts, groups, strict=True)):
         part.part, part.parts = number, len(parts)
-        for (decoder, table), own in group.items():
-            written = b"[%b]" % b",".join([row.json for row in own])
-            part.rows.append(DecodedRows(decoder=decoder, table=table, json=written))
-            for row in own:
-                part.rows[-1].fits[row.fit] += 1
+        for (decoder, table, address), own in group.items():
+            added = part.rows.add(decoder=decoder, table=table, address=address)
+            if table:
+                added.json = b"[%b]" % b",".join([row.json for row in own])
+                fits = added.fits
+                for row in own:
+                    fits[row.fit] += 1
+            else:
+                added.unknown = len(own)
     return parts
 
 
@@ -65,15 +74,18 @@ def joined_parts(parts: Sequence[DecodedBlock]) -> DecodedBlock:
 
 @dataclass(slots=True)
 class _Found:
-    """In one transaction. The counts are by place among the decoders."""
+    """In one transaction. The lists have a decoder's place once for each that is counted."""
 
     rows: list[Row] = field(default_factory=list)
-    unknown: Counter[int] = field(default_factory=Counter)
+    unknown: list[int] = field(default_factory=list)
+    matched: list[int] = field(default_factory=list)
     unread: list[int] = field(default_factory=list)
 
 
 class BlockRows:
     def __init__(self, block: RawBlock, decoders: ChainDecoders, rules_version: int) -> None:
+        if asked := asked_version(block):
+            decoders = decoders.asked_for(asked)
         self._block, self._decoders, self._version = block, decoders, rules_version
         self._editions = decoders.editions
         time = block.block_time and datetime.fromtimestamp(block.block_time, UTC).isoformat()
@@ -98,7 +110,8 @@ class BlockRows:
         shared = self._shared | {"signature": tx.signature, "tx_index": index}
         for place, own in scanned.items():
             tables, ordinals = self._editions[place].tables, Counter[int]()
-            found.unknown[place] += own.unknown
+            found.unknown += [place] * own.unknown
+            found.matched += [place for h in own.hits if h.layout in self._editions[place].telling]
             found.unread += [place] * own.logs_cut
             for layout, reading, accounts in own.hits:
                 if table := tables.get(layout):
@@ -113,30 +126,46 @@ class BlockRows:
         self._found[index] = None
         if pair.receipt.status == "0x0":
             return
+        unread = pair.receipt.logs is None or "logs" in odd
+        self.add_logs(index, pair.transaction.hash, pair.receipt.logs or (), unread)
+
+    def add_logs(self, index: int, tx_hash: str, logs: Iterable[Log], unread: bool = False) -> None:
+        """Those of one successful transaction."""
         found, scan = _Found(), self._decoders.contracts.scan
-        if pair.receipt.logs is None or "logs" in odd:
+        if unread:
             found.unread += range(len(self._editions))
-        for log in pair.receipt.logs or ():
+        for log in logs:
             for place, layout, reading in scan(log):
+                edition, address = self._editions[place], log.address.lower()
+                candidate = address if edition.plan.factory else ""
                 if layout is None or reading is None:
-                    found.unknown[place] += 1
-                elif table := self._editions[place].tables.get(layout):
+                    if candidate:
+                        found.rows.append(Row(place, "", "", b"", candidate))
+                    else:
+                        found.unknown.append(place)
+                    continue
+                found.matched.append(place)
+                if table := edition.tables.get(layout):
                     row = self._shared | {
-                        "tx_hash": pair.transaction.hash.lower(),
+                        "tx_hash": tx_hash.lower(),
                         "log_index": int(log.log_index, 16),
-                        "address": log.address.lower(),
+                        "address": address,
                     }
                     # Offsets that overlap must not make a block's rows far larger than the block.
                     most = min(_SMALL_ROW_BYTES + _GROWTH * len(log.data), MAX_ROW_BYTES)
-                    found.rows.append(_row(place, table, row, reading, most))
+                    found.rows.append(_row(place, table, row, reading, most, candidate))
         self._found[index] = found
 
     def records(self, copy_id: int, whole: bool) -> list[Record]:
         block, found = self._block, [f for _, f in sorted(self._found.items()) if f]
-        runs = [DecoderRun(name=e.name, id=e.id, edition=e.number) for e in self._editions]
+        runs = [
+            DecoderRun(name=e.name, id=e.id, edition=e.number, matched=0) for e in self._editions
+        ]
         for each in found:
-            for place, count in each.unknown.items():
-                runs[place].unknown += count
+            for place in each.unknown:
+                runs[place].unknown += 1
+            for place in each.matched:
+                runs[place].matched += 1
             for place in each.unread:
                 runs[place].unread += 1
         header = DecodedBlock(
@@ -152,12 +181,15 @@ class BlockRows:
             transactions=len(self._found),
             decoders=runs,
             copy_id=copy_id,
+            by_address=block.proof == PROOF_BY_ADDRESS,
         )
         topic = DECODED_OF[self._family]
         return [(topic, part) for part in in_parts(header, [r for f in found for r in f.rows])]
 
 
-def _row(place: int, table: Table, row: dict[str, Any], reading: Reading, most: int) -> Row:
+def _row(
+    place: int, table: Table, row: dict[str, Any], reading: Reading, most: int, address: str = ""
+) -> Row:
     fit, values, rest = reading
     if rest:
         row[REST] = f"\\x{rest[:_KEPT_BYTES].hex()}"
@@ -165,4 +197,4 @@ def _row(place: int, table: Table, row: dict[str, Any], reading: Reading, most: 
     if len(written) > most:
         fit = TOO_LARGE
         written = encode(row | {"fit": fit})
-    return Row(place, table.name, fit, written)
+    return Row(place, table.name, fit, written, address)

@@ -61,6 +61,8 @@ class Factory(Struct, frozen=True):
     name: str
     table: str
     column: str
+    depth: int = 1
+    """How many decoders lie above. A parent's rows are written before its children's."""
 
     def __str__(self) -> str:
         return f"{self.name}.{self.table}.{self.column}"

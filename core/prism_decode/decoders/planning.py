@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from prism_decode.decoders.layout import BadInterface, Layout
+from prism_decode.decoders.layout import BadInterface, Layout, require_readable
 from prism_decode.decoders.names import snake_case, unused
 from prism_decode.decoders.plan import EXTRA_ACCOUNTS, REST, Column, Plan, Table, own_columns
 
@@ -30,6 +30,7 @@ def plan_edition(
     """No table or column of `before` goes, or changes its type."""
     plan, earlier = wishes.matching, {t.name: t for t in before.tables} if before else {}
     chosen = _chosen(layouts, _names(layouts, earlier), wishes.only)
+    require_readable([layouts[place] for place in chosen])
     if len(earlier.keys() | chosen.values()) > MAX_TABLES:
         raise BadInterface(
             f"it would have {len(earlier.keys() | chosen.values()):,} tables, and a decoder can "

@@ -14,7 +14,9 @@ from prism_decode.idl.read import Idl
 
 
 class Edition:
-    def __init__(self, change: DecoderChange) -> None:
+    def __init__(self, change: DecoderChange, version: int = 0) -> None:
+        self.version = version
+        """Of the rules that brought it, if that is known."""
         self.name, self.id, self.number = change.name, change.id, change.edition
         self._change = change
 
@@ -31,6 +33,13 @@ class Edition:
         """By layout."""
         return {table.layout: table for table in self.plan.live}
 
+    @cached_property
+    def telling(self) -> frozenset[int]:
+        """The layouts whose match shows that the file fits: a program's events alone do not."""
+        layouts = self.interface.layouts
+        calls = frozenset(place for place, layout in enumerate(layouts) if layout.kind == "call")
+        return calls or frozenset(range(len(layouts)))
+
     def runs_on(self, chain_id: int) -> bool:
         """One that cannot be read is left out, which shows in its own range and nowhere else."""
         try:
@@ -44,6 +53,11 @@ class ChainDecoders:
 
     def __init__(self, editions: Sequence[Edition]) -> None:
         self.editions = editions
+
+    def asked_for(self, version: int) -> "ChainDecoders":
+        """A block that came by address lacks the transactions of editions from later rules."""
+        known = [edition for edition in self.editions if edition.version <= version]
+        return self if len(known) == len(self.editions) else ChainDecoders(known)
 
     @cached_property
     def programs(self) -> idl.Scanner:
@@ -61,9 +75,9 @@ class Decoders:
         self._editions = {edition.id: edition for edition in editions}
         self._chains: dict[int, ChainDecoders | None] = {}
 
-    def changed(self, change: DecoderChange) -> "Decoders":
+    def changed(self, change: DecoderChange, version: int = 0) -> "Decoders":
         others = [edition for edition in self._editions.values() if edition.id != change.id]
-        return Decoders([*others, Edition(change)] if change.source else others)
+        return Decoders([*others, Edition(change, version)] if change.source else others)
 
     def on(self, chain_id: int) -> ChainDecoders | None:
         if chain_id not in self._chains:

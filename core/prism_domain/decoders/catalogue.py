@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from psycopg.rows import dict_row
 
@@ -15,7 +15,7 @@ from prism_runtime.postgres.connection import Connection
 
 _DECODERS = """
 SELECT id, name, d.edition, active, dropped, made, problem, history_problem, history_failures,
-    version, added_at, plan AS written_plan
+    matched, unmatched, version, added_at, plan AS written_plan
 FROM decoders d JOIN decoder_editions e ON (e.decoder, e.edition) = (d.id, d.edition)
 WHERE {which} ORDER BY name
 """
@@ -35,8 +35,8 @@ WITH edition AS (
     SELECT %(id)s, %(edition)s, %(chain)s, %(first)s::int8 WHERE %(first)s::int8 IS NOT NULL
     ON CONFLICT DO NOTHING
 )
-INSERT INTO decoders AS old (id, name, edition, active, dropped)
-VALUES (%(id)s, %(name)s, %(edition)s, %(active)s, %(drop)s)
+INSERT INTO decoders AS old (id, name, edition, active, dropped, parent, adopting_from)
+VALUES (%(id)s, %(name)s, %(edition)s, %(active)s, %(drop)s, %(parent)s, %(adopting_from)s)
 ON CONFLICT (id) DO UPDATE
 SET (edition, active, dropped, problem, history_problem, history_failures, history_due)
     = (excluded.edition, excluded.active, excluded.dropped, NULL, NULL, 0, now())
@@ -67,6 +67,8 @@ class Decoder:
     problem: str | None
     history_problem: str | None
     history_failures: int
+    matched: int
+    unmatched: int
     version: int | None
     added_at: datetime
     written_plan: bytes
@@ -74,6 +76,28 @@ class Decoder:
     @property
     def plan(self) -> Plan:
         return read_plan(self.written_plan)
+
+    @property
+    def mismatch(self) -> str | None:
+        """The problem of a file that fits nothing. With no address, other contracts say nothing."""
+        plan = self.plan
+        if not (self.active and self.matched < self.unmatched == self.edition):
+            return None
+        if plan.program:
+            return "none of its program's calls so far matches its IDL, which may be another's"
+        if plan.addresses or plan.factory:
+            return "none of its contracts' logs so far matches its ABI, which may be another's"
+        return None
+
+    @property
+    def problems(self) -> list[str]:
+        return list(filter(None, (self.problem, self.history_problem, self.mismatch)))
+
+
+class Latest(NamedTuple):
+    edition: int
+    matched: int
+    parent: int | None
 
 
 def _read(connection: Connection, query: str, **params: Any) -> list[Decoder]:
@@ -94,9 +118,10 @@ def by_id(connection: Connection, ids: list[int]) -> dict[int, Decoder]:
     return {decoder.id: decoder for decoder in _read(connection, _BY_ID, ids=ids)}
 
 
-def latest_editions(connection: Connection) -> dict[int, int]:
+def latest_editions(connection: Connection) -> dict[int, Latest]:
     """By id, and without the plans, which are too large to read for each block."""
-    return dict(connection.execute("SELECT id, edition FROM decoders WHERE NOT dropped").fetchall())
+    rows = connection.execute("SELECT id, edition, matched, parent FROM decoders WHERE NOT dropped")
+    return {decoder_id: Latest(*row) for decoder_id, *row in rows}
 
 
 def edition_of(connection: Connection, decoder: Decoder, number: int) -> Edition:
@@ -115,6 +140,7 @@ def save_change(connection: Connection, record: ControlRecord, version: int | No
     row |= {"active": bool(change.source), "version": version, "at": record.created_at_us}
     plan = read_plan(change.plan)
     row |= {"family": plan.family, "chain_id": plan.chain_id}
+    row |= {"parent": plan.factory and plan.factory.decoder, "adopting_from": plan.factory and 0}
     first = change.history_from if change.HasField("history_from") else None
     connection.execute(_SAVE, row | {"first": first, "chain": change.history_chain})
     if version:

@@ -15,10 +15,20 @@ from prism_core.pb.pipeline_pb2 import ControlRecord, DecoderChange
 from prism_decode.abi.read import Abi
 from prism_decode.decoders.interface import read_interface
 from prism_decode.decoders.layout import BadInterface
-from prism_decode.decoders.plan import Plan
+from prism_decode.decoders.plan import Plan, read_plan
 from prism_decode.decoders.planning import changes, ended, plan_edition
 from prism_domain.coverage.history import EVM_CHAINS, SEVERAL_CHAINS
-from prism_domain.decoders.catalogue import NoDecoder, by_id, every_decoder, named, save_change
+from prism_domain.coverage.spans import without
+from prism_domain.decoders.catalogue import (
+    Decoder,
+    NoDecoder,
+    by_id,
+    every_decoder,
+    named,
+    save_change,
+)
+from prism_domain.decoders.coverage import read_coverage
+from prism_domain.decoders.factories import require_no_orphans, with_factory
 from prism_domain.decoders.request import Request, read_name, wishes_of
 from prism_domain.decoders.schema import make_tables, require_free
 from prism_domain.watchlist.control_topic import append, control_records
@@ -35,6 +45,7 @@ _BEGIN = """
 SELECT pg_advisory_xact_lock(hashtext('prism.decoders')); SET LOCAL lock_timeout = '10s'
 """
 _COPIED = "SELECT coalesce(max(version), 0) FROM rule_versions"
+_TRY_NOW = "UPDATE decoders SET history_failures = 0, history_due = now() WHERE id = %s"
 _SOURCE = "SELECT source FROM decoder_editions WHERE (decoder, edition) = (%s, %s)"
 
 
@@ -42,6 +53,7 @@ class Added(NamedTuple):
     name: str
     edition: int
     plan: Plan
+    change: DecoderChange
     changes: list[str]
     """From the edition before."""
     notes: list[str]
@@ -53,7 +65,7 @@ def add(
     connection: Connection, settings: Settings, publisher: Publisher | None, request: Request
 ) -> Added:
     """With no publisher, it only tells what it would do. Raises BadInterface for the file."""
-    name, interface = read_name(request.name), read_interface(request.file)
+    name, interface = read_name(request.name), read_interface(request.file, bool(request.only))
     with _changing(connection, settings):
         old = named(connection, name)
         before, edition = old.plan if old else None, old.edition + 1 if old else 1
@@ -62,7 +74,12 @@ def add(
             if len(every_decoder(connection)) >= MAX_DECODERS:
                 raise PrismError(f"there are {MAX_DECODERS} decoders already, which is the limit")
         wishes = wishes_of(request, interface, before)
+        wishes = wishes._replace(
+            matching=with_factory(connection, request, wishes.matching, before)
+        )
         plan = plan_edition(interface.layouts, wishes, edition, before)
+        if old:
+            require_no_orphans(connection, old, plan)
         change = DecoderChange(
             name=name,
             id=old.id if old else secrets.randbits(62),
@@ -75,20 +92,37 @@ def add(
         if request.history_from is not None:
             change.history_from = request.history_from
             change.history_chain = _history_chain(connection, plan)
-        elif old and (plan, change.source) == (before, _source(connection, old.id, old.edition)):
+        chain_id = None if request.history_from is None else change.history_chain
+        if old and _repeats(connection, old, change):
             if publisher:
                 make_tables(connection, old)
-            return Added(name, old.edition, plan, [], [], unchanged=True)
+                connection.execute(_TRY_NOW, [old.id])
+            return Added(name, old.edition, plan, change, [], [], chain_id, unchanged=True)
         if publisher:
             _put_in_force(connection, publisher, change)
-    notes = []
+    notes = list(interface.notes)
     if isinstance(interface, Abi) and interface.anonymous and not plan.addresses:
         notes.append("An anonymous event matches only with --address, so its table stays empty")
     elif not isinstance(interface, Abi) and interface.address not in (None, plan.program):
         notes.append(f"It decodes {plan.program}, which is not the program that the IDL names")
+    if plan.factory and request.history_from is None and not before:
+        notes.append(f"It knows only the contracts in the rows of {plan.factory}")
     changed = list(changes(before, plan)) if before else []
-    chain_id = None if request.history_from is None else change.history_chain
-    return Added(name, edition, plan, changed, notes, chain_id)
+    return Added(name, edition, plan, change, changed, notes, chain_id)
+
+
+def _repeats(connection: Connection, old: Decoder, change: DecoderChange) -> bool:
+    """A history that is asked for again before it is whole goes on from where it is."""
+    if (read_plan(change.plan), change.source) != (
+        old.plan,
+        _source(connection, old.id, old.edition),
+    ):
+        return False
+    if not change.HasField("history_from"):
+        return True
+    (coverage,) = read_coverage(connection, [old], change.history_chain)
+    asked, missed = coverage.missing()
+    return coverage.asked_from == change.history_from and bool(without(asked, missed))
 
 
 def remove(
@@ -101,6 +135,7 @@ def remove(
         if old.active or drop:
             edition = old.edition + 1
             plan = replace(old.plan, tables=tuple(ended(t, edition) for t in old.plan.tables))
+            require_no_orphans(connection, old, plan)
             change = DecoderChange(
                 name=old.name, id=old.id, edition=edition, plan=msgspec.json.encode(plan), drop=drop
             )

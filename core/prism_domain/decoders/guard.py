@@ -14,6 +14,7 @@ from prism_runtime.postgres.connection import Connection
 
 WRITING = "its tables cannot be written"
 TIDYING = "its tables cannot be kept in order"
+ADOPTING = "the contracts that its rows name cannot be read"
 WITHDRAWING = "withdrawn rows cannot be removed from its tables"
 
 _BEGIN = "SET LOCAL lock_timeout = '500ms'; SET LOCAL prism.writing = 'on'"

@@ -11,16 +11,18 @@ from pydantic import BaseModel, Field
 from prism_core.family import FamilyName
 from prism_decode.decoders.layout import EXACT
 from prism_decode.decoders.plan import Table
-from prism_domain.coverage.spans import Span, chosen
+from prism_domain.coverage.spans import Span, chosen, inside
 from prism_domain.decoders.catalogue import Decoder, every_decoder
 from prism_domain.decoders.changing import Added
-from prism_domain.decoders.coverage import RANGES, Coverage, by_chain
+from prism_domain.decoders.children import CHILDREN
+from prism_domain.decoders.coverage import RANGES, Coverage, Proof, by_chain, on_one_chain
+from prism_domain.decoders.entries import UNKNOWN, UNREAD
 from prism_runtime.postgres.connection import Connection
 
 Rows = Sequence[Mapping[str, Any]]
 
 TOTALS = "SELECT * FROM decoded_totals WHERE decoder = ANY(%(ids)s::int8[]) AND total <> 0"
-UNKNOWN, UNREAD = "unknown", "unread"
+PROOF = "The weakest in the range: every transaction was read, or the node's index was trusted"
 
 
 class TableColumn(BaseModel):
@@ -39,6 +41,7 @@ class TableRange(BaseModel):
     chain_id: int = Field(description="0 is Solana")
     complete_from: int
     complete_through: int
+    proof: Proof = Field(description=PROOF)
 
 
 class DecodedTable(PlannedTable):
@@ -57,12 +60,24 @@ class DecoderHistory(BaseModel):
     detail: str | None
 
 
+class DecoderFactory(BaseModel):
+    source: str = Field(description="DECODER.TABLE.COLUMN, whose rows name the contracts")
+    children: int = Field(description="How many it has named. One named in two blocks counts twice")
+    children_from: int | None = Field(
+        description="Contracts that it named before this block may be unknown, and have no rows. "
+        "Null until its rows are complete from their start"
+    )
+
+
 class DecoderEntry(BaseModel):
     name: str
     chain: FamilyName
     chain_id: int | None = Field(description="0 is Solana, and null every EVM chain")
     program: str | None
-    addresses: list[str] = Field(description="An ABI with none matches any contract")
+    addresses: list[str] = Field(
+        description="An ABI with none, and no factory, matches any contract"
+    )
+    factory: DecoderFactory | None
     edition: int
     changed_at: datetime
     state: Literal["active", "removed"]
@@ -109,19 +124,28 @@ def entry_of(decoder: Decoder, ranges: Rows, totals: Rows) -> DecoderEntry:
     plan, chains, counts = decoder.plan, by_chain(decoder, ranges), Counter[str]()
     for row in (row for row in totals if row["decoder"] == decoder.id):
         counts[row["name"]] += row["total"]
+    factory = None
+    if plan.factory and plan.chain_id is not None:
+        reach = on_one_chain(decoder, ranges, plan.chain_id).reach
+        factory = DecoderFactory(
+            source=str(plan.factory),
+            children=counts[CHILDREN],
+            children_from=reach.first if reach else None,
+        )
     return DecoderEntry(
         name=decoder.name,
         chain=plan.family,
         chain_id=plan.chain_id,
         program=plan.program or None,
         addresses=list(plan.addresses),
+        factory=factory,
         edition=decoder.edition,
         changed_at=decoder.added_at,
         state="active" if decoder.active else "removed",
-        problems=list(filter(None, (decoder.problem, decoder.history_problem))),
+        problems=decoder.problems,
         unknown=counts[UNKNOWN],
         unread=counts[UNREAD],
-        history=[found for c in chains if (found := history_of(c, chains[c]))],
+        history=[found for c in chains if (found := history_of(decoder, c, chains[c]))],
         tables=[_table(table, chains, counts) for table in plan.tables],
     )
 
@@ -130,7 +154,12 @@ def _table(table: Table, chains: dict[int, Coverage], counts: Counter[str]) -> D
     prefix = f"{table.name} "
     fits = {name.removeprefix(prefix): n for name, n in counts.items() if name.startswith(prefix)}
     ranges = [
-        TableRange(chain_id=chain_id, complete_from=span.first, complete_through=span.last)
+        TableRange(
+            chain_id=chain_id,
+            complete_from=span.first,
+            complete_through=span.last,
+            proof=coverage.proof_of(table, span),
+        )
         for chain_id, coverage in chains.items()
         if (span := chosen(coverage.of(table), None))
     ]
@@ -145,19 +174,22 @@ def _table(table: Table, chains: dict[int, Coverage], counts: Counter[str]) -> D
     )
 
 
-def history_of(chain_id: int, coverage: Coverage) -> DecoderHistory | None:
+def history_of(decoder: Decoder, chain_id: int, coverage: Coverage) -> DecoderHistory | None:
     if (first := coverage.asked_from) is None:
         return None
     state, done, detail = "waiting", 0.0, "no block of the chain is complete yet"
     if coverage.top is not None:
         # The newest blocks are always on their way, and are no history.
-        reached = max(
-            (span.last for span in coverage.since(coverage.decoder.edition)), default=None
-        )
+        reached = max((span.last for span in coverage.since(decoder.edition)), default=None)
         missing = [s for s in coverage.missing().asked if reached is None or s.first <= reached]
         done = 1 - sum(map(_length, missing)) / max(_length(Span(first, coverage.top)), 1)
-        detail = coverage.decoder.history_problem or "" if missing else ""
+        detail = decoder.history_problem or "" if missing else ""
         state = "done" if not missing else "retrying" if detail else "running"
+        if state == "running" and coverage.awaits_finality(missing):
+            state, detail = "waiting", f"the node has yet to finalize {missing[-1].last}"
+        reach = coverage.reach
+        if not reach or (reach.first > first and not inside(missing, reach)):
+            state, detail = "waiting", f"{decoder.plan.factory} is not complete from {first} yet"
     fields = {"chain_id": chain_id, "from": first, "state": state, "progress": done}
     return DecoderHistory.model_validate(fields | {"detail": detail or None})
 

@@ -29,6 +29,7 @@ class Request:
     only: Sequence[str] = ()
     indexes: Sequence[str] = ()
     history_from: int | None = None
+    factory: str | None = None
 
 
 def read_name(text: str) -> str:
@@ -57,6 +58,8 @@ def wishes_of(request: Request, interface: Idl | Abi, before: Plan | None) -> Wi
 def _program(request: Request, idl: Idl, before: Plan | None) -> Plan:
     if request.addresses or request.chain_id:
         raise PrismError("this is an Anchor IDL: it takes --program, not --address or --chain-id")
+    if request.factory:
+        raise PrismError("this is an Anchor IDL, and --factory is for an ABI's contracts")
     program = request.program or (before and before.program) or idl.address
     if not program:
         raise PrismError("the IDL does not name its program; pass --program")

@@ -6,6 +6,7 @@ from zlib import crc32
 from psycopg.sql import SQL, Composed, Identifier, Literal
 
 from prism_core.errors import PrismError
+from prism_core.family import family_of
 from prism_decode.decoders.plan import Column, Table
 from prism_domain.coverage.spans import EVERY_HEIGHT, Span
 from prism_domain.decoders.catalogue import Decoder
@@ -57,7 +58,13 @@ DELETE FROM decoded_partitions WHERE decoder = %(id)s AND NOT expired AND NOT EX
     SELECT FROM pg_inherits WHERE inhrelid = to_regclass(format('%%I.%%I', %(name)s::text, name)))
 RETURNING chain_id, low, high
 """
-_BOOKKEEPING = ("decoded_blocks", "decoder_starts", "decoded_totals", "decoded_partitions")
+_BOOKKEEPING = (
+    "decoded_blocks",
+    "decoder_starts",
+    "decoded_totals",
+    "decoded_partitions",
+    "decoder_children",
+)
 
 _Relations = dict[str, dict[str, str]]
 """By name, the type of each column."""
@@ -65,6 +72,11 @@ _Relations = dict[str, dict[str, str]]
 
 def table_of(decoder: Decoder, name: str) -> Identifier:
     return Identifier(decoder.name, name)
+
+
+def on_chain(chain_id: int) -> Composed:
+    """Keeps the rows of a decoder's table to one chain."""
+    return sql("chain_id = {id}" if family_of(chain_id).many_chains else "true", id=chain_id)
 
 
 def own_decoder(connection: Connection, decoder_id: int) -> None:

@@ -1,27 +1,32 @@
 """Writes decoded blocks. A decoder's rows of one block are replaced together, or not at all."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from msgspec.json import encode
-from psycopg.sql import Composed
 
 from prism_core.chain import MAX_HEIGHT
-from prism_core.family import family_of
-from prism_core.pb.decoded_pb2 import DecodedBlock, DecodedRows, DecoderRun
+from prism_core.pb.decoded_pb2 import DecodedBlock, DecoderRun
 from prism_decode.decoders.block_rows import joined_parts
 from prism_domain.coverage.folding import folded_hashes
-from prism_domain.coverage.grants import THIS_CHAIN
 from prism_domain.coverage.spans import singly
-from prism_domain.decoders.catalogue import Decoder, by_id, latest_editions
-from prism_domain.decoders.coverage import proven_heights, uncover
+from prism_domain.decoders.catalogue import Decoder, Latest, by_id, latest_editions
+from prism_domain.decoders.children import follow_parent, of_children
+from prism_domain.decoders.coverage import uncover
+from prism_domain.decoders.entries import (
+    UNKNOWN,
+    Earlier,
+    Entry,
+    entries_of,
+    look_up,
+    table_counted,
+    tables_in,
+)
 from prism_domain.decoders.guard import WRITING, on_tables_of
-from prism_domain.decoders.listing import UNKNOWN, UNREAD
+from prism_domain.decoders.inheriting import ended_tables, inherit, key_text
 from prism_domain.decoders.partitions import add_own_partitions, open_ranges
-from prism_domain.decoders.schema import make_tables, table_of
+from prism_domain.decoders.schema import make_tables, on_chain, table_of
 from prism_domain.store.rows import Unstorable
 from prism_domain.store.store import Store, revise_newer
 from prism_runtime.postgres.compose import sql
@@ -35,19 +40,23 @@ _ALL_PARTS = """
 SELECT message FROM decoded_parts WHERE copy_id = %(id)s
     AND (SELECT count(*) FROM decoded_parts WHERE copy_id = %(id)s) = %(parts)s ORDER BY part
 """
-_FOUND = sql(
-    """
-SELECT a.decoder, a.height, coalesce(r.revision, 0), c.hash,
-    (SELECT max(e) FROM decoders, generate_series(1, edition) e
-    WHERE id = a.decoder AND a.height <@ {proven}),
-    d.hash, d.edition, d.whole, d.transactions, d.final, d.revision, d.counts
-FROM unnest(%(decoders)s::int8[], %(heights)s::int8[]) a (decoder, height)
-LEFT JOIN revisions r ON (r.chain_id, r.height) = (%(chain)s, a.height)
-LEFT JOIN block_checks c ON (c.chain_id, c.height) = (%(chain)s, a.height)
-LEFT JOIN decoded_blocks d ON (d.chain_id, d.height, d.decoder) = (%(chain)s, a.height, a.decoder)
-""",
-    proven=proven_heights(THIS_CHAIN, sql("a.decoder"), "e"),
-).as_string()
+# What a search has passed over, of an earlier edition or with rows that are in doubt.
+_PASSED_OVER = """
+SELECT d.height, d.hash, d.revision, d.final, s.edition
+FROM unnest(%(parents)s::int8[], %(heights)s::int8[], %(editions)s::int4[])
+    s (parent, height, edition), LATERAL (
+        SELECT * FROM decoded_blocks
+        WHERE chain_id = %(chain)s AND height > s.parent AND height < s.height AND decoder = %(id)s
+        OFFSET 0) d
+WHERE state <> 'void' AND (d.edition < s.edition OR NOT whole)
+"""
+_MATCHED = (
+    "UPDATE decoders SET {column} = edition WHERE (id, edition) = (%s, %s) AND {column} < edition"
+)
+_DELETE = """
+DELETE FROM {table} WHERE {on_chain} AND {height} = ANY(%s::int8[])
+    AND {key} NOT IN (SELECT unnest(%s::text[]))
+"""
 
 # PostgreSQL takes the JSON apart, so no row passes through Python.
 _INSERT = """
@@ -62,61 +71,10 @@ _NOTE = """
 INSERT INTO decoded_blocks SELECT * FROM json_populate_recordset(NULL::decoded_blocks, %s::json)
 ON CONFLICT DO NOTHING
 """
-
-
-@dataclass
-class Entry:
-    """What one decoder made of one block."""
-
-    block: DecodedBlock
-    run: DecoderRun
-    rows: list[DecodedRows] = field(default_factory=list)
-
-    @property
-    def key(self) -> tuple[int, int]:
-        return self.run.id, self.block.height
-
-    @property
-    def rank(self) -> tuple[int, int, bool, int]:
-        return self.block.revision, self.run.edition, self.block.whole, self.block.transactions
-
-    def counts(self) -> Counter[str]:
-        counts = Counter({UNKNOWN: self.run.unknown, UNREAD: self.run.unread})
-        for rows in self.rows:
-            counts.update({f"{rows.table} {fit}": n for fit, n in rows.fits.items()})
-        return +counts
-
-
-class Earlier(NamedTuple):
-    hash: str
-    edition: int
-    whole: bool
-    transactions: int
-    final: bool
-    revision: int
-    counts: dict[str, int]
-
-
-class Found(NamedTuple):
-    """What is on record of an entry's height."""
-
-    revision: int
-    stored_hash: str | None
-    proven_edition: int | None
-    earlier: Earlier | None
-
-    def admits(self, entry: Entry) -> bool:
-        """An equal one is written again, which is how a rebuild mends rows."""
-        block, old = entry.block, self.earlier
-        if block.revision < self.revision or self.stored_hash not in (None, block.hash):
-            return False
-        if entry.run.edition < (self.proven_edition or 0):
-            return False
-        if not old or old.revision < block.revision:
-            return True
-        if old.hash != block.hash:
-            return block.final or bool(self.stored_hash) or not old.final
-        return entry.rank >= (old.revision, old.edition, old.whole, old.transactions)
+_NOTED = (
+    *("chain_id", "height", "parent", "hash", "revision"),
+    *("transactions", "whole", "final", "by_address"),
+)
 
 
 def whole_blocks(connection: Connection, parts: Sequence[DecodedBlock]) -> Iterator[DecodedBlock]:
@@ -131,32 +89,6 @@ def whole_blocks(connection: Connection, parts: Sequence[DecodedBlock]) -> Itera
             yield from [joined_parts(list(map(DecodedBlock.FromString, stored)))] if stored else ()
 
 
-def entries_of(blocks: Sequence[DecodedBlock]) -> list[list[Entry]]:
-    """In rounds, none of which has a decoder's height twice."""
-    rounds, seen = defaultdict[int, list[Entry]](list), Counter[tuple[int, int]]()
-    for block in blocks:
-        entries = [Entry(block, run) for run in block.decoders]
-        for rows in (rows for rows in block.rows if rows.decoder < len(entries)):
-            entries[rows.decoder].rows.append(rows)
-        for entry in entries:
-            rounds[seen[entry.key]].append(entry)
-            seen[entry.key] += 1
-    return list(rounds.values())
-
-
-def look_up(
-    connection: Connection, chain_id: int, entries: Sequence[Entry]
-) -> dict[tuple[int, int], Found]:
-    decoders, heights = map(list, zip(*(entry.key for entry in entries), strict=True))
-    rows = connection.execute(_FOUND, {"chain": chain_id, "decoders": decoders, "heights": heights})
-    return {
-        (decoder, height): Found(
-            revision, hash_, edition, Earlier(*old) if old[0] is not None else None
-        )
-        for decoder, height, revision, hash_, edition, *old in rows
-    }
-
-
 def write_decoded(store: Store, parts: Sequence[DecodedBlock]) -> Counter[str]:
     """Returns how many rows each decoder was given."""
     connection, written = store.connection, Counter[str]()
@@ -169,7 +101,9 @@ def write_decoded(store: Store, parts: Sequence[DecodedBlock]) -> Counter[str]:
         revisions = dict(sorted((b.height, b.revision) for b in blocks if b.revision))
         revise_newer(connection, chain_id, revisions, live=bool(store.span))
         final = folded_hashes(connection, chain_id, {block.height for block in blocks})
-        blocks = [block for block in blocks if final.get(block.height, block.hash) == block.hash]
+        blocks = [
+            block for block in blocks if block.hash in ("", final.get(block.height, block.hash))
+        ]
         for block in blocks:
             block.final |= block.height in final
         open_ranges(store, chain_id, {block.height for block in blocks if block.rows})
@@ -182,60 +116,103 @@ def write_decoded(store: Store, parts: Sequence[DecodedBlock]) -> Counter[str]:
 
 def _write(connection: Connection, chain_id: int, entries: list[Entry]) -> Counter[str]:
     latest = latest_editions(connection)
-    known = [entry for entry in entries if entry.run.edition <= latest.get(entry.run.id, -1)]
-    found = look_up(connection, chain_id, known) if known else {}
+    known = [e for e in entries if e.run.id in latest and e.run.edition <= latest[e.run.id].edition]
     quiet, busy = list[Entry](), defaultdict[int, list[Entry]](list)
-    for entry in (entry for entry in known if found[entry.key].admits(entry)):
-        touches_tables = entry.rows or entry.block.repair or found[entry.key].earlier
-        (busy[entry.run.id] if touches_tables else quiet).append(entry)
-    if quiet:  # one statement, however many decoders found nothing
-        _note(connection, [(entry, {}) for entry in quiet])
+    idle = [
+        entry for entry in known if not (entry.rows or entry.block.repair or entry.block.searched)
+    ]
+    found = look_up(connection, chain_id, idle)
+    for entry in known:
+        if entry.key not in found or found[entry.key].earlier:
+            busy[entry.run.id].append(entry)
+        elif found[entry.key].admits(entry):
+            quiet.append(entry)
     written = Counter[str]()
-    decoders = by_id(connection, list(busy)) if busy else {}
-    for decoder_id, own in busy.items():
-        if not (decoder := decoders.get(decoder_id)) or decoder.dropped:
-            continue
-        rows = on_tables_of(connection, decoder, WRITING, partial(_write_own, chain_id, own))
-        written[decoder.name] += rows or 0
+    decoders = by_id(connection, list(busy)).values() if busy else ()
+    for decoder in sorted(decoders, key=lambda d: d.plan.factory.depth if d.plan.factory else 0):
+        if not decoder.dropped:
+            write = partial(_write_own, chain_id, busy[decoder.id])
+            written[decoder.name] += on_tables_of(connection, decoder, WRITING, write) or 0
+    if quiet:  # one statement, however many decoders found nothing; and after any new children
+        _note(connection, [(entry, {}) for entry in quiet])
+    _note_matches(connection, known, latest)
     return written
 
 
 def _write_own(chain_id: int, own: list[Entry], connection: Connection, decoder: Decoder) -> int:
     if decoder.made < decoder.edition or decoder.problem or own[0].block.repair:
         make_tables(connection, decoder)
-    found = look_up(connection, chain_id, own)  # again, now that no other writes them
-    admitted = [(entry, found[entry.key]) for entry in own if found[entry.key].admits(entry)]
+    admitted = _admitted(connection, chain_id, of_children(connection, decoder, own))
+    cleared = _passed_over(connection, decoder, chain_id, [entry for entry, _ in admitted])
+    admitted += _admitted(connection, chain_id, cleared)
+    inherit(connection, decoder, chain_id, admitted)
     return _replace(connection, decoder, chain_id, admitted)
 
 
+def _admitted(
+    connection: Connection, chain_id: int, entries: list[Entry]
+) -> list[tuple[Entry, Earlier | None]]:
+    found = look_up(connection, chain_id, entries)
+    return [
+        (entry, found[entry.key].earlier) for entry in entries if found[entry.key].admits(entry)
+    ]
+
+
+def _passed_over(
+    connection: Connection, decoder: Decoder, chain_id: int, entries: list[Entry]
+) -> list[Entry]:
+    """Empty ones, for the stored blocks in which a search has found nothing."""
+    if not (
+        searches := [e for e in entries if e.block.searched and e.block.final and e.block.whole]
+    ):
+        return []
+    asked = {
+        "parents": [entry.block.parent for entry in searches],
+        "heights": [entry.block.height for entry in searches],
+        "editions": [entry.run.edition for entry in searches],
+    }
+    found = connection.execute(_PASSED_OVER, asked | {"chain": chain_id, "id": decoder.id})
+    taken, empty = {entry.block.height for entry in entries}, {}
+    for height, hash_, revision, final, edition in found:
+        block = DecodedBlock(chain_id=chain_id, height=height, parent=height - 1, hash=hash_)
+        block.revision, block.final = revision, final
+        block.whole = block.by_address = block.searched = True
+        empty[height] = Entry(block, DecoderRun(id=decoder.id, edition=edition))
+    return [entry for height, entry in empty.items() if height not in taken]
+
+
 def _replace(
-    connection: Connection, decoder: Decoder, chain_id: int, entries: list[tuple[Entry, Found]]
+    connection: Connection,
+    decoder: Decoder,
+    chain_id: int,
+    entries: list[tuple[Entry, Earlier | None]],
 ) -> int:
     outdated, parts = defaultdict[str, list[int]](list), defaultdict[str, list[str]](list)
     heights, noted = defaultdict[str, set[int]](set), []
-    for entry, found in entries:
-        block, old = entry.block, found.earlier
-        same = old and (old.hash, old.revision) == (block.hash, block.revision)
-        # A table that this edition no longer fills keeps its rows.
-        ended = {t.name for t in decoder.plan.tables if t.until and t.until <= entry.run.edition}
-        kept = {k: n for k, n in old.counts.items() if _table(k) in ended} if old and same else {}
-        cleared = {t.name for t in decoder.plan.tables} if block.repair else set()
-        cleared.update(tables_in(old.counts) if old else ())
-        for table in cleared.difference(tables_in(kept)):
+    tables = {table.name for table in decoder.plan.tables}
+    for entry, old in entries:
+        block, kept = entry.block, {}
+        if old and old.is_of(block):  # a table that this edition no longer fills keeps its rows
+            ended = ended_tables(decoder.plan, entry.run.edition)
+            kept = {name: n for name, n in old.counts.items() if table_counted(name) in ended}
+        cleared = tables if block.repair else tables_in(old.counts if old else ())
+        for table in cleared - tables_in(kept):
             outdated[table].append(block.height)
-        for rows in (rows for rows in entry.rows if decoder.plan.table(rows.table)):
+        for rows in (rows for rows in entry.rows if rows.table in tables):
             parts[rows.table].append(rows.json.decode(errors="replace"))
             heights[rows.table].add(block.height)
         noted.append((entry, kept))
     for table, at in outdated.items():
-        delete_rows(connection, decoder, table, chain_id, at)
+        spared = [key for entry, _ in entries for key in entry.inherited.get(table, ())]
+        delete_rows(connection, decoder, table, chain_id, at, spared)
     add_own_partitions(connection, decoder, chain_id, heights)
     count = sum(
         connection.execute(sql(_INSERT, table=table_of(decoder, table)), [own]).rowcount
         for table, own in parts.items()
     )
     # The bookkeeping last: a reorg needs it, and must not wait while a user's table is locked.
-    if again := [(entry, found.earlier) for entry, found in entries if found.earlier]:
+    follow_parent(connection, decoder, chain_id, set().union(*outdated.values(), *heights.values()))
+    if again := [(entry, old) for entry, old in entries if old]:
         keys = map(list, zip(*(entry.key for entry, _ in again), strict=True))
         connection.execute(_FORGET, [chain_id, *keys])
     for entry, old in again:
@@ -246,37 +223,46 @@ def _replace(
     return count
 
 
-def _table(counted: str) -> str:
-    return counted.rpartition(" ")[0]
-
-
-def tables_in(counts: Iterable[str]) -> set[str]:
-    return set(map(_table, counts)) - {""}
-
-
-def on_chain(chain_id: int) -> Composed:
-    """Keeps the rows of a decoder's table to one chain."""
-    return sql("chain_id = {id}" if family_of(chain_id).many_chains else "true", id=chain_id)
-
-
 def delete_rows(
-    connection: Connection, decoder: Decoder, table: str, chain_id: int, heights: Collection[int]
+    connection: Connection,
+    decoder: Decoder,
+    table: str,
+    chain_id: int,
+    heights: Collection[int],
+    spared: Collection[str] = (),
 ) -> None:
     delete = sql(
-        "DELETE FROM {table} WHERE {on_chain} AND {height} = ANY(%s::int8[])",
+        _DELETE,
         table=table_of(decoder, table),
         on_chain=on_chain(chain_id),
         height=decoder.plan.height,
+        key=key_text(decoder.plan),
     )
-    connection.execute(delete, [list(heights)])
+    connection.execute(delete, [list(heights), list(spared)])
 
 
 def _note(connection: Connection, entries: Sequence[tuple[Entry, dict[str, int]]]) -> None:
-    names = ("chain_id", "height", "parent", "revision", "transactions", "whole", "final", "hash")
     rows = [
-        {name: getattr(entry.block, name) for name in names}
+        {name: getattr(entry.block, name) for name in _NOTED}
         | {"decoder": entry.run.id, "edition": entry.run.edition, "unread": entry.run.unread}
         | {"state": "stored", "counts": kept | entry.counts()}
+        | {"inherited": {table: list(keys) for table, keys in entry.inherited.items()} or None}
         for entry, kept in entries
     ]
     connection.execute(_NOTE, [encode(rows).decode()])
+
+
+def _note_matches(connection: Connection, entries: list[Entry], latest: dict[int, Latest]) -> None:
+    """Until an edition has matched something. Earlier releases' records do not tell."""
+    news = set[tuple[str, int, int]]()
+    for entry in entries:
+        if not entry.run.HasField("matched") or latest[entry.run.id].matched >= entry.run.edition:
+            continue
+        run, counts = entry.run, entry.counts()
+        # Under a factory, `matched` counts any contract's logs, and only the rows are a child's.
+        if run.matched and (tables_in(counts) or latest[run.id].parent is None):
+            news.add(("matched", run.id, run.edition))
+        elif counts[UNKNOWN]:
+            news.add(("unmatched", run.id, run.edition))
+    for name, *edition in sorted(news):
+        connection.execute(sql(_MATCHED, column=name), edition)

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import psycopg
 from sqlalchemy import select
 
-from prism_core.chain import chain_name
+from prism_core.chain import MAX_HEIGHT, chain_name
 from prism_core.errors import PrismError
 from prism_core.family import family_of
 from prism_decode.decoders.plan import Table
 from prism_domain.decoders.catalogue import Decoder, by_id
-from prism_domain.decoders.coverage import proven_heights
+from prism_domain.decoders.coverage import proven_heights, read_coverage
 from prism_domain.decoders.rows import queried, served
 from prism_domain.events.event import (
     Block,
@@ -125,8 +125,11 @@ def _announce(connection: Connection, decoder_id: int, sequences: list[int]) -> 
     with turn(connection):
         connection.execute("SET LOCAL lock_timeout = '50ms'")
         decoder = by_id(connection, [decoder_id])[decoder_id]
+        reached = _children_known_through(connection, decoder)
         due = connection.execute(_NOTICES, [decoder_id, sequences]).fetchall()
         for sequence, step, at, chain_id, height, hash_, stands, returns, counts in due:
+            if stands and height > reached:
+                break
             block = Block(chain_id, height, hash_)
             notice = _Notice(step, at, block, returns, (stands and counts) or {})
             try:
@@ -144,6 +147,14 @@ def _announce(connection: Connection, decoder_id: int, sequences: list[int]) -> 
     for kind in made:
         metrics.EVENTS.labels(f"decoded.{kind.rpartition('.')[2]}").inc()
     return done
+
+
+def _children_known_through(connection: Connection, decoder: Decoder) -> int:
+    """Above that, a block may yet get the rows of a contract that the factory has to name."""
+    if not (decoder.active and decoder.plan.factory and decoder.plan.chain_id):
+        return MAX_HEIGHT
+    (coverage,) = read_coverage(connection, [decoder], decoder.plan.chain_id)
+    return coverage.reach.last if coverage.reach else -1
 
 
 @lru_cache(maxsize=256)
@@ -177,7 +188,7 @@ def _events(connection: Connection, decoder: Decoder, notice: _Notice) -> Iterat
                 yield table_event(block, prefix, key, data, CONFIRMED, notice.at, notice.returns)
             if finalizes:
                 yield table_event(block, prefix, key, data, FINALIZED, notice.at)
-    # So each that was confirmed is settled, even one that a later edition no longer gives.
+    # So each that was confirmed is settled, even one that a repair has removed.
     step = notice.step if decoder.dropped else WITHDRAWN
     for (prefix, *_), data in emitted.items() if notice.step != CONFIRMED else ():
         if f"{prefix}.{step}" in asked:

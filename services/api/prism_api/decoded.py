@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import sqlalchemy
 from fastapi import APIRouter, HTTPException, Path, Query, Request
 from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
-from sqlalchemy import func, select
+from sqlalchemy import select
 
 from prism_api.completeness import Read, with_range
 from prism_api.database import Database, Db, Row
@@ -23,10 +23,11 @@ from prism_decode.decoders.plan import Table
 from prism_domain.coverage.claims import Claim
 from prism_domain.coverage.spans import Span, chosen
 from prism_domain.decoders.catalogue import NAMED_DECODER, Decoder, NoDecoder
-from prism_domain.decoders.coverage import FINAL, RANGES, Coverage, by_chain
+from prism_domain.decoders.coverage import FINAL, RANGES, Coverage, Proof, by_chain, on_one_chain
+from prism_domain.decoders.listing import PROOF
 from prism_domain.decoders.rows import is_final, kind_of, queried, served
 from prism_domain.decoders.schema import COLUMN_TYPES, difference
-from prism_domain.tables import chains, decoded_blocks
+from prism_domain.tables import chains
 from prism_runtime.logs import inert
 
 router = APIRouter(tags=["Users' tables"])
@@ -38,6 +39,25 @@ _ADAPTERS = {
     kind: TypeAdapter(asked) for kind, asked in (ASKED | {"double precision": float}).items()
 }
 _PREFIX = "column."
+
+# Most pages ask for nearly the whole range, and then the few blocks outside it are summed instead.
+_UNDECODED = """
+WITH own AS NOT MATERIALIZED (
+    SELECT * FROM decoded_blocks WHERE (decoder, chain_id) = (%(id)s, %(chain)s)
+), unknown AS NOT MATERIALIZED (
+    SELECT height, (counts->'unknown')::int8 AS count FROM own WHERE counts ? 'unknown')
+SELECT (
+    SELECT coalesce(sum(unread), 0) FROM own
+    WHERE unread > 0 AND height BETWEEN %(first)s AND %(last)s) AS unread,
+    CASE WHEN %(narrow)s THEN (
+        SELECT coalesce(sum(count), 0) FROM unknown WHERE height BETWEEN %(first)s AND %(last)s)
+    ELSE (
+        SELECT coalesce(sum(total), 0) FROM decoded_totals
+        WHERE (decoder, chain_id, name) = (%(id)s, %(chain)s, 'unknown'))
+        - (SELECT coalesce(sum(count), 0) FROM unknown WHERE height < %(first)s)
+        - (SELECT coalesce(sum(count), 0) FROM unknown WHERE height > %(last)s)
+    END::int8 AS unknown
+"""
 
 
 class NoTable(PrismError):
@@ -80,29 +100,29 @@ class UsersTable:
         return replace(found, last=last if timed.last is None else min(last, timed.last))
 
     async def with_range(self, read: Read, period: Period) -> Row:
+        seen: list[Coverage] = []
+
         async def find() -> Claim | None:
-            coverage = await self._coverage()
+            seen.append(coverage := await self._coverage())
             span = chosen(coverage.of(self.table), period.last)
             return span and Claim(span, final=coverage.since(self.table.since, FINAL))
 
         page = await with_range(self.db, read, period, find)
-        span = Span(page["complete_from"], page["complete_through"])
-        return page | ({"unread": None} if span.first is None else await self._unread(span, period))
+        page["problems"] = self.decoder.problems
+        if page["complete_from"] is None:
+            return page | dict.fromkeys(("unread", "unknown", "proof"))
+        whole = Span(page["complete_from"], page["complete_through"])
+        last = whole.last if period.last is None else min(whole.last, period.last)
+        span = Span(max(whole.first, period.first or 0), last)
+        narrow = span.last - span.first < (whole.last - whole.first) / 2
+        (counts,) = await self.db.rows(
+            _UNDECODED, id=self.decoder.id, chain=self.chain_id, narrow=narrow, **span._asdict()
+        )
+        return page | dict(counts) | {"proof": seen[-1].proof_of(self.table, whole)}
 
     async def _coverage(self) -> Coverage:
         rows = await self.db.rows(RANGES, ids=[self.decoder.id])
-        return by_chain(self.decoder, rows).get(self.chain_id) or Coverage(self.decoder, ())
-
-    async def _unread(self, span: Span, period: Period) -> Row:
-        block = decoded_blocks.c
-        last = span.last if period.last is None else min(span.last, period.last)
-        count = select(func.coalesce(func.sum(block.unread), 0)).where(
-            block.decoder == self.decoder.id,
-            block.chain_id == self.chain_id,
-            block.height.between(max(span.first, period.first or 0), last),
-            block.unread > 0,
-        )
-        return {"unread": await self.db.value(count)}
+        return on_one_chain(self.decoder, rows, self.chain_id)
 
 
 async def find_decoder(db: Database, name: str) -> Decoder:
@@ -147,6 +167,12 @@ class DecodedPage(ChainPage[dict[str, Any]]):
         description="From complete_from up to here, every block was decoded for this table"
     )
     complete_until: AwareDatetime | None = Field(description="The time of that block, if known")
+    proof: Proof | None = Field(description=PROOF)
+    problems: list[str] = Field(description="The decoder's, such as a file that matches nothing")
+    unknown: int | None = Field(
+        description="Calls, events and logs in that range and the filter's that match nothing in "
+        "the decoder's file. Unless it is 0, the file may lack something"
+    )
     unread: int | None = Field(
         description="Transactions in that range and the filter's whose logs the node cut short. "
         "Unless it is 0, logged events may be missing"

@@ -88,27 +88,29 @@ class SolanaSearch:
 
     async def _require_depth(self, span: range) -> None:
         """An index that does not reach back answers with silence, so a known entry is asked for."""
-        if not (self._deep_enough or await self._lists_first_block(span)):
+        if not (self._deep_enough or await index_reaches(self._node, self._index, span)):
             raise Impossible(
                 f"the node's index of addresses does not reach slot {span.start}; {_ARCHIVE}"
             )
         self._deep_enough = True
 
-    async def _lists_first_block(self, span: range) -> bool:
-        sampled: list[tuple[int, list[str]]] = []
-        slots = await self._node.heights(span.start, min(span.start + 1000, span[-1]))
-        for slot in slots[:_SAMPLED_BLOCKS]:
-            if len(sampled) < 2 and (signatures := await self._index.signatures(slot)):
-                sampled.append((slot, signatures))
-        if not sampled:  # only a chain without votes has blocks that are empty
-            return True
-        slot, signatures = sampled[0]
-        if not (payload := await self._index.transaction(signatures[-1])):
-            return False
-        payer = address(read_json(payload).keys[0])
-        # A validator signs in every slot, so the list is entered just above. Not all providers can.
-        for before in [*(later[0] for _, later in sampled[1:]), None]:
-            with suppress(RpcError):
-                if any(found.slot <= slot for found in await self._index.page(payer, before)):
-                    return True
+
+async def index_reaches(node: SolanaNode, index: SolanaAddresses, span: range) -> bool:
+    """Whether it lists a transaction of the span's first block."""
+    sampled: list[tuple[int, list[str]]] = []
+    slots = await node.heights(span.start, min(span.start + 1000, span[-1]))
+    for slot in slots[:_SAMPLED_BLOCKS]:
+        if len(sampled) < 2 and (signatures := await index.signatures(slot)):
+            sampled.append((slot, signatures))
+    if not sampled:  # only a chain without votes has blocks that are empty
+        return True
+    slot, signatures = sampled[0]
+    if not (payload := await index.transaction(signatures[-1])):
         return False
+    payer = address(read_json(payload).keys[0])
+    # A validator signs in every slot, so the list is entered just above. Not all providers can.
+    for before in [*(later[0] for _, later in sampled[1:]), None]:
+        with suppress(RpcError):
+            if any(found.slot <= slot for found in await index.page(payer, before)):
+                return True
+    return False

@@ -4,6 +4,7 @@ from prism_domain.store.store import Store
 from prism_domain.watchlist.control import ControlLog
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import connect
+from tests.support.contracts import ContractCase
 from tests.support.decoder_case import DecoderCase
 from tests.support.serving import serve
 
@@ -24,3 +25,11 @@ def case(shared_stack, served):
     yield (case := DecoderCase(shared_stack, *served))
     assert case.http.delete(f"/api/decoders/{case.name}?drop=true").status_code == 200
     assert not case.stack.query("SELECT FROM pg_namespace WHERE nspname = %s", case.name)
+
+
+@pytest.fixture
+def contracts(shared_stack, served):
+    yield (case := ContractCase(shared_stack, *served))
+    for name in reversed(case.names):
+        assert case.http.delete(f"/api/decoders/{name}?drop=true").status_code == 200
+    assert not case.stack.count("decoder_children")

@@ -66,7 +66,7 @@ def test_a_table_that_cannot_be_read_delays_only_its_own_events(case, harm):
     case.http.delete(f"/api/decoders/{other}?drop=true")
 
 
-def test_a_row_that_a_later_edition_does_not_give_is_withdrawn(case):
+def test_a_row_that_a_later_edition_does_not_give_stays_and_is_finalized(case):
     subscribe(case, case.name)
     case.write(*ingest(case, slot := case.slots[0]))
     count = rows(case, case.name)
@@ -76,7 +76,7 @@ def test_a_row_that_a_later_edition_does_not_give_is_withdrawn(case):
     add(case.stack, case.name, idl)
     case.write(decoded=ingest(case, slot)[1])
     make_final(case, slot)
-    assert told(case, case.name) == {"confirmed": count, "withdrawn": count}
+    assert told(case, case.name) == {"confirmed": count, "finalized": count}
 
 
 def test_a_block_that_is_repaired_after_a_removal_is_still_settled(case):

@@ -5,12 +5,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from prism_core.pb.pipeline_pb2 import JournalEntry, Position
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.solana import market
 from prism_domain.coverage.spans import Span
 from prism_domain.decoders.catalogue import named
 from prism_domain.decoders.coverage import read_coverage
+from prism_domain.journal import position_key
 from prism_history.decoders import service as history
+from prism_history.decoders import waiting
 from prism_runtime.health import Health
 from prism_runtime.postgres.connection import connect
 from tests.support.decoders import add, assert_program_rows, complete, entry
@@ -96,6 +99,27 @@ def test_a_later_start_replaces_an_earlier_one(case):
     add(case.stack, case.name, history_from=case.slots[1])
     assert asked(case, case.name) == [Span(case.slots[1], case.slots[-1])]
     assert entry(case.stack, case.name).history[0].first == case.slots[1]
+
+
+def test_waiting_ends_only_once_the_blocks_on_their_way_are_in_the_range_too(case, monkeypatch):
+    """Ingest had sent two more blocks before the decoder came, and only then one with it."""
+    records = [case.decode(case.chain.block(slot)) for slot in case.slots]
+    case.write(records[0][0])
+    position = JournalEntry(position=Position(head=case.slots[2]))
+    monkeypatch.setattr(waiting, "read_journal", lambda _: {position_key(0): position})
+    monkeypatch.setattr(waiting, "is_served", lambda *_: True)
+    add(case.stack, case.name, history_from=case.slots[0])
+    decoded = [case.decode(case.chain.block(slot)) for slot in case.slots]
+    steps = [
+        lambda: case.write(decoded=decoded[0][1]),
+        lambda: case.write(records[1][0] + records[2][0]),
+        lambda: case.write(*decoded[3]),
+        lambda: case.write(decoded=decoded[1][1] + decoded[2][1]),
+    ]
+    clock = SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: steps.pop(0)())
+    monkeypatch.setattr(waiting, "time", clock)
+    waiting.wait_for_history(case.stack.settings, case.name, 0)
+    assert (steps, case.range) == ([], (1, 4))
 
 
 @pytest.mark.long

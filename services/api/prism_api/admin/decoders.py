@@ -52,6 +52,9 @@ class NewDecoder(Body):
     addresses: list[_Word] = Field(
         [], max_length=MAX_ADDRESSES, fail_fast=True, description="By default, any"
     )
+    factory: _Word | None = Field(
+        None, description="DECODER.TABLE.COLUMN, whose rows name the contracts to match"
+    )
     only: list[_Word] = Field(
         [], max_length=1000, fail_fast=True, description="Instructions and events"
     )

@@ -3,7 +3,7 @@
 import { evmChain, SOLANA } from "./chains.js";
 import { el } from "./dom.js";
 import { blockLink } from "./evm-values.js";
-import { moment, plural } from "./format.js";
+import { count, moment, plural } from "./format.js";
 import { choice, dateBox, days, filtered, numberBox, numberIn, textBox } from "./forms.js";
 import { get, part } from "./http.js";
 import { field, state } from "./layout.js";
@@ -39,6 +39,10 @@ function shown(value) {
 
 const above = (page) => [
   remark(page.chain_id !== 0 && `${chainText(page.chain_id)}. `, rangeText(page.chain_id, page)),
+  page.proof === "by address" && remark(badge("plain", "By address"), " Part of that range rests on the node's own index."),
+  page.problems.map((problem) => remark(badge("bad", "Problem"), " ", foreign(problem))),
+  page.unknown > 0 && remark(badge("warn", "Unknown"),
+    ` The decoder's file matches nothing for ${count(page.unknown)} of the calls, events or logs in that range.`),
   page.unread > 0 && remark(badge("warn", "Unread"),
     ` The node cut short the logs of ${plural(page.unread, "transaction")} in that range, so logged events may be missing.`),
 ];

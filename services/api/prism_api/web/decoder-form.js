@@ -61,7 +61,7 @@ export function decoderForm(title, refresh, name) {
   const node = form("spaced", (values) => outcome.run(async () => {
     const before = edits;
     const fields = {
-      name: values.name, file: await source.text(), program: values.program,
+      name: values.name, file: await source.text(), program: values.program, factory: values.factory,
       chain_id: numberIn(values.chain), from: numberIn(values.from),
       // Apart, since the API bounds the length of each.
       ...Object.fromEntries(["addresses", "only", "indexes"].map((list) => [list, values[list]?.match(/[^\s,;]+/g) ?? []])),
@@ -70,7 +70,7 @@ export function decoderForm(title, refresh, name) {
     const existing = await get(`decoders/${part(plan.name)}`).catch(orNull);
     return edits === before ? preview(plan, existing, () => add(fields)) : notice("plain", "The form has changed. Preview it again.");
   }),
-  name && el("p.muted", "Its program, contracts, chain and indexes stay unless you give others. ",
+  name && el("p.muted", "Its program, contracts, factory, chain and indexes stay unless you give others. ",
     "Write any under Contracts to lift that filter."),
   source.node,
   el("div.field-grid",
@@ -80,6 +80,7 @@ export function decoderForm(title, refresh, name) {
     field("History from", numberBox("from"), "A slot or block. With none, from now on."),
     field("Program", textBox("program"), "For an IDL that names none, or another."),
     field("Contracts", textBox("addresses"), `For an ABI: their addresses.${name ? "" : " With none, any."}`),
+    field("Factory", textBox("factory"), "In place of contracts: the decoder.table.column that names them."),
     field("Chain id", numberBox("chain"), `For an ABI.${name ? "" : " With none, every EVM chain."}`)),
   el("button", "Preview"));
   // What is added must be what was previewed.

@@ -17,7 +17,15 @@ import { badge, keyLink, whole } from "./values.js";
 
 const CONTRACTS_SHOWN = 10;
 
-function contracts(addresses) {
+const offspring = ({ source, children, children_from: from }) => [
+  `${count(children)}, named by `, el("a.mono", { href: route("tables", ...source.split(".").slice(0, 2)) }, source),
+  from !== 0 && el("div.note", from == null
+    ? "It has no range until that table is complete from its start."
+    : `Those that were named before block ${count(from)} may be unknown.`),
+];
+
+function contracts({ addresses, factory }) {
+  if (factory) return offspring(factory);
   if (!addresses.length) return "Any contract. Anyone can emit an event of the same shape, so check each row's address.";
   const more = addresses.length - CONTRACTS_SHOWN;
   return [addresses.slice(0, CONTRACTS_SHOWN).map((address) => el("div.mono", address)), more > 0 && `and ${count(more)} more`];
@@ -26,7 +34,7 @@ function contracts(addresses) {
 const described = (decoder) => facts("facts", [
   ["State", condition(decoder)],
   ["Chain", chainText(decoder.chain_id)],
-  decoder.program ? ["Program", keyLink("program")(decoder.program, whole)] : ["Contracts", contracts(decoder.addresses)],
+  decoder.program ? ["Program", keyLink("program")(decoder.program, whole)] : ["Contracts", contracts(decoder)],
   ["Edition", `${decoder.edition}, since ${moment(decoder.changed_at)} UTC`],
   ["History", pastOf(decoder)],
   ["Unknown", count(decoder.unknown), el("div.note", "Calls, events and logs that match nothing in its file")],
@@ -38,8 +46,8 @@ const columnsOf = (decoder) => ({
     el("a.mono", { href: route("tables", decoder.name, name) }, name), !filled && [" ", badge("plain", "No longer filled")],
   ] },
   "Complete": { look: "flowing", cell: ({ ranges }) => (ranges.length
-    ? ranges.map(({ chain_id: chain, complete_from: from, complete_through: through }) =>
-      el("div", chain !== 0 && `${chainText(chain)}: `, spanText(chain, from, through)))
+    ? ranges.map(({ chain_id: chain, complete_from: from, complete_through: through, proof }) =>
+      el("div", chain !== 0 && `${chainText(chain)}: `, spanText(chain, from, through), proof === "by address" && ", by address"))
     : "No range yet") },
   "Did not fit": { look: "flowing", cell: ({ unfit }) =>
     Object.entries(unfit).map(([fit, rows]) => `${count(rows)} ${fit}`).join(", ") || "None" },

@@ -7,15 +7,13 @@ from collections.abc import Callable
 
 from prism_core.errors import PrismError
 from prism_domain.coverage.spans import Span, common, inside, united, without
-from prism_domain.decoders.catalogue import Decoder, every_decoder, named
+from prism_domain.decoders.catalogue import Decoder, every_decoder
 from prism_domain.decoders.coverage import Coverage, read_coverage
-from prism_domain.decoders.listing import history_of
 from prism_domain.store.blocks import open_publisher
 from prism_history.decoders.filling import Filling
 from prism_runtime.logs import describe
-from prism_runtime.postgres.connection import Connection, column, connect, scalar
+from prism_runtime.postgres.connection import Connection, column, scalar
 from prism_runtime.postgres.session import Session
-from prism_runtime.progress import progress
 from prism_runtime.service import Service
 from prism_runtime.settings import Settings
 from prism_runtime.turns import take_turns
@@ -29,7 +27,6 @@ _LOOP = "decoders"
 _LOOK_SECONDS = 1
 _UNBROKEN_SECONDS = 10  # so that a turn gets somewhere, however often new work comes
 _PROOF_SECONDS = 10
-_FAILURES = 3
 
 # One for each decoder, so that a command which waits for its own keeps no other waiting.
 _LOCK = "SELECT pg_try_advisory_lock(hashtext('prism.decoding.' || %s || '.' || %s))"
@@ -76,13 +73,14 @@ class Overdue:
         self._suspects: list[Span] = []
         self._overdue: list[Span] = []
 
-    def now(self, coverage: Coverage) -> list[Span]:
+    def now(self, decoder: Decoder, coverage: Coverage) -> list[Span]:
         asked, missed = coverage.missing()
         lasting, now = common(missed, self._suspects), time.monotonic()
         if not lasting or now >= self._since + _MISSED_SECONDS:
             self._since, self._suspects, self._overdue = now, missed, lasting
         spans = united([*without(asked, missed), *common(missed, self._overdue)])
-        if spans and coverage.decoder.problem:
+        spans = inside(spans, coverage.reach) if coverage.reach else []
+        if spans and decoder.problem:
             # Only a write shows that it is over, and no live block may bring a row for days.
             return inside(spans, Span(spans[-1].last - _TRIAL_HEIGHTS + 1, spans[-1].last))
         return spans
@@ -126,16 +124,17 @@ def attempt(
         try:
             filling.run()
         except PrismError as error:
-            filling.trouble = describe(error)
-        goes_on = filling.cut_short or (filling.awaits_finality and not filling.trouble)
-        due = time.monotonic() + (2 if filling.trouble or goes_on else _PROOF_SECONDS)
+            filling.outbox.trouble = describe(error)
+        sent = filling.outbox
+        goes_on = sent.cut_short or (sent.awaits_finality and not sent.trouble)
+        due = time.monotonic() + (2 if sent.trouble or goes_on else _PROOF_SECONDS)
         while any((left := filling.left()).values()) and time.monotonic() < due:
             go_on()
             time.sleep(0.1)
         for decoder, spans in left.items():
             problem = None
             if spans and not goes_on:
-                cause = filling.cause(spans[-1])
+                cause = filling.cause(decoder, spans[-1])
                 problem = f"heights {spans[-1].first} to {spans[-1].last} are not decoded: {cause}"
                 log.warning("decoder %s: %s", decoder.name, problem)
             connection.execute(_OUTCOME, vars(decoder) | {"problem": problem})
@@ -153,37 +152,6 @@ def is_served(connection: Connection, chain_id: int) -> bool:
 
 def _editions(connection: Connection) -> list[int]:
     return column(connection, "SELECT id # edition FROM decoders ORDER BY id")
-
-
-def wait_for_history(settings: Settings, name: str, chain_id: int) -> None:
-    """`--wait`: follows the work, and does it if no worker does. Returns once it is claimed."""
-    with connect(settings) as connection, progress("History, in percent", 100) as show:
-        top, began = None, time.monotonic()
-
-        def look() -> tuple[Decoder, list[Span] | None]:
-            nonlocal top
-            if not ((decoder := named(connection, name)) and decoder.active):
-                raise PrismError(f"the history is not whole: {name} was removed")
-            (coverage,) = read_coverage(connection, [decoder], chain_id)
-            show(int(100 * state.progress) if (state := history_of(chain_id, coverage)) else 0)
-            if (top := coverage.top if top is None else top) is None:
-                return decoder, None
-            return decoder, without(coverage.missing().asked, [Span(top + 1, 2**62)])
-
-        while (found := look())[1] != []:
-            decoder, missing = found
-            if missing is None and time.monotonic() > began + 60:
-                raise PrismError(
-                    "the history waits for the chain's first block; is ingest running?"
-                )
-            if decoder.history_failures >= _FAILURES:
-                problem = decoder.problem or decoder.history_problem
-                raise PrismError(
-                    f"the history is not whole: {problem}. `prism history` tries again"
-                )
-            if missing and decoder.version and not is_served(connection, chain_id):
-                attempt(settings, connection, chain_id, {decoder: missing}, lambda: look() and None)
-            time.sleep(0.2)
 
 
 class Keeper:
@@ -232,9 +200,9 @@ class Keeper:
             return {}
         connection.execute(_NOTE_STARTS, {"chain": chain_id, "ids": [d.id for d in decoders]})
         missing, due = Missing(), column(connection, _DUE)
-        for coverage in read_coverage(connection, decoders, chain_id):
-            decoder = coverage.decoder
-            spans = self._overdue[chain_id, decoder.id].now(coverage)
+        found = read_coverage(connection, decoders, chain_id)
+        for decoder, coverage in zip(decoders, found, strict=True):
+            spans = self._overdue[chain_id, decoder.id].now(decoder, coverage)
             if spans and decoder.id in due:
                 missing[decoder] = spans
             elif decoder.history_problem and not spans:
