@@ -138,6 +138,8 @@ class RpcServer:
                 elif subscriptions.wants(event.finalized) and (
                     block := self._state.block_of(event)
                 ):
+                    if subscriptions.by_address:  # a lookup will follow, and must not have to wait
+                        await self._index.catch_up()
                     for frame in subscriptions.notifications(block, event.finalized):
                         await self._send_frame(socket, frame)
 

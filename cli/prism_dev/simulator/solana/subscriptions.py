@@ -91,6 +91,10 @@ class Subscriptions:
         self.active[number := next(_ids)] = wanted
         return number
 
+    @property
+    def by_address(self) -> bool:
+        return not all(isinstance(wanted, Options) for wanted in self.active.values())
+
     def wants(self, finalized: bool) -> bool:
         return any(_is_final(wanted) == finalized for wanted in self.active.values())
 
