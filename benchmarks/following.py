@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 from threading import Event
@@ -31,13 +32,14 @@ from tests.support.solidity import calldata, compiled
 from tests.support.waiting import wait_for
 
 _WALLETS, _MINUTE, _STEP = 100, 60, 0.05
-_BLOCK_SECONDS, _FINALITY_LAG = 0.25, 64
+_BLOCK_SECONDS, _FINALITY_LAG, _NEAR_TIP = 0.25, 64, 12
 _MONEY = Path(__file__).parents[1] / "tests/ledger/Money.sol"
 # The public endpoint's limits
 _CALLS, _CALLS_OF_A_METHOD, _CALL_WINDOW = 100, 40, 10
 _BYTES, _BYTE_WINDOW = 100e6, 30
 
 _ENTRIES = "SELECT wallet, asset, change FROM entries WHERE transaction = %s"
+_COMPLETE = "SELECT coalesce(max(complete_through), 0) FROM watermarks WHERE chain_id = %s"
 _STARTED = """
 SELECT count(DISTINCT wallet) FROM holdings h
 WHERE asset = %s AND EXISTS (SELECT FROM observations WHERE holding = h.id)
@@ -131,18 +133,24 @@ def measure_evm(rig, note):
         askers = {way: start_services(stacks[way], wallets, FOLLOW=way, **env) for way in stacks}
         for stack in stacks.values():
             _wait_reconciled(stack)
+
+        def read():
+            """Once the whole chain is stored, or catching up would flatter the ratio."""
+            complete = partial(stacks["chain"].value, _COMPLETE, node.chain_id)
+            wait_for(lambda: node.tip - complete() <= _NEAR_TIP, "the tip", 300)
+            return time.time(), node.tip, {way: counted(askers[way]) for way in stacks}
+
         for run, asset in zip(range(REPEATS), (token, NATIVE, token), strict=True):
-            began, before = time.time(), {way: counted(askers[way]) for way in stacks}
+            began, first, before = read()
             time.sleep(10 + 13 * run)
             payment = Payment(wallets[run], 1_000_000 + run, asset)
             name, mined_at = pay(payment)
             delays = _seen(stacks.values(), name, payment, mined_at)
             time.sleep(max(began + _MINUTE - time.time(), 0))
-            after, minutes = (
-                {way: counted(askers[way]) for way in stacks},
-                (time.time() - began) / 60,
-            )
+            ended, last, after = read()
+            minutes = (ended - began) / _MINUTE
             calls = {way: after[way][0] - before[way][0] for way in stacks}
+            note("evm_blocks_per_minute", (last - first) / minutes)
             note("evm_calls_vs_chain", calls["wallets"].total() / calls["chain"].total())
             for way, delay in zip(stacks, delays, strict=True):
                 note(f"evm_payment_seen_s.{way}", delay)
@@ -189,7 +197,8 @@ def start_services(stack, wallets, **env):
     stack.env |= env
     stack.run("watch", "add", *wallets)
     stack.start_pipeline()
-    return [stack.start(name).wait_ready() for name in ("ingest", "history", "reconciler")]
+    askers = [stack.start(name) for name in ("ingest", "history", "reconciler")]
+    return [service.wait_ready() for service in askers]
 
 
 def counted(services):
