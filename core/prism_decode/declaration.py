@@ -145,6 +145,5 @@ def basis(
 
 
 def asked_version(block: pipeline.RawBlock) -> int:
-    """0 unless the block was found by address."""
     by_address = block.proof == pipeline.PROOF_BY_ADDRESS
-    return (block.asked_version or block.rules_version) if by_address else 0
+    return block.asked_version or (block.rules_version if by_address else 0)

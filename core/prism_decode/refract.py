@@ -11,7 +11,7 @@ from prism_core.family import (
     ChainFamily,
     family_of,
 )
-from prism_core.pb.pipeline_pb2 import DeadLetter, RawBlock, RawChunk
+from prism_core.pb.pipeline_pb2 import PROOF_BY_ADDRESS, DeadLetter, RawBlock, RawChunk
 from prism_decode.chunks import Origin, each_payload, read_chunk
 from prism_decode.declaration import asked_version
 from prism_decode.decoders.block_rows import BlockRows
@@ -83,7 +83,8 @@ class Refractor:
 
     def _open(self, block: RawBlock) -> _Copy:
         rules, users = self._rules_for(block), None
-        if version := asked_version(block):
+        if block.proof == PROOF_BY_ADDRESS:
+            version = asked_version(block)
             asked = self._rules_for(RawBlock(chain_id=block.chain_id, rules_version=version))
             rules = by_address(rules, asked)
         if self._decoders and not block.withdrawn and (own := rules.decoders.on(block.chain_id)):

@@ -111,7 +111,6 @@ manifests = _table(
     block_time=_TIME,
     created_at=_TIME,
     rules_version=Integer,
-    asked_version=Integer,
 )
 
 block_checks = _table(

@@ -1,6 +1,7 @@
 """Payments, events and books on `solana-test-validator`: `make validator-check`."""
 
 import base64
+import json
 import os
 import struct
 import subprocess
@@ -27,6 +28,7 @@ from tests.support.serving import get, serve
 from tests.support.solana_market import HAPPENINGS, SOL, Market, balances_in, ends, told
 from tests.support.stack import free_port
 from tests.support.tools import FOLDER
+from tests.support.twins import WORKERS, twins
 from tests.support.waiting import wait_for, wait_until_equal
 
 TOKEN = Pubkey.from_string("TokenkegQfeZyiNwAJbNbGKPFXCWuBvf9Ss623VQ5DA")
@@ -235,3 +237,79 @@ def test_after_a_walk_the_books_are_the_validators_and_each_credit_is_told_once(
         assert not stack.query("SELECT * FROM entries WHERE kind = 'unexplained'")
         assert not receiver.forged
         assert (reconciler.stop(), "WARNING" in reconciler.output) == (0, False)
+
+
+BUDGET = "ComputeBudget111111111111111111111111111111"
+BUDGET_IDL = {
+    "address": BUDGET,
+    "metadata": {"name": "budget", "version": "1", "spec": "0.1.0"},
+    "instructions": [
+        {
+            "name": "set_limit",
+            "discriminator": [2],
+            "accounts": [],
+            "args": [{"name": "units", "type": "u32"}],
+        }
+    ],
+}
+
+
+@pytest.mark.timeout(5400)
+@pytest.mark.parametrize("mode", ["websocket", "poll"])
+def test_following_the_wallets_gives_the_money_that_reading_every_block_does(
+    servers, tmp_path, validator, mode
+):
+    customer = Keypair()
+    validator.send([validator.pay(customer.pubkey(), 1000 * SOL)])
+    market = Market(validator, customer, seed=int.from_bytes(bytes(customer.pubkey())))
+    shops = [market.new_shop(*market.plain), market.new_shop()]
+    env = {
+        "STREAM_MODE": mode,
+        "RPC_WS_ENDPOINT": f"ws://127.0.0.1:{validator.port + 1}",
+        "RPC_HTTP_ENDPOINT": f"http://127.0.0.1:{validator.port}",
+        "RECONCILE_RATE": "10",
+    }
+
+    def reach():
+        slot = validator.call("getSlot", {"commitment": "confirmed"})
+        for stack in pair.both:
+            through = partial(get, stack.api, "/api/status")
+            wait_for(lambda t=through: (t()["complete_through"] or 0) >= slot, "the range", 300)
+        return slot
+
+    with twins(servers, tmp_path, **env) as pair:
+        pair.start(*WORKERS)
+        pair.run("watch", "add", *shops)
+        (idl := tmp_path / "budget.json").write_text(json.dumps(BUDGET_IDL))
+        pair.run("decoder", "add", idl, "--name=budget")
+        pair.start("ingest")
+        reach()
+        till = Keypair().pubkey()
+        terms = {"chain": "solana", "asset": "native", "amount": str(SOL), "to": str(till)}
+        keys = [Pubkey.from_string(way["reference"]) for way in pair.invoice("paid", 600, **terms)]
+        plain = validator.pay(till, SOL)
+        references = [AccountMeta(key, False, False) for key in keys]
+        validator.send([Instruction(plain.program_id, plain.data, [*plain.accounts, *references])])
+        pair.invoice("unpaid", 60, **terms)
+        for turn in range(4):
+            if turn == 2:  # what happens meanwhile is found by signatures
+                pair.wallets.running.pop("ingest").kill()
+            for _ in range(6):
+                market.happen()
+            validator.send(
+                [Instruction(Pubkey.from_string(BUDGET), struct.pack("<BI", 2, 999), [])]
+            )
+            if turn == 2:
+                pair.wallets.launch("ingest")
+        assert market.happened.keys() == set(HAPPENINGS)
+        through = reach()
+        unended = "SELECT 1 FROM invoices WHERE ended_at IS NULL"
+        wait_for(lambda: not any(stack.query(unended) for stack in pair.both), "the invoices", 300)
+
+        found = pair.wait_same({0: through}, ["budget.call_set_limit"])
+        assert found["invoices"] == {("paid", "invoice.paid"), ("unpaid", "invoice.expired")}
+        assert len(found["events"]) > 8 and len(found["budget.call_set_limit"]) == 4
+        assert not found["unexplained"]
+        assert pair.wallets.count("blocks") < pair.chain.count("blocks") / 2
+        repaired = pair.wallets.running["reconciler"].metric("indexer_blocks_repaired_total")
+        assert mode == "poll" or not repaired

@@ -14,7 +14,8 @@ _MONEY = {
     "entries": """
 SELECT chain_id, height, tx_index, ordinal, id, wallet, asset, account, kind, change, transaction,
     counterparty, payment, memos::text, "references"::text, block_hash, block_time, finalized
-FROM entries WHERE kind <> 'unexplained' AND height <= (%(through)s::jsonb->>chain_id::text)::int8""",
+FROM entries
+WHERE kind <> 'unexplained' AND height <= (%(through)s::jsonb->>chain_id::text)::int8""",
     "unexplained": """
 SELECT chain_id, wallet, asset, sum(change) FROM entries WHERE kind = 'unexplained'
 GROUP BY 1, 2, 3 HAVING sum(change) <> 0""",

@@ -19,11 +19,11 @@ _BOTH = "{manifests} t JOIN {copy} s ON {same_key} WHERE {on_s}"
 _PROVEN_EMPTY = """
 WITH m AS (
     SELECT {height} AS height, {parent} AS parent, {hash} AS hash, {parent_hash} AS parent_hash,
-        asked_version
+        proof
     FROM {copy} m WHERE {on_m})
 SELECT h FROM m JOIN m p ON (p.height, p.hash) = (m.parent, m.parent_hash),
     generate_series(m.parent + 1, least(m.height - 1, m.parent + %s)) h
-WHERE m.asked_version = 0
+WHERE m.proof <> 'by address'
     AND NOT EXISTS (SELECT FROM chains WHERE chain_id = {chain} AND finalized < m.height)
 EXCEPT SELECT {height} FROM {manifests} t WHERE {on_t}
 """

@@ -35,7 +35,7 @@ ORDER BY height DESC
 """
 
 # A block that the first release decoded has no version, and takes today's watch list. One that
-# history put into a stride is news only to the wallets that were watched then.
+# was put into a stride is news only to the wallets that were watched then.
 _WHOLE = """
 WITH due AS (
     UPDATE block_checks SET emitted = true WHERE chain_id = %(chain)s AND whole AND NOT emitted

@@ -17,13 +17,21 @@ from prism_runtime.postgres.connection import Connection, column, scalar
 _SHORTEST_REST = 1
 _REST_FACTOR = 50  # so that a long list costs little
 
-# On Solana the listing counts too, since a payment can open a token account.
+# On Solana the listing counts too, since a payment can open a token account. A token that awaits
+# its first balance holds back only the heights from its first entry on.
 _OF_WALLET = """(
-SELECT CASE WHEN count(*) FILTER (WHERE asset IN ({native}, {listing})) > ({chain} = {solana})::int
-    THEN min(coalesce((
-        SELECT height FROM observations WHERE holding = h.id AND settled
-        ORDER BY height DESC LIMIT 1), -1)) ELSE -1 END
-FROM holdings h WHERE h.wallet = {wallet} AND h.chain_id = {chain} AND NOT h.spam)"""
+SELECT CASE WHEN count(observed) FILTER (WHERE asset IN ({native}, {listing}))
+        > ({chain} = {solana})::int
+    THEN min(coalesce(observed, (SELECT min(height) - 1 FROM entries WHERE holding = h.id)))
+    ELSE -1 END
+FROM holdings h LEFT JOIN LATERAL (
+    SELECT height AS observed FROM observations WHERE holding = h.id AND settled
+    ORDER BY height DESC LIMIT 1) last ON true
+WHERE h.wallet = {wallet} AND h.chain_id = {chain} AND NOT h.spam)"""
+_AFTER = """(
+SELECT CASE WHEN isempty(searched) THEN searched
+    ELSE searched - int8multirange(int8range(0, {through} + 1)) END
+FROM (SELECT {searched} AS searched OFFSET 0) every)"""
 
 
 def _reconciled_through(chain: Part, wallet: Composable) -> Composed:
@@ -33,14 +41,10 @@ def _reconciled_through(chain: Part, wallet: Composable) -> Composed:
 
 def unreconciled(chain: Part, wallet: Composable | None = None) -> Composed:
     """SQL for the heights that await every watched wallet's balances, or this one's."""
-    waiting = sql("({a} - {b})", a=read(chain, SEARCHED), b=read(chain, RECONCILED))
-    if not wallet:
-        return waiting
-    own = """(SELECT CASE WHEN isempty(waiting) THEN waiting
-        ELSE waiting - int8multirange(int8range(0, {through} + 1)) END
-        FROM {waiting} w (waiting))"""
-    through = _reconciled_through(chain, wallet)
-    return sql(own, through=through, waiting=sql("(SELECT {w} OFFSET 0)", w=waiting))
+    searched = read(chain, SEARCHED)
+    if wallet:
+        return sql(_AFTER, searched=searched, through=_reconciled_through(chain, wallet))
+    return sql("({a} - {b})", a=searched, b=read(chain, RECONCILED))
 
 
 _WAITING = sql(

@@ -97,7 +97,7 @@ class Blocks(NamedTuple):
 _UNGRANTED = """
 WITH alike AS (
     SELECT range_agg(span * int8range(least(first, height), height, '[]')) AS heights,
-        least(nullif(asked_version, 0), rules_version) AS rules_version,
+        least(CASE proof WHEN 'by address' THEN asked_version END, rules_version) AS rules_version,
         projections, scope, proof, origin
     FROM unnest({complete} + %(also)s::int8multirange - {checked}) span, LATERAL (
         SELECT *, greatest(parent, lag(height) OVER (ORDER BY height)) + 1 AS first

@@ -101,7 +101,7 @@ AND NOT (%(ingested)s AND origin = 'import' AND parent + 1 < height AND NOT EXIS
 AND NOT EXISTS (
     SELECT FROM block_checks p
     WHERE p.chain_id = c.chain_id AND p.height > c.parent AND p.height < c.height
-        AND NOT (c.asked_version > 0 AND EXISTS (
+        AND NOT (c.proof = 'by address' AND EXISTS (
             SELECT FROM final_blocks
             WHERE (chain_id, height, hash) = (p.chain_id, p.height, p.hash))))
 """

@@ -38,8 +38,8 @@ SELECT h, coalesce(r.revision, 0), m.{hash}, {final_hash}, coalesce(m.rules_vers
         SELECT json_build_array(parent, parent_hash, asked_version, height <@ {folded} OR EXISTS (
             SELECT FROM final_blocks WHERE (chain_id, height, hash) = ({chain}, n.height, n.hash)))
         FROM (SELECT * FROM manifests WHERE chain_id = {chain} AND height >= h
-            AND (m.asked_version > 0 OR h <@ {searched}) ORDER BY height LIMIT 1) n
-        WHERE asked_version > 0 AND parent < h)
+            AND (m.proof = 'by address' OR h <@ {searched}) ORDER BY height LIMIT 1) n
+        WHERE proof = 'by address' AND parent < h)
 FROM unnest(%(heights)s::int8[]) h
 LEFT JOIN revisions r ON (r.chain_id, r.height) = ({chain}, h)
 LEFT JOIN {manifests} m ON {on_m} AND m.{height} = h AND m.{height} = ANY(%(heights)s)
@@ -216,9 +216,10 @@ class Republisher(ExitStack):
 
     def _link(self, block: RawBlock, stored: Stored) -> None:
         """An unbroken run of whole blocks takes a stride's place, as when `backfill` fills it."""
-        stride = stored.stride
-        if stride and block.parent_hash not in (self._linked, stride.parent_hash):
-            stride.take_in(block)
+        if stride := stored.stride:
+            block.asked_version = stride.asked_version
+            if block.parent_hash not in (self._linked, stride.parent_hash):
+                stride.take_in(block)
         self._linked = block.hash
 
     def publish(self, block: SourceBlock) -> str | None:
@@ -235,8 +236,8 @@ class Republisher(ExitStack):
             rules = replace(rules, index_scope=WATCHED)
         if was_whole and rules.filters(block.chain_id):
             rules = replace(rules, index_scope=ALL)
-        if asked := asked_version(block):
-            block.asked_version, rules = asked, replace(rules, index_scope=WATCHED)
+        if block.proof == PROOF_BY_ADDRESS:
+            block.asked_version, rules = asked_version(block), replace(rules, index_scope=WATCHED)
         if block.chain_id == SOLANA:
             versions = {block.rules_version, stored.rules_version, *stored.balance_versions} - {0}
             kept = {each.balance_changes for each in (rules, *map(self.control.at, versions))}

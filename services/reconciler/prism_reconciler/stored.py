@@ -16,19 +16,19 @@ SELECT complete_from, complete_through, genesis, (
     SELECT max(height) FROM final_blocks
     WHERE chain_id = w.chain_id AND stored AND hash <> '' AND height <= complete_through), EXISTS (
     SELECT FROM block_checks
-    WHERE (chain_id, height) = (w.chain_id, complete_through) AND asked_version > 0)
+    WHERE (chain_id, height) = (w.chain_id, complete_through) AND proof = 'by address')
 FROM watermarks w JOIN chains USING (chain_id)
 WHERE chain_id = %s AND complete_through IS NOT NULL
 """
 _BLOCKS = """
-SELECT height, hash, CASE asked_version WHEN 0 THEN parent ELSE height - 1 END AS parent,
+SELECT height, hash, CASE proof WHEN 'by address' THEN height - 1 ELSE parent END AS parent,
     extract(epoch FROM block_time)::int8 AS time
 FROM manifests WHERE chain_id = %s AND height = ANY(%s::int8[])
 """
 _PARENT = """
 SELECT parent AS height, parent_hash AS hash, parent - 1 AS parent, NULL AS time FROM manifests
 WHERE chain_id = %(chain)s AND height > %(height)s AND height <= %(height)s + 100
-    AND parent <= %(height)s AND (asked_version = 0 OR parent = %(height)s)
+    AND parent <= %(height)s AND (proof <> 'by address' OR parent = %(height)s)
 ORDER BY manifests.height LIMIT 1
 """
 # The time is that of a block before, so that it proves no deadline passed that has not.

@@ -20,7 +20,7 @@ def judged(changes=None, chains=({},)):
     plain |= {"age": 0.4, "gaps": [], "dead_letters": 0, "on_replica": False, "reports": heard}
     plain |= {"uptime": 1000, "needs_notifier": False, "needs_history": False, "backlog": {}}
     plain |= {"now": 1000, "finality": {}, "evm_finality_awaited": False, "retention_hold": None}
-    plain |= {"invoiced_chains": [], "reorged_from": None}
+    plain |= {"invoiced_chains": [], "reorged_from": None, "awaits_balances": False}
     return conditions([plain | chain for chain in chains])
 
 

@@ -11,6 +11,9 @@ export function whyNoBlock({ unit }, height, status) {
   const gap = [...status.gaps, ...status.accepted_gaps].find((each) => each.from <= height && height <= each.to);
   if (gap) return state(`This ${unit} is in a gap`, gap.reason);
   if (status.withdrawn.some(({ slot }) => slot === height)) return state("Withdrawn", "No other block has taken its place.");
+  if (status.proof === "by address" && height <= status.stored_through && !(height < from)) {
+    return state(`This ${unit} was not fetched`, "Prism follows only the watched wallets, and found nothing for them here.");
+  }
   if (through == null) return state(`This ${unit} is not indexed`, "No range is complete yet.");
   if (height < from) return state(`This ${unit} is before the index`, `The index starts at ${count(from)}.`);
   if (height <= through) return state(`This ${unit} was skipped`, "The chain has no block here.");

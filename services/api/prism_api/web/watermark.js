@@ -51,9 +51,11 @@ export function watermark(status, chain) {
   const { complete_from, complete_through, final_through, tip_slot, dead_letters, gaps, healthy } = status;
   const missing = [["Gaps", count(gaps.length)], ["Dead letters", count(dead_letters)]];
   if (status.indexed_slot == null) return noBlocksYet();
-  if (complete_through == null) return [state("No complete range yet"), facts("figures", missing)];
+  const byAddress = status.proof === "by address";
+  const awaited = byAddress && "A range counts once the wallets' balances agree with it.";
+  if (complete_through == null) return [state("No complete range yet", awaited || undefined), facts("figures", missing)];
   // The tip comes through the same stages, so it stands still when they do.
-  const behind = healthy && tip_slot != null && plural(Math.max(tip_slot - complete_through, 0), chain.unit);
+  const behind = healthy && tip_slot != null && plural(Math.max(tip_slot - status.stored_through, 0), chain.unit);
   return [
     facts("figures", [
       ["Lag", status.age_seconds == null ? "–" : duration(status.age_seconds), behind && el("span.note", ` ${behind}`)],
@@ -61,6 +63,8 @@ export function watermark(status, chain) {
       ["Complete from", chain.link(complete_from)],
       ["Finalized", chain.link(final_through)],
       ["Complete through", chain.link(complete_through)],
+      byAddress && ["Stored through", chain.link(status.stored_through)],
+      byAddress && ["Proof", "By address"],
       status.scope !== "all" && ["Scope", SCOPES[status.scope]],
     ]),
     track(status),
