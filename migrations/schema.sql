@@ -1265,13 +1265,13 @@ UNION ALL
 CREATE VIEW manifests AS
  SELECT 0::bigint AS chain_id, blocks.slot AS height, blocks.parent_slot AS parent,
     blocks.blockhash AS hash, blocks.parent_blockhash AS parent_hash, blocks.block_time,
-    blocks.created_at, blocks.rules_version, blocks.asked_version
+    blocks.created_at, blocks.rules_version, blocks.proof, blocks.asked_version
    FROM blocks
 UNION ALL
  SELECT evm_blocks.chain_id, evm_blocks.block_number AS height,
     COALESCE(evm_blocks.parent_number, GREATEST(evm_blocks.block_number - 1, 0::bigint)) AS parent,
     evm_blocks.block_hash AS hash, evm_blocks.parent_hash, evm_blocks."timestamp" AS block_time,
-    evm_blocks.created_at, evm_blocks.rules_version, evm_blocks.asked_version
+    evm_blocks.created_at, evm_blocks.rules_version, evm_blocks.proof, evm_blocks.asked_version
    FROM evm_blocks;
 
 CREATE VIEW row_counts AS

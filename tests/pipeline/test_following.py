@@ -32,9 +32,9 @@ class Shop:
     def pay(self, wallet, asset=NATIVE):
         return self.node.pay(Payment(wallet, 10**7, asset))
 
-    def page(self, wallet):
+    def page(self, wallet, **filters):
         path = f"/api/evm/{self.chain}/payments" if self.chain else "/api/payments"
-        return get(self.api, path, to=wallet)
+        return get(self.api, path, to=wallet, **filters)
 
     def paid(self, wallet):
         return {row.get("signature") or row["tx_hash"] for row in self.page(wallet)["data"]}
@@ -122,7 +122,7 @@ def test_a_stride_counts_for_no_later_wallet_until_its_blocks_are_fetched(stack,
     with shop_on(stack, source) as shop:
         sent = {}
         for wallet in (shop.guest, shop.wallet, shop.other):
-            sent[wallet] = shop.pay(wallet)
+            sent[wallet] = shop.pay(wallet, shop.token)
             shop.reach("stored_through", sent[wallet].height + 3)
         first, last = shop.status()["complete_from"], shop.status()["stored_through"]
         shop.reach("complete_through", last)
@@ -130,7 +130,7 @@ def test_a_stride_counts_for_no_later_wallet_until_its_blocks_are_fetched(stack,
         assert " 0 differences" in stack.run("verify", *stretch)
 
         def claims_its_payment(wallet):
-            page = shop.page(wallet)
+            page = shop.page(wallet, **{"token" if shop.chain else "mint": shop.token})
             return (page["complete_from"] or last + 1) <= sent[wallet].height
 
         stack.run("watch", "add", shop.other, *shop.flags)
