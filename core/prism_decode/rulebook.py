@@ -68,7 +68,7 @@ class Rulebook:
             if record.watch.parts > 1:
                 self._last_part = version
         elif kind == "decoder":
-            self._decoders.append((version, self._decoders[-1][1].changed(record.decoder, version)))
+            self._decoders.append((version, self._decoders[-1][1].changed(record.decoder)))
         else:
             raise ValueError("it is of an unknown kind")
         self._end = version

@@ -1,6 +1,7 @@
 """An EVM chain whose logs a test writes, with a decoder's whole path run by hand on it."""
 
 import itertools
+from functools import cache
 
 import msgspec
 from Crypto.Hash import keccak
@@ -28,6 +29,7 @@ FACTORY, SHOP = "0x" + "fa" * 20, "0x" + "5b" * 20
 _chain_ids = itertools.count(1000)
 
 
+@cache
 def topic(signature):
     return "0x" + keccak.new(digest_bits=256, data=signature.encode()).hexdigest()
 

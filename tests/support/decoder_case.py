@@ -25,7 +25,12 @@ def refracted(stack, raw, **header):
     raw.header.MergeFrom(RawBlock(**header))
     control = ControlLog(stack.settings)
     control.read()
-    refractor = Refractor(lambda _: control.in_force(), decoders=True)
+    refractor = Refractor(
+        lambda block: (
+            control.at(block.rules_version) if block.rules_version else control.in_force()
+        ),
+        decoders=True,
+    )
     chunks = [chunk.SerializeToString() for chunk in pack(raw.header, raw.transactions)]
     records = [r for chunk in chunks for r in refractor.feed(chunk, Origin("", 0, 0))]
     decoded = [record for topic, record in records if topic.kind == "decoded"]

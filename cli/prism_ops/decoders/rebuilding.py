@@ -97,7 +97,10 @@ def _from_raw(
         if not own:
             continue
         decoders = ChainDecoders([edition_of(connection, d, d.edition) for d in own])
-        version, index = max(d.version or 0 for d in own), RawIndex(settings, chain_id)
+        version, index = (
+            max(d.version or 0 for d in own),
+            RawIndex(settings, chain_id, by_address=True),
+        )
         while not index.exhausted:
             for _ in index.read_more(range(MAX_HEIGHT + 1)):
                 pass

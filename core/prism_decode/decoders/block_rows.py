@@ -14,7 +14,6 @@ from prism_core.family import (
 )
 from prism_core.pb.decoded_pb2 import DecodedBlock, DecoderRun
 from prism_core.pb.pipeline_pb2 import PROOF_BY_ADDRESS, RawBlock
-from prism_decode.declaration import asked_version
 from prism_decode.decoders.layout import TOO_LARGE, Reading
 from prism_decode.decoders.plan import EXTRA_ACCOUNTS, REST, Table
 from prism_decode.decoders.running import ChainDecoders
@@ -84,8 +83,6 @@ class _Found:
 
 class BlockRows:
     def __init__(self, block: RawBlock, decoders: ChainDecoders, rules_version: int) -> None:
-        if asked := asked_version(block):
-            decoders = decoders.asked_for(asked)
         self._block, self._decoders, self._version = block, decoders, rules_version
         self._editions = decoders.editions
         time = block.block_time and datetime.fromtimestamp(block.block_time, UTC).isoformat()

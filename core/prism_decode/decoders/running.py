@@ -14,9 +14,7 @@ from prism_decode.idl.read import Idl
 
 
 class Edition:
-    def __init__(self, change: DecoderChange, version: int = 0) -> None:
-        self.version = version
-        """Of the rules that brought it, if that is known."""
+    def __init__(self, change: DecoderChange) -> None:
         self.name, self.id, self.number = change.name, change.id, change.edition
         self._change = change
 
@@ -54,11 +52,6 @@ class ChainDecoders:
     def __init__(self, editions: Sequence[Edition]) -> None:
         self.editions = editions
 
-    def asked_for(self, version: int) -> "ChainDecoders":
-        """A block that came by address lacks the transactions of editions from later rules."""
-        known = [edition for edition in self.editions if edition.version <= version]
-        return self if len(known) == len(self.editions) else ChainDecoders(known)
-
     @cached_property
     def programs(self) -> idl.Scanner:
         own = [(e.plan.program, e.interface) for e in self.editions]
@@ -75,9 +68,9 @@ class Decoders:
         self._editions = {edition.id: edition for edition in editions}
         self._chains: dict[int, ChainDecoders | None] = {}
 
-    def changed(self, change: DecoderChange, version: int = 0) -> "Decoders":
+    def changed(self, change: DecoderChange) -> "Decoders":
         others = [edition for edition in self._editions.values() if edition.id != change.id]
-        return Decoders([*others, Edition(change, version)] if change.source else others)
+        return Decoders([*others, Edition(change)] if change.source else others)
 
     def on(self, chain_id: int) -> ChainDecoders | None:
         if chain_id not in self._chains:

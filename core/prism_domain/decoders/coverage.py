@@ -8,7 +8,7 @@ from psycopg.sql import Composed
 from psycopg.sql import Literal as Quoted
 
 from prism_decode.decoders.plan import Plan, Table, read_plan
-from prism_domain.coverage.grants import DECODER, Subject, read, revoke
+from prism_domain.coverage.grants import DECODER, SEARCHED, Subject, read, revoke
 from prism_domain.coverage.spans import EVERY_HEIGHT, Span, inside, spans_of, united, without
 from prism_domain.decoders.catalogue import Decoder
 from prism_runtime.postgres.compose import Part, sql
@@ -56,7 +56,7 @@ WITH RECURSIVE wanted AS (
     UNION SELECT decoder, s.edition, chain_id FROM decoder_starts s JOIN wanted w ON w.id = decoder
 )
 SELECT e.*, asked_from, live_from, complete_from, complete_through, {final} AS final,
-    (SELECT finalized FROM chains WHERE chain_id = e.chain_id),
+    (SELECT finalized FROM chains WHERE chain_id = e.chain_id), {searched} AS searched,
     {by_address} AS "by address", w.adopting_from IS NOT NULL AS adopting, (
         SELECT plan FROM decoder_editions WHERE (decoder, edition) = (w.id, w.edition)
             AND w.id IN (SELECT parent FROM wanted)) AS parents_plan,
@@ -68,6 +68,7 @@ LEFT JOIN watermarks USING (chain_id) JOIN wanted w ON w.id = e.decoder
 """,
     covered=proven_heights(*_EDITION),
     final=proven_heights(*_EDITION, "held.proof = 'final'"),
+    searched=read(sql("e.chain_id"), SEARCHED),
     by_address=proven_heights(*_EDITION, "held.proof = 'by address'"),
 ).as_string()
 
@@ -85,10 +86,9 @@ class Coverage:
     def __init__(self, decoder_id: int, plan: Plan, rows: Sequence[Mapping[str, Any]]) -> None:
         self._plan = plan
         self._rows = {row["edition"]: row for row in rows if row["decoder"] == decoder_id}
-        chain = next(iter(self._rows.values()), {})
-        self.top: int | None = chain.get("complete_through")
+        self._chain = next(iter(self._rows.values()), {})
+        self.top: int | None = self._chain.get("complete_through")
         """The chain's watermark."""
-        self._finalized, self._start = chain.get("finalized"), chain.get("complete_from")
         self.reach: Span | None = EVERY_HEIGHT
         """What it may claim: under a factory, where all the children are known."""
         if factory := plan.factory:
@@ -147,11 +147,15 @@ class Coverage:
                 missed += without([Span(first, row["complete_through"])], covered)
         return MissingRanges(united(asked), united(missed))
 
-    def awaits_finality(self, missing: Sequence[Span]) -> bool:
-        """Whether all of these lie below the stored blocks, and are not final yet."""
-        if not missing or self._finalized is None or self._start is None:
-            return False
-        return bool(self._finalized < missing[0].first and missing[-1].last < self._start)
+    def awaiting_finality(self) -> list[Span]:
+        """The history that is left, if none of it is final, nor in blocks that are stored whole."""
+        left = without(*self.missing())
+        finalized, start = self._chain.get("finalized"), self._chain.get("complete_from")
+        if not left or finalized is None or start is None or left[0].first <= finalized:
+            return []
+        return (
+            [] if without(left, [Span(0, start - 1), *spans_of(self._chain["searched"])]) else left
+        )
 
     def _request(self) -> Mapping[str, Any] | None:
         """The latest replaces the others, so one that no node can serve can be taken back."""

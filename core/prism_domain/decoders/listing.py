@@ -182,11 +182,12 @@ def history_of(decoder: Decoder, chain_id: int, coverage: Coverage) -> DecoderHi
         # The newest blocks are always on their way, and are no history.
         reached = max((span.last for span in coverage.since(decoder.edition)), default=None)
         missing = [s for s in coverage.missing().asked if reached is None or s.first <= reached]
+        missing = (unsettled := coverage.awaiting_finality()) or missing
         done = 1 - sum(map(_length, missing)) / max(_length(Span(first, coverage.top)), 1)
         detail = decoder.history_problem or "" if missing else ""
         state = "done" if not missing else "retrying" if detail else "running"
-        if state == "running" and coverage.awaits_finality(missing):
-            state, detail = "waiting", f"the node has yet to finalize {missing[-1].last}"
+        if unsettled and not detail:
+            state, detail = "waiting", f"the node has yet to finalize {unsettled[-1].last}"
         reach = coverage.reach
         if not reach or (reach.first > first and not inside(missing, reach)):
             state, detail = "waiting", f"{decoder.plan.factory} is not complete from {first} yet"

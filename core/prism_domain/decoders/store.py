@@ -255,7 +255,7 @@ def _note(connection: Connection, entries: Sequence[tuple[Entry, dict[str, int]]
 def _note_matches(connection: Connection, entries: list[Entry], latest: dict[int, Latest]) -> None:
     """Until an edition has matched something. Earlier releases' records do not tell."""
     news = set[tuple[str, int, int]]()
-    for entry in entries:
+    for entry in (e for e in entries if e.run.matched or e.run.unknown or e.rows):
         if not entry.run.HasField("matched") or latest[entry.run.id].matched >= entry.run.edition:
             continue
         run, counts = entry.run, entry.counts()

@@ -29,8 +29,9 @@ class Copy:
 
 
 class RawIndex:
-    def __init__(self, settings: Settings, chain_id: int) -> None:
-        self._settings, self._chain_id = settings, chain_id
+    def __init__(self, settings: Settings, chain_id: int, by_address: bool = False) -> None:
+        """With `by_address`, also those that hold only what ingest asked for."""
+        self._settings, self._chain_id, self._by_address = settings, chain_id, by_address
         self._name = topics.raw_topic(chain_id).name(settings.topic_prefix)
         with closing(reader(settings)) as consumer:
             self._unread = held_offsets(consumer, self._name)
@@ -51,7 +52,7 @@ class RawIndex:
         self._unread = {partition: span[:-size] for partition, span in self._unread.items()}
         for partition, offset, chunk in self._chunks(offsets):
             block = chunk.block
-            whole = not block.withdrawn and block.proof != PROOF_BY_ADDRESS
+            whole = not block.withdrawn and (self._by_address or block.proof != PROOF_BY_ADDRESS)
             if block.chain_id == self._chain_id and block.height in wanted and whole:
                 link = block.height, block.hash, block.parent, block.parent_hash
                 copy = Copy(*link, partition, chunk.chunk_count)

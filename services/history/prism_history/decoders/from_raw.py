@@ -37,7 +37,7 @@ class RawSource:
 
     @cached_property
     def _index(self) -> RawIndex:
-        return RawIndex(self._settings, self._outbox.chain_id)
+        return RawIndex(self._settings, self._outbox.chain_id, by_address=True)
 
     async def decode(self, most: float = float("inf")) -> None:
         """At `most` about this many blocks."""
