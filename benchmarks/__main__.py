@@ -18,8 +18,10 @@ from benchmarks import (
     ageing,
     api_scale,
     backlog,
+    children,
     decoders,
     extras,
+    history,
     idle,
     invoices,
     live,
@@ -60,6 +62,8 @@ PARTS = PAIRED | {
     "adds": single_adds,
     "ageing": ageing,
     "idle": idle,
+    "history": history,
+    "children": children,
 }
 GROUPS = {"costs": [name for name in PAIRED if name not in ("wallets", "reconcile", "invoices")]}
 

@@ -41,6 +41,8 @@ GOALS = {
     "invoices_per_s.evm": ("≥", 200),
     "open_100k_vs_10": ("≤", 1.1),
     "invoice_paid_p99_slots": ("≤", 1),
+    "history_vs_ponder": ("≤", 0.5),
+    "history_calls_vs_ponder": ("≤", 1),
 }
 _TIMES_THE_RELEASE = 2  # on a slow host, this stands in for mainnet_multiple's goal
 
