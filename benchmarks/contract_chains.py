@@ -30,7 +30,8 @@ WORKLOADS = {
 @contextmanager
 def chain_with(workload):
     """Yields the node, and each transfer as its block, transaction, contract, ends and amount."""
-    with anvil(CHAIN_ID, more="--prune-history") as node:
+    # Later forks keep block hashes in the state, which makes each block slow to mine.
+    with anvil(CHAIN_ID, more="--prune-history --hardfork cancun") as node:
         deploy(node)
         busy, tokens, transfers = workload.blocks // workload.every, [], []
         for step in range(busy):

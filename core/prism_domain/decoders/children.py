@@ -104,12 +104,12 @@ def adopt_earlier(child: Decoder, first: int, connection: Connection, parent: De
 def _adopt(connection: Connection, parent: Decoder, child: Decoder, spans: Sequence[Span]) -> None:
     factory, chain_id = child.plan.factory, child.plan.chain_id
     assert factory
-    own_decoder(connection, child.id)
     asked = {"id": child.id, "chain": chain_id, "count": CHILDREN, "mark": _MARK}
     ends = {"firsts": [span.first for span in spans], "lasts": [span.last for span in spans]}
     query = sql(_ADOPT, table=table_of(parent, factory.table), column=factory.column)
     ((changed, gone),) = connection.execute(query, asked | ends).fetchall()
     if changed is not None:
+        own_decoder(connection, child.id)  # so no block that was judged by the old ones comes later
         connection.execute(_DOUBT_STORED, asked | {"changed": changed})
         if gone is not None:
             connection.execute(_DOUBT_ALL, asked | {"gone": gone})
