@@ -1,6 +1,7 @@
 """On a real Anvil, following the wallets gives the money that reading every block does."""
 
 import os
+from functools import partial
 from random import Random
 
 import pytest
@@ -8,7 +9,8 @@ import pytest
 from tests.ledger.provider import Provider
 from tests.ledger.walk import NATIVE, Walk
 from tests.support.anvil import anvil
-from tests.support.serving import get
+from tests.support.serving import get, serve
+from tests.support.tables import wait_complete
 from tests.support.twins import WORKERS, twins
 from tests.support.waiting import wait_for
 
@@ -76,3 +78,22 @@ def test_after_a_walk_both_have_the_same_entries_events_invoices_and_rows(server
         assert found["invoices"] == {("paid", "invoice.paid"), ("short", "invoice.expired")}
         assert len(found["events"]) > 8 and len(found["token.evt_transfer"]) > 4
         assert pair.wallets.count("evm_blocks") < pair.chain.count("evm_blocks") * 0.7
+
+
+def test_coin_that_a_contract_passes_on_at_once_is_still_a_payment(stack):
+    forwarder = "0x" + "f0" * 20
+    with anvil(CHAIN, LAG) as node, serve(stack) as api:
+        # Calls address 0xff with all that it was sent.
+        node.call("anvil_setCode", forwarder, "0x60006000600060003460ff5af100")
+        stack.env |= {"FOLLOW": "wallets", "STREAM_MODE": "none", "EVM_RPC_ENDPOINT": node.http_url}
+        stack.start_pipeline()
+        stack.run("watch", "add", forwarder)
+        ingest = stack.start("ingest", EVM_STRIDE_SECONDS=1)
+        wait_complete(stack, node.tip, CHAIN)
+        sent = node.send(**{"from": node.wallets[0], "to": forwarder, "value": hex(1000)})
+        assert node.call("eth_getBalance", forwarder, "latest") == "0x0"
+
+        page = partial(get, api, f"/api/evm/{CHAIN}/payments", to=forwarder)
+        (payment,) = wait_for(lambda: page()["data"], "the payment")
+        assert (payment["tx_hash"], payment["received"]) == (sent["transactionHash"], "1000")
+        assert f"since {forwarder} is a contract with no coin" in ingest.output

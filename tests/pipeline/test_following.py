@@ -111,7 +111,9 @@ def test_an_empty_answer_is_no_proof_and_the_balances_bring_the_payment(stack, s
         assert not stack.query("SELECT * FROM entries WHERE kind = 'unexplained'")
         # No balance shows a failed transaction that someone else paid for.
         failed = shop.status()["tables"][f"{'evm_' * bool(shop.chain)}failed_transactions"]
-        assert (failed["complete_through"] or 0) < seen.height
+        assert (
+            not (failed["complete_from"] or 0) <= lost.height <= (failed["complete_through"] or 0)
+        )
         assert not shop.status()["withdrawn"] or shop.chain  # whose simulator makes orphans
 
 

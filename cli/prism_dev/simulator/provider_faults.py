@@ -25,7 +25,7 @@ class ProviderFaults:
     drop_payment_rate: float = 0  # the same for a share of the payments to the chain's shop
     empty_index: bool = False  # getSignaturesForAddress and eth_getLogs answer with an empty list
     unlisted: set[str] = field(default_factory=set)  # signatures or hashes that they leave out
-    drop_notifications: bool = False  # a WebSocket stays open, and its subscriptions say nothing
+    drop_notifications: bool = False  # a WebSocket stays open, and tells only of the clock
     subscription_limit: int | None = None  # for each WebSocket; one more gets -32603
 
     @property

@@ -387,7 +387,7 @@ class Claim(NamedTuple):
     def granted(self) -> "Claim | None":
         """What a reader may be told."""
         first, last = self.span
-        last = last if self.unreconciled is None else self.unreconciled - 1
+        last = last if self.unreconciled is None else min(last, self.unreconciled - 1)
         return self._replace(span=Span(first, last), unreconciled=None) if first <= last else None
 
     def shared_with(self, later: "Claim | None") -> "Claim | None":

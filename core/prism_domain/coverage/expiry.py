@@ -16,6 +16,7 @@ from prism_domain.coverage.grants import (
     KEPT_FINAL,
     ROWS,
     RULES,
+    SEARCHED,
     THIS_CHAIN,
     Subject,
     grant,
@@ -121,7 +122,7 @@ def kept_subject(subject: Subject) -> Subject | None:
     kind, *rest = subject.name.split(" ")
     if kind == ROWS and rest[0] in (ALL, WATCHED):
         return Subject(f"{KEPT} {rest[1]}", subject.proof)
-    return subject if kind in (KEPT, RULES) else None
+    return subject if kind in (KEPT, RULES, SEARCHED) else None
 
 
 def _keep_claims(connection: Connection, chain_id: int, gone: Span) -> None:

@@ -79,6 +79,12 @@ INSERT INTO unpublished (chain_id, height)
 SELECT chain_id, height FROM named JOIN block_checks USING (chain_id, height)
 """
 
+LOOKED_AT = sql(
+    """CASE WHEN c.proof = 'by address' AND c.origin = 'ingest'
+    THEN c.asked_version ELSE c.rules_version END"""
+)
+"""The version whose wallets the check `c` has. Decoding a part of a block again adds none."""
+
 READ_WHOLE = sql("({a} - {b})", a=read(THIS_CHAIN, CHAIN), b=read(THIS_CHAIN, SEARCHED))
 """Where a height with no block has none on the chain."""
 
@@ -91,7 +97,7 @@ FROM unnest(%(heights)s::int8multirange) span, LATERAL (
     WHERE chain_id = %(chain)s AND height >= lower(span) AND height < upper(span) OFFSET 0) b
 JOIN history_segments s ON s.id = b.segment, int8range(b.height, b.height + 1) at, LATERAL (
     SELECT coalesce((
-        SELECT whole AND scope <> '' AND rules_version >= s.request
+        SELECT whole AND scope <> '' AND {looked_at} >= s.request
             AND c.projections @> s.projections
         FROM block_checks c WHERE (c.chain_id, c.height) = (b.chain_id, b.height)
     ), (
@@ -100,6 +106,7 @@ JOIN history_segments s ON s.id = b.segment, int8range(b.height, b.height + 1) a
     ), b.height <@ {complete}) OFFSET 0) judged (held)
 GROUP BY 1, 2
 """,
+    looked_at=LOOKED_AT,
     complete=READ_WHOLE,
 ).as_string()
 

@@ -12,15 +12,18 @@ from psycopg.types.json import Jsonb
 
 from prism_core.chain import chain_name
 from prism_core.family import EVM_FAMILY
+from prism_domain.coverage.by_address import unreconciled
 from prism_domain.coverage.history import OPEN
 from prism_domain.coverage.plans import planned, planned_as
 from prism_domain.ledger.tokens import PATIENCE_MINUTES
+from prism_domain.watchlist.watched import LISTED_SQL
 from prism_runtime import metrics
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection
 
 MOST_COUNTED = 10_000
 _MOST_TIMED = 200
+_SECONDS_FOR_A_WALLET = 3  # three times what its turn takes by default
 
 _CHAINS = sql(
     """
@@ -31,9 +34,12 @@ SELECT chain_id, backlog, extract(epoch FROM now())::float8 AS now,
         SELECT FROM reports WHERE (stage, chain_id) = ('reconciler', c.chain_id)) AS heard,
     (SELECT count(*) FROM (
         SELECT FROM entries WHERE kind = 'unexplained' AND chain_id = c.chain_id LIMIT {most}
-    ) counted) AS unexplained
+    ) counted) AS unexplained,
+    lower({unreconciled}) AS unreconciled, ({listed}) AS listed
 FROM chains c JOIN watermarks USING (chain_id)""",
     most=MOST_COUNTED,
+    unreconciled=unreconciled(sql("c.chain_id")),
+    listed=sql(LISTED_SQL),
 ).as_string()
 _WATCHED = """
 SELECT true FROM watched_addresses
@@ -72,17 +78,26 @@ class Backlog:
     """Holdings whose entries up to the height `final` have been unchecked `since` that time."""
     final: int | None = None
     since: float | None = None
+    unreconciled: int | None = None
+    """The lowest final height that was searched by address, and awaits some wallet's balances."""
+    overdue_at: float | None = None
 
     def seconds(self, now: float) -> float:
         return 0 if self.since is None else max(now - self.since, 0)
 
     def problem(self, now: float) -> str | None:
         if (minutes := self.seconds(now) / 60) <= PATIENCE_MINUTES:
-            return None
+            return self._standstill() if self.overdue_at and now > self.overdue_at else None
         waiting = f"a balance that moved in a final block has been unchecked for {minutes:,.0f} min"
         if self.heard:
             return f"the reconciler is behind: {waiting}"
         return f"the reconciler is missing: none has an RPC endpoint of this chain, and {waiting}"
+
+    def _standstill(self) -> str:
+        return (
+            f"the reconciler is behind: block {self.unreconciled} has long been final, and some "
+            "wallet's balances or token accounts have not been read since; see `prism doctor`"
+        )
 
 
 class _Chain(NamedTuple):
@@ -92,6 +107,8 @@ class _Chain(NamedTuple):
     final: int | None
     heard: bool
     unexplained: int
+    unreconciled: int | None
+    listed: int
 
 
 def note_backlogs(connection: Connection) -> None:
@@ -111,6 +128,12 @@ def _look(connection: Connection, chain: _Chain, before: Backlog) -> Backlog:
     watched = planned(connection, _WATCHED, {"chain": chain.chain_id, "evm": evm})
     due = [] if chain.final is None else waiting(_ALL_WAITING, final=chain.final)
     backlog = Backlog(before.heard or chain.heard, bool(watched), len(due), chain.unexplained)
+    if chain.unreconciled is not None and chain.unreconciled <= (chain.final or -1):
+        at = chain.now + 60 * PATIENCE_MINUTES + _SECONDS_FOR_A_WALLET * chain.listed
+        same = chain.unreconciled == before.unreconciled
+        backlog = replace(
+            backlog, unreconciled=chain.unreconciled, overdue_at=before.overdue_at if same else at
+        )
     if before.timed and (left := waiting(_STILL_WAITING, final=before.final, timed=before.timed)):
         return replace(backlog, timed=left, final=before.final, since=before.since)
     if due:

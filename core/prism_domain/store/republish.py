@@ -38,7 +38,10 @@ SELECT h, coalesce(r.revision, 0), m.{hash}, {final_hash}, coalesce(m.rules_vers
         SELECT json_build_array(parent, parent_hash, asked_version, height <@ {folded} OR EXISTS (
             SELECT FROM final_blocks WHERE (chain_id, height, hash) = ({chain}, n.height, n.hash)))
         FROM (SELECT * FROM manifests WHERE chain_id = {chain} AND height >= h
-            AND (m.proof = 'by address' OR h <@ {searched}) ORDER BY height LIMIT 1) n
+            AND (m.proof = 'by address' OR h <@ {searched} OR (
+                SELECT proof = 'by address' FROM block_checks
+                WHERE chain_id = {chain} AND height > h ORDER BY height LIMIT 1))
+            ORDER BY height LIMIT 1) n
         WHERE proof = 'by address' AND parent < h)
 FROM unnest(%(heights)s::int8[]) h
 LEFT JOIN revisions r ON (r.chain_id, r.height) = ({chain}, h)

@@ -8,7 +8,7 @@ from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import ORIGIN_FETCH, RawBlock
 from prism_decode.rules import Rules
 from prism_domain.coverage.folding import FOLDED_HEIGHTS
-from prism_domain.coverage.history import READ_WHOLE
+from prism_domain.coverage.history import LOOKED_AT, READ_WHOLE
 from prism_domain.store.blocks import publish_block
 from prism_domain.store.republish import Republisher, Stored
 from prism_domain.watchlist.control import ControlLog
@@ -22,11 +22,14 @@ from prism_runtime.settings import Settings
 
 _IN_FLIGHT = 32  # live blocks queue behind these
 
-_HELD = """
-SELECT height FROM block_checks
+_HELD = sql(
+    """
+SELECT height FROM block_checks c
 WHERE chain_id = %(chain)s AND height = ANY(%(heights)s) AND whole AND scope <> ''
-    AND rules_version >= %(request)s AND projections @> %(projections)s::text[]
-"""
+    AND {looked_at} >= %(request)s AND projections @> %(projections)s::text[]
+""",
+    looked_at=LOOKED_AT,
+)
 # A block that the chain has left out meanwhile never comes.
 _ARRIVED = sql(
     """
@@ -34,8 +37,9 @@ SELECT h, c.dead_letters FROM unnest(%(heights)s::int8[]) h
 LEFT JOIN block_checks c ON (c.chain_id, c.height) = (%(chain)s, h)
 WHERE CASE WHEN c.height IS NULL
     THEN h <@ {read_whole} AND NOT h <@ {folded}
-    ELSE problem IS NULL AND rules_version >= %(request)s END
+    ELSE problem IS NULL AND {looked_at} >= %(request)s END
 """,
+    looked_at=LOOKED_AT,
     read_whole=READ_WHOLE,
     folded=FOLDED_HEIGHTS,
 )

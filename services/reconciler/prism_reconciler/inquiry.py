@@ -141,6 +141,7 @@ class Inquiry:
             self._limits.spend(track.holding, _REFETCH_CALLS)
             if repair:
                 high.suspects = None
+                self._limits.refund(track.holding)
             elif high.suspects is not None or low.height + 1 == high.height:
                 high.suspects = [each for each in high.suspects or () if each != height]
         return repair

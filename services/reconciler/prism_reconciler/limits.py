@@ -32,6 +32,10 @@ class Limits:
     def spend(self, holding: Holding, calls: int) -> None:
         self._spent[holding] = self.spent(holding) + calls
 
+    def refund(self, holding: Holding) -> None:
+        """For one whose difference was a lost transaction: its next may be one too."""
+        self._spent.pop(holding, None)
+
     def is_resting(self, holding: Holding) -> bool:
         """Its differences are then taken as they come, but for the blocks of its own entries."""
         return self.spent(holding) >= self._most

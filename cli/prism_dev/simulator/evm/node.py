@@ -11,9 +11,10 @@ from typing import Any, Self
 import msgspec
 
 from prism_core.errors import PrismError
-from prism_dev.simulator.evm.chain import EvmChain, Json, Mined
+from prism_dev.simulator.evm.chain import TOKENS, EvmChain, Json, Mined
 from prism_dev.simulator.evm.faults import EvmFaults
 from prism_dev.simulator.evm.logs import LogIndex, Refusal
+from prism_dev.simulator.evm.market import ADDRESS as MARKET
 from prism_dev.simulator.evm.market import with_sales
 from prism_dev.simulator.evm.state import State
 from prism_dev.simulator.evm.traces import traces
@@ -22,6 +23,7 @@ from prism_dev.simulator.payments import PAY_METHOD, Payment, Sent, read_payment
 CHAIN_ID = 1337
 FINALITY_LAG = 8
 _KEPT_RECEIPTS = 20_000
+_CONTRACTS = (MARKET, *TOKENS)
 
 
 class SimulatedEvmNode:
@@ -54,6 +56,7 @@ class SimulatedEvmNode:
             "debug_traceBlockByHash": self._traces,
             "eth_getBalance": state.balance,
             "eth_getTransactionCount": state.transaction_count,
+            "eth_getCode": lambda account, _: "0x00" if account.lower() in _CONTRACTS else "0x",
             "eth_call": state.call,
             PAY_METHOD: lambda given: self.pay(read_payment(given))._asdict(),
         }

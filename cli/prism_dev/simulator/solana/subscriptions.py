@@ -1,6 +1,7 @@
 """One WebSocket's subscriptions, and the notifications that a block gives them."""
 
-from base64 import b64decode
+import struct
+from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
@@ -26,6 +27,7 @@ from prism_dev.simulator.solana.methods import (
 from prism_dev.simulator.solana.rpc_json import Json
 
 _MAX_FILTERS = 4
+_CLOCK = "SysvarC1ock11111111111111111111111111111111"
 _ids = count(1)
 
 
@@ -49,6 +51,10 @@ class _Logs(NamedTuple):
     finalized: bool
 
 
+class _Clock(NamedTuple):
+    finalized: bool
+
+
 class _Program(NamedTuple):
     program: str
     config: _ProgramConfig
@@ -60,20 +66,29 @@ class _Program(NamedTuple):
         )
 
 
+_Wanted = Options | _Logs | _Clock | _Program
+
+
 class Subscriptions:
     def __init__(self, faults: Faults) -> None:
         self._faults = faults
-        self.active: dict[int, Options | _Logs | _Program] = {}
+        self.active: dict[int, _Wanted] = {}
 
     def call(self, method: str, params: list[Any]) -> int | bool:
-        wanted: Options | _Logs | _Program
+        wanted: _Wanted
         match method:
-            case "blockUnsubscribe" | "logsUnsubscribe" | "programUnsubscribe":
+            case (
+                "accountUnsubscribe" | "blockUnsubscribe" | "logsUnsubscribe" | "programUnsubscribe"
+            ):
                 if self.active.pop(msgspec.convert(params, tuple[int])[0], None) is None:
                     raise RpcError(-32602, "Invalid subscription id.")
                 return True
             case "blockSubscribe" if not self._faults.no_block_subscribe:
                 wanted = _read_blocks(params)
+            case "accountSubscribe" if params[:1] == [_CLOCK]:  # the only account that it tells of
+                wanted = _Clock(
+                    read_options(params[1:], needs_confirmed=False).commitment == "finalized"
+                )
             case "logsSubscribe":
                 wanted = _read_logs(params)
             case "programSubscribe":
@@ -99,9 +114,9 @@ class Subscriptions:
         return any(_is_final(wanted) == finalized for wanted in self.active.values())
 
     def notifications(self, block: SimBlock, finalized: bool) -> Iterator[bytes]:
-        if self._faults.drop_notifications:
-            return
         due = {n: wanted for n, wanted in self.active.items() if _is_final(wanted) == finalized}
+        if self._faults.drop_notifications:
+            due = {n: wanted for n, wanted in due.items() if isinstance(wanted, _Clock)}
         kinds = set(map(type, due.values()))
         logs = _logs_by_key(block) if _Logs in kinds else {}
         written = written_token_accounts(block) if _Program in kinds else {}
@@ -109,6 +124,8 @@ class Subscriptions:
         for number, wanted in due.items():
             if isinstance(wanted, _Logs):
                 kind, values = "logs", list(map(_log, logs.get(wanted.key, ())))
+            elif isinstance(wanted, _Clock):
+                kind, values = "account", [_clock(block)]
             elif isinstance(wanted, _Program):
                 kind, values = "program", _accounts(wanted, written, data)
             else:
@@ -130,10 +147,16 @@ class Subscriptions:
             return value | {"err": {"UnsupportedTransactionVersion": error.version}}
 
 
-def _is_final(wanted: Options | _Logs | _Program) -> bool:
-    if isinstance(wanted, _Logs):
+def _is_final(wanted: _Wanted) -> bool:
+    if isinstance(wanted, _Logs | _Clock):
         return wanted.finalized
     return (wanted.config if isinstance(wanted, _Program) else wanted).commitment == "finalized"
+
+
+def _clock(block: SimBlock) -> Json:
+    fields = struct.pack("<QqQQq", block.slot, 0, 0, 0, block.block_time or 0)
+    account = {"data": [b64encode(fields).decode(), "base64"], "executable": False, "space": 40}
+    return account | {"lamports": 1_169_280, "owner": "Sysvar" + "1" * 37, "rentEpoch": 0}
 
 
 def _read_blocks(params: list[Any]) -> Options:

@@ -41,7 +41,7 @@ export function rangeText(chainId, { complete_from, complete_through, complete_u
   if (complete_through == null) return "No range is complete yet, so anything may be missing.";
   const searched = history.filter(({ proof }) => proof === "search by address")
     .map((each) => ` The part ${spanText(chainId, each.from, each.through)} rests on the node's search by address.`);
-  if (by_address) searched.push(" Prism followed it by address, and the wallet's balances agree.");
+  if (by_address) searched.push(" Prism followed it by address, and checked it against the wallet's balances.");
   const until = complete_until ? ` (${moment(complete_until)} UTC)` : "";
   return `Complete ${spanText(chainId, complete_from, complete_through)}${until}. ` +
     `Outside that, anything may be missing.${searched.join("")}`;

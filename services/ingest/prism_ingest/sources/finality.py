@@ -57,7 +57,7 @@ class Finality:
         proven = tracker.final_block()
         in_stride = any(link.parent < finalized < link.height for link in tracker.links.values())
         unproven = not (proven and proven.height >= finalized)
-        if tracker.is_forgotten(finalized) and unproven and not (self._cluster.wants and in_stride):
+        if tracker.is_forgotten(finalized) and unproven and not in_stride:
             heights.insert(0, finalized)
         # A node that takes no batches proves only the blocks that it has named as `finalized`.
         if self._ahead is not None and self._ahead <= tracker.head:

@@ -65,10 +65,11 @@ class SolanaSource:
         self.stall = settings.stall_seconds
         self.node = solana_pool(settings)
         self.survey = Survey(self.node) if self.node else None
-        if not self._grpc and "api.mainnet-beta.solana.com" in settings.solana_http[0]:
+        is_public = not self._grpc and "api.mainnet-beta.solana.com" in settings.solana_http[0]
+        if is_public and settings.follow == "chain":
             log.warning(
                 "the public endpoint serves about a fifth of mainnet's data rate, so Prism will "
-                "fall behind; set RPC_WS_ENDPOINT or GRPC_ENDPOINT to a provider's"
+                "fall behind; set FOLLOW=wallets, or RPC_WS_ENDPOINT to a provider's"
             )
 
     def streams(self) -> list[tuple[ProviderHealth, bool]]:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import chain, count
@@ -12,7 +13,7 @@ import msgspec
 from websockets.asyncio.client import ClientConnection
 
 from prism_ingest.wanted import Wanted
-from prism_nodes.errors import NoSubscription, SourceError
+from prism_nodes.errors import NoSubscription, SourceError, is_refusal
 from prism_nodes.following import SOLANA_POLL_SECONDS, SOLANA_STRIDE_SECONDS
 from prism_nodes.node import ask_each
 from prism_nodes.pool import Pool
@@ -23,7 +24,7 @@ from prism_nodes.solana_balances import MOST_IN_A_CALL, TOKEN_PROGRAMS, Held, re
 
 _ANSWER_SECONDS = 10
 _SETTLING_SECONDS = 0.5  # for a slot's other notices
-_LATE_SECONDS = 2  # by which the socket's node may trail the one that named the tip
+_CLOCK = "SysvarC1ock11111111111111111111111111111111"  # which changes in every slot
 _OWNER_OFFSET = 32
 _CONFIRMED = {"commitment": "confirmed"}
 
@@ -38,6 +39,8 @@ class Notices:
         self.signatures = defaultdict[int, set[str]](set)
         self.accounts = defaultdict[int, set[str]](set)
         """Those that had changed by this slot, and whose transactions are still to be listed."""
+
+        self._watched: Wanted | None = None
 
     async def watch(self, wanted: Wanted) -> None:
         """From now on. For a gap, which lies in the past, there is nothing to do."""
@@ -89,7 +92,10 @@ class Subscriptions(Notices):
         self._replies: dict[int, asyncio.Future[_Message]] = {}
         self._ids: dict[str, list[tuple[str, int]]] = {}
         self._heard = asyncio.Event()
+        self._slot = 0
+        """Of the clock's last notice. The socket's node may trail the one that is asked."""
         self._reading = asyncio.create_task(self._read())
+        self._reading.add_done_callback(lambda _: self._heard.set())
 
     async def aclose(self) -> None:
         self._reading.cancel()
@@ -100,8 +106,10 @@ class Subscriptions(Notices):
             message = parse(await self._socket.recv(decode=False), _Message)
             if message.params:
                 slot, value = message.params.result.context.slot, message.params.result.value
-                noticed = self.signatures if value.signature else self.accounts
-                noticed[slot].add(value.signature or value.pubkey)
+                if name := value.signature or value.pubkey:
+                    (self.signatures if value.signature else self.accounts)[slot].add(name)
+                else:
+                    self._slot = slot
                 self._heard.set()
             elif reply := self._replies.pop(message.id or 0, None):
                 reply.set_result(message)
@@ -123,11 +131,16 @@ class Subscriptions(Notices):
         return [await self._answer(reply) for reply in replies]
 
     async def watch(self, wanted: Wanted) -> None:
-        ours = wanted.addresses
+        if wanted is self._watched:
+            return
+        ours = wanted.addresses | {_CLOCK}
         gone = [each for name in self._ids.keys() - ours for each in self._ids.pop(name)]
         await self._ask([(f"{kind}Unsubscribe", [number]) for kind, number in gone])
-        new = [
-            (name, "logs", [{"mentions": [name]}, _CONFIRMED]) for name in ours - self._ids.keys()
+        new: list[tuple[str, str, list[Any]]] = [
+            (name, "account", [name, _CONFIRMED | {"encoding": "base64"}])
+            if name == _CLOCK
+            else (name, "logs", [{"mentions": [name]}, _CONFIRMED])
+            for name in ours - self._ids.keys()
         ]
         for wallet in wanted.wallets - self._ids.keys():
             options = _CONFIRMED | {
@@ -137,30 +150,34 @@ class Subscriptions(Notices):
             }
             new += [(wallet, "program", [program, options]) for program in TOKEN_PROGRAMS]
         replies = await self._ask([(f"{kind}Subscribe", params) for _, kind, params in new])
+        if error := next((reply.error for reply in replies if reply.error), None):
+            raise NoSubscription(f"it refuses a subscription: {str(error)[:200]}")
         for (name, kind, _), reply in zip(new, replies, strict=True):
-            if reply.error:
-                raise NoSubscription(f"it refuses {kind}Subscribe: {str(reply.error)[:200]}")
             self._ids.setdefault(name, []).append((kind, reply.result))
+        self._watched = wanted
 
-    async def next_slot(self) -> int:
-        """Waits for one up to which all has been noticed."""
-        slot = None
-        if not await self._hears(SOLANA_STRIDE_SECONDS - _LATE_SECONDS):
-            slot = await self._pool.tip()
-        if await self._hears(_LATE_SECONDS):
-            slot = self.newest
-            await asyncio.sleep(_SETTLING_SECONDS)
-        await self._answer(
-            asyncio.ensure_future(await self._socket.ping())
-        )  # or silence would pass
-        return slot or await self._pool.tip()
+    async def next_slot(self, head: int) -> int:
+        """Waits for a later one, up to which all has been noticed."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(SOLANA_STRIDE_SECONDS - _SETTLING_SECONDS):
+                await self._until(lambda: (self.newest or 0) > head)
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                await self._until(lambda: max(self._slot, self.newest or 0) > head)
+        except TimeoutError:
+            raise SourceError(
+                f"the WebSocket has named no new slot in {_ANSWER_SECONDS} s"
+            ) from None
+        slot = self.newest if (self.newest or 0) > head else self._slot
+        await asyncio.sleep(_SETTLING_SECONDS)
+        return slot or head
 
-    async def _hears(self, seconds: float) -> bool:
-        if self.newest is None:
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            if self._reading.done():
+                self._reading.result()
             self._heard.clear()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._heard.wait(), seconds)
-        return self.newest is not None
+            await self._heard.wait()
 
 
 class Polling(Notices):
@@ -170,30 +187,40 @@ class Polling(Notices):
     def __init__(self, pool: Pool[SolanaNode], concurrency: int) -> None:
         super().__init__()
         self._pool, self._concurrency = pool, concurrency
-        self._programs = frozenset[str]()
+        self._changed: set[str] = set()
         self._owned: dict[str, list[str]] = {}
         """By wallet, the one that was listed longest ago first."""
         self._held: dict[str, Held] = {}
 
     async def watch(self, wanted: Wanted) -> None:
-        self._programs = wanted.programs
+        if wanted is self._watched:
+            return
         self._owned = {w: accounts for w, accounts in self._owned.items() if w in wanted.wallets}
         await ask_each(self._list, wanted.wallets - self._owned.keys(), self._concurrency)
         self._held = await self._pool.ask(partial(self._read, 0)) | self._held
+        self._watched = wanted
 
-    async def next_slot(self) -> int:
+    async def next_slot(self, head: int) -> int:
+        """A changed account is looked up in two rounds, since the index may trail the balance."""
         await asyncio.sleep(SOLANA_POLL_SECONDS)
+        while (slot := await self._pool.tip()) <= head:  # noqa: ASYNC110
+            await asyncio.sleep(SOLANA_POLL_SECONDS)
         await ask_each(self._list, list(self._owned)[:1], 1)
-        slot = await self._pool.tip()
         held = await self._pool.ask(partial(self._read, slot))
-        self.accounts[slot] |= self._programs | {a for a in held if held[a] != self._held.get(a)}
-        self._held = held
+        changed = {account for account in held if held[account] != self._held.get(account)}
+        self.accounts[slot].update(changed, self._changed, (self._watched or Wanted()).programs)
+        self._held, self._changed = held, changed
         return slot
 
     async def _list(self, wallet: str) -> None:
-        accounts = await self._pool.ask(
-            lambda node: SolanaAddresses(node.rpc, 0, "confirmed").token_accounts(wallet)
-        )
+        accounts = self._owned.get(wallet, [])
+        try:
+            accounts = await self._pool.ask(
+                lambda node: SolanaAddresses(node.rpc, 0, "confirmed").token_accounts(wallet)
+            )
+        except SourceError as error:
+            if not is_refusal(error):  # the status tells of that, once no range comes
+                raise
         self._owned.pop(wallet, None)
         self._owned[wallet] = accounts
 

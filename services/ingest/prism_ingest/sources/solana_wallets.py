@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
@@ -13,6 +14,7 @@ from prism_ingest.sources.solana_search import SolanaSearch
 from prism_ingest.sources.strides import Forked, fill, stride
 from prism_nodes.block import SourceBlock, Unavailable
 from prism_nodes.errors import NoSubscription, SourceError, is_refusal
+from prism_nodes.following import SOLANA_STRIDE_SECONDS
 from prism_nodes.node import Fetched
 from prism_nodes.provider_health import ProviderHealth
 from prism_nodes.sockets import open_socket
@@ -77,26 +79,31 @@ class SolanaWallets(SolanaSource):
         tracker, search = cluster.tracker, SolanaSearch(notices, self._concurrency)
         assert cluster.wants
         blocks: list[SourceBlock] | None = None
+        tip_due = 0.0
         while True:
             if blocks is None:
                 await notices.watch(wanted := await cluster.wants.current())
                 search.known, blocks = wanted.addresses, [await self._whole_tip(cluster)]
             for block in blocks:
-                yield Tip(await cluster.believe_node(block.header.height))
+                await cluster.believe_node(block.header.height)
                 yield block
+            if time.monotonic() >= tip_due:  # which shows a socket that has fallen behind
+                tip_due = time.monotonic() + SOLANA_STRIDE_SECONDS - 1
+                yield Tip(await cluster.believe_node(await self._pool.tip()))
             yield None  # the tracker then holds them
             notices.forget(tracker.head)
-            blocks = await self._next(cluster, search, await notices.next_slot())
+            last = await notices.next_slot(tracker.head)
+            await notices.watch(wanted := await cluster.wants.current())
+            is_known = len(wanted.addresses - search.known) <= _MOST_NEW
+            blocks = await self._next(cluster, search, last) if is_known else None
 
     async def _next(
         self, cluster: Cluster, search: SolanaSearch, last: int
     ) -> list[SourceBlock] | None:
         assert cluster.wants
         after = cluster.tracker.links.get(cluster.tracker.head)
-        if not after or len((await cluster.wants.current()).addresses - search.known) > _MOST_NEW:
+        if not after:
             return None
-        if last <= after.height:
-            return []
         for _ in range(_ATTEMPTS):
             try:
                 return await stride(self._pool, search, cluster.wants, after, last)
@@ -119,13 +126,23 @@ class SolanaWallets(SolanaSource):
         """A search takes three calls or more for each wallet, so a short gap is fetched whole."""
         assert cluster.wants
         wanted = await cluster.wants.current()
-        if last - first <= max(len(wanted.wallets) // _WALLETS_TO_A_BLOCK, _FEW):
-            results = super().fetch(cluster, first, last)
-        else:
+        if last - first > max(len(wanted.wallets) // _WALLETS_TO_A_BLOCK, _FEW):
             await cluster.check_node()
             length = _LENGTH_WITH_PROGRAMS if wanted.programs else _LENGTH
-            search = SolanaSearch(Notices(), self._concurrency)
-            results = fill(self._pool, search, cluster.wants, range(first, last + 1), length)
-        async with aclosing(results):
+            search, heights = SolanaSearch(Notices(), self._concurrency), range(first, last + 1)
+            try:
+                async with aclosing(
+                    fill(self._pool, search, cluster.wants, heights, length)
+                ) as found:
+                    async for result in found:
+                        yield result
+                return
+            except SourceError as error:
+                if not is_refusal(error):
+                    raise
+                log.warning(
+                    "fetching %d to %d whole, since the node refuses: %s", first, last, error
+                )
+        async with aclosing(super().fetch(cluster, first, last)) as results:
             async for result in results:
                 yield result

@@ -5,6 +5,7 @@ Each block names the one before it in the stride as its parent. So reorgs, final
 complete range work as they do for whole blocks, provided that it truly is an ancestor.
 """
 
+from bisect import bisect_left
 from collections.abc import AsyncGenerator, Sequence
 from functools import partial
 from typing import Any, Protocol
@@ -12,11 +13,9 @@ from typing import Any, Protocol
 from prism_core.pb.pipeline_pb2 import PROOF_BY_ADDRESS, RawBlock
 from prism_ingest.tracker import Link
 from prism_ingest.wanted import Wanted, Wants
-from prism_nodes.block import Skipped, SourceBlock, Unavailable
+from prism_nodes.block import SourceBlock, Unavailable
 from prism_nodes.node import Fetched
 from prism_nodes.pool import Pool
-
-_NEAR_END = 500  # heights in which a chain is sure to have a block
 
 
 class Search(Protocol):
@@ -68,22 +67,14 @@ async def fill(
 ) -> AsyncGenerator[Fetched, None]:
     """A gap: its first block whole, which links it to what lies below, and the rest in strides."""
     await pool.finalized()
-    last, after = heights[-1], None
+    last = heights[-1]
+    listed = await pool.heights(heights[0], last) or [last]
     try:
-        for height in heights:
-            try:
-                block = await pool.block(height)
-            except Skipped as reason:
-                yield height, reason
-            else:
-                after = Link.of(block.header)
-                yield height, block
-                break
-        while after and after.height < last:
-            end = min(after.height + length, last)
-            ends = await pool.heights(max(after.height + 1, end - _NEAR_END), end)
-            for block in await stride(pool, search, wants, after, max(ends, default=end)):
-                after = Link.of(block.header)
-                yield after.height, block
+        block = await pool.block(listed[0])
+        yield listed[0], block
+        while (after := Link.of(block.header)).height < listed[-1]:
+            end = listed[min(bisect_left(listed, after.height + length), len(listed) - 1)]
+            for block in await stride(pool, search, wants, after, end):
+                yield block.header.height, block
     except Unavailable as reason:
         yield last, reason
