@@ -15,16 +15,16 @@ SOLANA_WALLET = "9xPrismDoctor1111111111111111111111111111111"
 _EVM_WALLETS = [Asked(f"0x{number:040x}", None) for number in range(0xD0C70, 0xD0C70 + 8)]
 
 
-async def check_solana_balances(notes: Notes, node: SolanaNode) -> None:
+async def check_solana_balances(notes: Notes, node: SolanaNode, by_address: bool) -> None:
+    """By address, nothing is complete without them."""
+    lacking = notes.fault if by_address else notes.warning
     advice = "add an endpoint that serves getMultipleAccounts, or no wallet is reconciled"
-    async with trying(notes.warning, "balances", advice):
+    async with trying(lacking, "balances", advice):
         await read_accounts(node.rpc, [SOLANA_WALLET], True, 0)
         notes.ok("balances", "it serves getMultipleAccounts")
-    advice = (
-        "add an endpoint that serves getTokenAccountsByOwner, or a token account is found only "
-        "when it moves"
-    )
-    async with trying(notes.warning, "token lists", advice):
+    loss = "no range is complete" if by_address else "a token account is found only when it moves"
+    advice = f"add an endpoint that serves getTokenAccountsByOwner, or {loss}"
+    async with trying(lacking, "token lists", advice):
         await list_token_accounts(node.rpc, SOLANA_WALLET, TOKEN_PROGRAMS[0], 0)
         notes.ok("token lists", "it serves getTokenAccountsByOwner")
 

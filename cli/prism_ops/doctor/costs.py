@@ -29,6 +29,7 @@ _SIMULATED_BLOCKS = 100
 # Bytes that hardly depend on the chain
 _SHORT = 45  # a reply that is a number, or an empty list
 _ACCOUNT, _LISTING, _SIGNATURES = 250, 330, 300  # on Solana; the last two are of a call
+_CLOCK = 330  # its notice in each slot
 _WORD = 64  # an EVM balance
 _SLOT_UPDATES = 220  # Yellowstone's statuses and meta of a block
 
@@ -95,7 +96,7 @@ def _blocks(size: float, seconds: float) -> str:
 
 def _turn(plan: Plan, by_address: bool) -> float:
     """Seconds between the reconciler's readings of all balances."""
-    calls = schedule._BY_ADDRESS_TURN if by_address else schedule._TURN
+    calls = schedule.BY_ADDRESS_TURN if by_address else schedule.TURN
     return calls / plan.settings.reconcile_rate
 
 
@@ -109,8 +110,8 @@ def _solana_balances(plan: Plan) -> Use:
 
 
 def _solana_reconciler(plan: Plan, by_address: bool) -> Use:
-    pause = min(schedule._LISTING_PAUSE, schedule._QUIET_LISTING_TURN / plan.wallets)
-    turn = max(schedule._LISTING_TURN, plan.wallets * pause) / plan.settings.reconcile_rate
+    pause = min(schedule.LISTING_PAUSE, schedule.QUIET_LISTING_TURN / plan.wallets)
+    turn = max(schedule.LISTING_TURN, plan.wallets * pause) / plan.settings.reconcile_rate
     listings = Use(1, _LISTING) * (_PROGRAMS * plan.wallets / turn)
     idle = _solana_balances(plan) * (1 / _turn(plan, by_address))
     return _within_budget(plan, idle + listings + Use(1, _HOLDINGS * _ACCOUNT) * _MOVES)
@@ -123,7 +124,7 @@ def solana_rpc_estimate(plan: Plan, sample: Sample, streams: bool, notifies: boo
     chain, wallets = finality, finality
     if not streams:
         chain += Use(sample.heights, sample.size) * (1 / sample.seconds)
-        chain += slot * (1 / solana_rpc._PAUSE_SECONDS)
+        chain += slot * (1 / solana_rpc.PAUSE_SECONDS)
     if mode != "grpc":
         stride, seconds = slot + header * 3, SOLANA_STRIDE_SECONDS  # one is for finality
         if not notifies:
@@ -147,7 +148,8 @@ def solana_stream_estimate(plan: Plan, offer: Offer, sample: Sample | None) -> E
     if offer.block_size:
         wallets += once + Use(0, _SLOT_UPDATES / seconds)
     else:
-        wallets = (wallets + once * ((1 + _PROGRAMS) * plan.wallets)) * offer.notices
+        subscribing = once * ((1 + _PROGRAMS) * plan.wallets)
+        wallets = (wallets + subscribing + Use(0, _CLOCK / seconds)) * offer.notices
     chain = (once + Use(0, size / seconds)) * offer.blocks
     basis = f"{_blocks(size, seconds)}, {'as measured' if sample else 'whose pace is not measured'}"
     return Estimate(chain, wallets, basis)
@@ -169,9 +171,7 @@ def evm_estimate(plan: Plan, sample: Sample, subscribes: bool, in_a_call: int) -
         Use(sample.calls, sample.size),
         sample.seconds,
     )
-    chain = block * (1 / seconds) + header * (
-        1 / min(max(seconds, LOOK_SECONDS), evm._SLOWEST_LOOK)
-    )
+    chain = block * (1 / seconds) + header * (1 / min(max(seconds, LOOK_SECONDS), evm.SLOWEST_LOOK))
     if subscribes:
         chain += header * (ceil(seconds / evm.LONGEST_PAUSE) / seconds)
         chain += Use(0, sample.header_size / seconds)

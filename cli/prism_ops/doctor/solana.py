@@ -102,7 +102,7 @@ async def _rpc(
             notes.ok("history", depth)
         block = await node.block(final if final >= first else tip)
         notes.ok("blocks", f"slot {block.header.height} is readable")
-    await check_solana_balances(notes, node)
+    await check_solana_balances(notes, node, settings.follow == "wallets")
     return first
 
 

@@ -23,7 +23,7 @@ from prism_runtime.postgres.connection import Connection
 
 MOST_COUNTED = 10_000
 _MOST_TIMED = 200
-_SECONDS_FOR_A_WALLET = 3  # three times what its turn takes by default
+_TURN_SECONDS, _SECONDS_FOR_A_WALLET = 1800, 3  # three times what a turn takes by default
 
 _CHAINS = sql(
     """
@@ -129,7 +129,7 @@ def _look(connection: Connection, chain: _Chain, before: Backlog) -> Backlog:
     due = [] if chain.final is None else waiting(_ALL_WAITING, final=chain.final)
     backlog = Backlog(before.heard or chain.heard, bool(watched), len(due), chain.unexplained)
     if chain.unreconciled is not None and chain.unreconciled <= (chain.final or -1):
-        at = chain.now + 60 * PATIENCE_MINUTES + _SECONDS_FOR_A_WALLET * chain.listed
+        at = chain.now + max(_TURN_SECONDS, _SECONDS_FOR_A_WALLET * chain.listed)
         same = chain.unreconciled == before.unreconciled
         backlog = replace(
             backlog, unreconciled=chain.unreconciled, overdue_at=before.overdue_at if same else at

@@ -21,9 +21,9 @@ Queue = dict[Holding, bool]
 """In order. True for one that the node has never given a final balance for."""
 
 # How often each may begin, in calls' worth of time. So a few wallets use a part of the budget.
-_LOOK, _TURN, _LISTING_TURN = 2, 10, 120
-_BY_ADDRESS_TURN = 60  # where these calls are a large part of all
-_LISTING_PAUSE, _QUIET_LISTING_TURN = 6, 600  # a short list is gone through at leisure
+_LOOK, TURN, LISTING_TURN = 2, 10, 120
+BY_ADDRESS_TURN = 60  # where these calls are a large part of all
+LISTING_PAUSE, QUIET_LISTING_TURN = 12, 1200  # a short list is gone through at leisure
 _NEW_AT_ONCE, _IDLE_AT_ONCE = 1000, 1000
 _BESIDE_A_MOVE, _SPAM_IN_A_CALL = 20, 200
 _COMMON_TOKENS = 4
@@ -129,7 +129,7 @@ class Schedule:
         self._unlisted: list[str] = []
         self._has_looked = False
         self._turn = _Turn(chain_id)
-        self._invoices = Invoiced(chain_id, _TURN / per_second)
+        self._invoices = Invoiced(chain_id, TURN / per_second)
         self._listing_turn = _Turn(chain_id)
         self._call_seconds, self._list_at = 1 / per_second, 0.0
         self._look_seconds = _LOOK / per_second
@@ -209,7 +209,7 @@ class Schedule:
     def idle(self, connection: Connection, final: int, by_address: bool) -> Queue:
         """Spam that has moved rides along, and so takes no call of its own."""
         if not self._idle:
-            seconds = (_BY_ADDRESS_TURN if by_address else _TURN) * self._call_seconds
+            seconds = (BY_ADDRESS_TURN if by_address else TURN) * self._call_seconds
             wallets = self._turn.next(connection, final, _IDLE_AT_ONCE, seconds)
             self._idle = self._holdings(connection, wallets, None)
             if self._turn.took is not None:
@@ -224,9 +224,9 @@ class Schedule:
             return self._unlisted.pop(0)
         if time.monotonic() < self._list_at:
             return None
-        found = self._listing_turn.next(connection, final, 1, _LISTING_TURN * self._call_seconds)
+        found = self._listing_turn.next(connection, final, 1, LISTING_TURN * self._call_seconds)
         if found:
-            pause = min(_LISTING_PAUSE, _QUIET_LISTING_TURN / (scalar(connection, LISTED_SQL) or 1))
+            pause = min(LISTING_PAUSE, QUIET_LISTING_TURN / (scalar(connection, LISTED_SQL) or 1))
             self._list_at = time.monotonic() + pause * self._call_seconds
         return next(iter(found), None)
 

@@ -12,7 +12,7 @@ import { watermark } from "./watermark.js";
 
 // By how the problem starts. Text in backticks is code.
 const REMEDIES = [
-  [/^the source is slow/, "Use an endpoint with higher limits, and raise `RPC_CONCURRENCY`."],
+  [/^the source is slow/, "Use an endpoint with higher limits, and raise `RPC_CONCURRENCY`. Or set `FOLLOW=wallets`, to fetch only what concerns watched wallets."],
   [/^the source/, "Run `prism doctor`, which tries each endpoint. Ingest fetches the missed blocks by itself."],
   [/^the refractor has stopped this chain/, "`prism dlq list` gives the reasons. Upgrade Prism, then restart the refractor."],
   [/^the refractor is behind/, "If it stays so, add refractors, up to the number of partitions."],

@@ -30,7 +30,7 @@ from prism_runtime.settings import Settings
 EVM_NODE = "The EVM node"
 
 _BEHIND_SECONDS = 5  # a node behind a load balancer can lag for a moment
-_SLOWEST_LOOK = 12
+SLOWEST_LOOK = 12
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.5, 5  # so that a dead node shows within the status's 15 s
 _REMEMBERED = 16
@@ -175,7 +175,7 @@ class EvmSource:
             await asyncio.sleep(self._finality_pause())
 
     def _finality_pause(self) -> float:
-        return min(max(self._cadence.interval, LOOK_SECONDS), _SLOWEST_LOOK)
+        return min(max(self._cadence.interval, LOOK_SECONDS), SLOWEST_LOOK)
 
 
 async def _latest(node: EvmNode) -> Header:

@@ -18,7 +18,7 @@ _OPTIONS = OPTIONS | {"showRewards": False}
 _NULL = msgspec.Raw(b"null")
 
 _ROUNDS = 8  # of requests between looks at the tip, so that falling behind shows soon
-_PAUSE_SECONDS = 0.3  # 33 getSlot calls in 10 s; the public endpoint allows 40
+PAUSE_SECONDS = 0.3  # 33 getSlot calls in 10 s; the public endpoint allows 40
 
 
 class _Value(msgspec.Struct):
@@ -73,5 +73,5 @@ async def poll(node: Node, cluster: Cluster, concurrency: int) -> Stream:
                 elif done == tip or not isinstance(result, Skipped):
                     yield Missing(done, str(result))
         if done >= tip:
-            await asyncio.sleep(_PAUSE_SECONDS)
+            await asyncio.sleep(PAUSE_SECONDS)
         tip = await cluster.believe_node(await node.tip())
