@@ -50,6 +50,8 @@ def test_headers_give_the_times_that_logs_lack(case, node):
     assert len(rows) == 4
 
 
+@pytest.mark.long
+@pytest.mark.outside_ci
 def test_a_block_with_more_logs_than_the_node_lists_comes_from_its_receipts(case, node):
     node.logs.max_logs, case.chain.logs[2000] = 2, [paid(1), paid(2), paid(3)]
     case.add("shop", PAID, addresses=[SHOP], history_from=1990)
@@ -108,6 +110,8 @@ def test_only_a_stored_block_is_decoded_before_it_is_final(case, node):
         case.fill("shop", node)
 
 
+@pytest.mark.long
+@pytest.mark.outside_ci
 def test_an_earlier_editions_rows_stay_where_a_search_finds_nothing(case, node):
     case.chain.logs[TOP] = case.chain.logs[TOP - 128] = [paid(1)]  # the ends of windows
     case.add("shop", PAID, addresses=[SHOP], history_from=1)
@@ -121,6 +125,8 @@ def test_an_earlier_editions_rows_stay_where_a_search_finds_nothing(case, node):
     assert len(rows) == 6
 
 
+@pytest.mark.long
+@pytest.mark.outside_ci
 def test_an_abi_that_fits_none_of_its_contracts_logs_shows_in_history_too(case, node):
     case.add("shop", MADE, addresses=[SHOP], history_from=1)
     case.fill("shop", node)

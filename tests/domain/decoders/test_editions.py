@@ -15,6 +15,8 @@ from prism_ops.decoders.comparing import Comparison
 from tests.support.contracts import FACTORY, PAID, SHOP, log, made, paid
 from tests.support.decoders import add, assert_program_rows, entry, market_idl
 
+SLOW = [pytest.mark.long, pytest.mark.outside_ci]
+
 
 def test_an_upgrade_that_indexes_a_parameter_leaves_both_rows(contracts, recorded):
     case, folder = contracts, recorded / "cases/interfaces"
@@ -43,8 +45,8 @@ def test_an_upgrade_that_indexes_a_parameter_leaves_both_rows(contracts, recorde
     "later",
     [
         {"file": "event Paid(uint256 amount, uint8 tip)"},
-        {"file": "event Paid(uint256 indexed amount)"},
-        {"file": PAID, "addresses": [FACTORY]},
+        pytest.param({"file": "event Paid(uint256 indexed amount)"}, marks=SLOW),
+        pytest.param({"file": PAID, "addresses": [FACTORY]}, marks=SLOW),
     ],
     ids=["signature", "indexed", "address"],
 )
@@ -90,6 +92,8 @@ def test_an_exact_row_gives_way_only_to_another(case):
     assert rows() == [("exact", 7, None), ("exact", 1 << 56, 7)]
 
 
+@pytest.mark.long
+@pytest.mark.outside_ci
 def test_a_renumbered_instruction_keeps_its_rows(case):
     case.fill()
     idl = market_idl()

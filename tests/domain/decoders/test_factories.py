@@ -68,6 +68,8 @@ def test_a_reorg_unmakes_a_child(contracts):
     assert case.entry("kids").factory.children == 1
 
 
+@pytest.mark.long
+@pytest.mark.outside_ci
 def test_a_search_clears_what_an_unmade_child_gave_on_the_new_chain(contracts):
     case = contracts
     case.chain.logs = {1: [made(A)], 2: [made(B)]}
@@ -108,7 +110,11 @@ def test_its_range_never_passes_its_parents(contracts):
     assert case.range("kids") == (10, 11)
 
 
-@pytest.mark.parametrize("by_address", [1000, 1], ids=["few children", "many"])
+@pytest.mark.parametrize(
+    "by_address",
+    [1000, pytest.param(1, marks=[pytest.mark.long, pytest.mark.outside_ci])],
+    ids=["few children", "many"],
+)
 def test_a_search_made_for_other_children_counts_for_nothing(contracts, monkeypatch, by_address):
     monkeypatch.setattr(from_logs, "MAX_CHOICES", by_address)
     case = contracts
@@ -130,6 +136,8 @@ def test_a_search_made_for_other_children_counts_for_nothing(contracts, monkeypa
     assert (case.amounts("kids"), case.range("kids")) == ([1, 2], (10, 20))
 
 
+@pytest.mark.long
+@pytest.mark.outside_ci
 def test_children_are_taken_from_earlier_rows_in_steps_and_outlast_those(contracts, monkeypatch):
     monkeypatch.setattr(children, "_ROWS_AT_ONCE", 1)
     case = contracts
@@ -148,6 +156,8 @@ def test_children_are_taken_from_earlier_rows_in_steps_and_outlast_those(contrac
     assert (case.amounts("kids"), case.range("kids")) == (list(range(1, 8)), (12, 12))
 
 
+@pytest.mark.long
+@pytest.mark.outside_ci
 def test_a_child_can_be_a_factory(contracts):
     case = contracts
     case.chain.logs = {1: [paid(1, B), made(B, by=A), made(A), paid(2, A)]}

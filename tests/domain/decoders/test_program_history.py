@@ -80,6 +80,8 @@ def test_a_busy_program_gets_every_block(case):
     assert story.proof() == "whole blocks"
 
 
+@pytest.mark.long
+@pytest.mark.outside_ci
 def test_blocks_below_the_nodes_index_are_fetched_whole(case):
     story = Story(case, [10, 40])
     with story.serve() as node:
