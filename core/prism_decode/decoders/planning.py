@@ -22,6 +22,8 @@ class Wishes(NamedTuple):
     """With no tables."""
     only: Sequence[str] = ()
     indexes: Sequence[str] = ()
+    anonymous: frozenset[int] = frozenset()
+    """The layouts that only an address can tell from other contracts' logs."""
 
 
 def plan_edition(
@@ -30,6 +32,10 @@ def plan_edition(
     """No table or column of `before` goes, or changes its type."""
     plan, earlier = wishes.matching, {t.name: t for t in before.tables} if before else {}
     chosen = _chosen(layouts, _names(layouts, earlier), wishes.only)
+    if not plan.addresses and (unmatched := wishes.anonymous & chosen.keys()):
+        if wishes.only or unmatched == chosen.keys():
+            raise BadInterface(f"{chosen[min(unmatched)]} is anonymous, so it needs --address")
+        chosen = {place: name for place, name in chosen.items() if place not in unmatched}
     require_readable([layouts[place] for place in chosen])
     if len(earlier.keys() | chosen.values()) > MAX_TABLES:
         raise BadInterface(

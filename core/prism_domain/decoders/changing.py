@@ -102,7 +102,7 @@ def add(
             _put_in_force(connection, publisher, change)
     notes = list(interface.notes)
     if isinstance(interface, Abi) and interface.anonymous and not plan.addresses:
-        notes.append("An anonymous event matches only with --address, so its table stays empty")
+        notes.append("An anonymous event matches only with --address, so it gets no table")
     elif not isinstance(interface, Abi) and interface.address not in (None, plan.program):
         notes.append(f"It decodes {plan.program}, which is not the program that the IDL names")
     if plan.factory and request.history_from is None and not before:

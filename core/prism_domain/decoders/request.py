@@ -52,7 +52,8 @@ def wishes_of(request: Request, interface: Idl | Abi, before: Plan | None) -> Wi
         matching = _program(request, interface, before)
     else:
         matching = _contracts(request, before)
-    return Wishes(matching, _words(request.only), _words(request.indexes))
+    anonymous = interface.anonymous if isinstance(interface, Abi) else frozenset()
+    return Wishes(matching, _words(request.only), _words(request.indexes), anonymous)
 
 
 def _program(request: Request, idl: Idl, before: Plan | None) -> Plan:
