@@ -21,6 +21,7 @@ from benchmarks import (
     children,
     decoders,
     extras,
+    following,
     history,
     idle,
     invoices,
@@ -32,6 +33,7 @@ from benchmarks import (
     release,
     single_adds,
     statements,
+    wallet_bytes,
     wallets,
     watched,
     webhooks,
@@ -64,6 +66,8 @@ PARTS = PAIRED | {
     "idle": idle,
     "history": history,
     "children": children,
+    "following": following,
+    "wallet_bytes": wallet_bytes,
 }
 GROUPS = {"costs": [name for name in PAIRED if name not in ("wallets", "reconcile", "invoices")]}
 
@@ -99,7 +103,7 @@ def _measure(name, rigs, options):
     try:
         measure(
             rigs.take(2) if name in PAIRED else rigs.take(1)[0],
-            lambda key, value: found.setdefault(key, []).append(round(value, 3)),
+            lambda key, value: found.setdefault(key, []).append(round(value, 5)),
         )
     except Exception:
         traceback.print_exc()

@@ -41,6 +41,10 @@ GOALS = {
     "invoices_per_s.evm": ("≥", 200),
     "open_100k_vs_10": ("≤", 1.1),
     "invoice_paid_p99_slots": ("≤", 1),
+    "wallets_vs_chain_bytes": ("≤", 0.01),
+    "public_endpoint_share": ("≤", 0.25),
+    "public_payment_seen_s": ("≤", 5),
+    "evm_calls_vs_chain": ("≤", 0.1),
     "history_vs_ponder": ("≤", 0.5),
     "history_calls_vs_ponder": ("≤", 1),
 }
@@ -51,7 +55,7 @@ def show(runs, keys):
     table = Table("figure", "median", "lowest", "highest", "goal", box=None)
     for key in [*(key for key in GOALS if key in keys), *sorted(keys - GOALS.keys())]:
         figures = (median(runs[key]), min(runs[key]), max(runs[key]))
-        cells = (f"{n:,.{0 if n >= 100 else 2}f}" for n in figures)
+        cells = (f"{n:,.{0 if n >= 100 else 4 if 0 < n < 0.01 else 2}f}" for n in figures)
         table.add_row(key, *cells, _verdict(key, runs) if key in GOALS else "")
     Console(width=120).print(table)
 

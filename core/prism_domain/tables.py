@@ -111,6 +111,8 @@ manifests = _table(
     block_time=_TIME,
     created_at=_TIME,
     rules_version=Integer,
+    proof=Text,
+    asked_version=Integer,
 )
 
 block_checks = _table(
