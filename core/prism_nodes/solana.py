@@ -45,8 +45,8 @@ class SolanaNode:
                 raise
             return ""
 
-    async def tip(self) -> int:
-        return await self.rpc.call("getSlot", [{"commitment": "confirmed"}], int)
+    async def tip(self, commitment: str = "confirmed") -> int:
+        return await self.rpc.call("getSlot", [{"commitment": commitment}], int)
 
     async def finalized(self) -> int:
         self._finalized = await self.rpc.call("getSlot", [{"commitment": "finalized"}], int)

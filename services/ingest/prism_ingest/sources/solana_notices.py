@@ -154,6 +154,9 @@ class Subscriptions(Notices):
             raise NoSubscription(f"it refuses a subscription: {str(error)[:200]}")
         for (name, kind, _), reply in zip(new, replies, strict=True):
             self._ids.setdefault(name, []).append((kind, reply.result))
+        if new:  # a node keeps no logs of the slots that it ran before it was asked for them
+            begun = await self._pool.ask(lambda node: node.tip("processed")) + 1
+            await self._passes(lambda: self._slot > begun)
         self._watched = wanted
 
     async def next_slot(self, head: int) -> int:
@@ -161,16 +164,17 @@ class Subscriptions(Notices):
         with suppress(TimeoutError):
             async with asyncio.timeout(SOLANA_STRIDE_SECONDS - _SETTLING_SECONDS):
                 await self._until(lambda: (self.newest or 0) > head)
-        try:
-            async with asyncio.timeout(_ANSWER_SECONDS):
-                await self._until(lambda: max(self._slot, self.newest or 0) > head)
-        except TimeoutError:
-            raise SourceError(
-                f"the WebSocket has named no new slot in {_ANSWER_SECONDS} s"
-            ) from None
+        await self._passes(lambda: max(self._slot, self.newest or 0) > head)
         slot = self.newest if (self.newest or 0) > head else self._slot
         await asyncio.sleep(_SETTLING_SECONDS)
         return slot or head
+
+    async def _passes(self, slot: Callable[[], bool]) -> None:
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                await self._until(slot)
+        except TimeoutError:
+            raise SourceError(f"the WebSocket named no new slot in {_ANSWER_SECONDS} s") from None
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
