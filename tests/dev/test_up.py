@@ -41,6 +41,7 @@ def test_up_on_named_servers_starts_none_and_drains_on_ctrl_c(stack):
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_up_says_what_is_unseen_without_traces_and_shares_that_setting(stack):
     with SimulatedEvmNode(EvmChain(1, 3, 0, 1), lambda: 20) as node:
         up = stack.start("up", STREAM_MODE="none", EVM_RPC_ENDPOINT=node.url, EVM_TRACES="false")

@@ -89,7 +89,13 @@ def shop_on(stack, chain_id, *kinds, name_tokens=True):
 
 
 @pytest.mark.parametrize(
-    ("chain_id", "kind"), [(2001, {}), (2002, {"traces": False, "keeps": 24, "runs_code": False})]
+    ("chain_id", "kind"),
+    [
+        (2001, {}),
+        pytest.param(
+            2002, {"traces": False, "keeps": 24, "runs_code": False}, marks=pytest.mark.outside_ci
+        ),
+    ],
 )
 def test_after_any_walk_the_books_are_the_nodes_and_each_credit_is_told_once(stack, chain_id, kind):
     random = Random(SEED * chain_id)

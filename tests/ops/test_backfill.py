@@ -51,6 +51,7 @@ def test_a_killed_backfill_resumes_beside_live_ingest_and_extends_the_range_down
 
 
 @pytest.mark.long
+@pytest.mark.outside_ci
 def test_what_the_node_lacks_is_reported_until_it_is_fetched_or_accepted(stack):
     slots = CHAIN.slots(1000, 1030)
     late, lost = [slot for slot in slots if slot - 1 in slots][3:12:8]

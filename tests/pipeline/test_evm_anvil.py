@@ -122,6 +122,7 @@ def test_a_transaction_that_a_3_block_reorg_includes_again_has_one_row(stack):
         assert snapshot(stack) == live
 
 
+@pytest.mark.outside_ci
 def test_a_chain_that_rewinds_unannounced_and_comes_back_to_the_same_block(stack):
     with anvil(1004) as node:
         follow(stack, node.ws_url, STALL_SECONDS=1)

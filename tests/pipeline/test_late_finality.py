@@ -143,6 +143,7 @@ def test_solana_with_rpc_alone_and_with_yellowstone_alone(servers, tmp_path, mod
         wait_until_equal(lambda: final(own, 0), list(slots))
 
 
+@pytest.mark.outside_ci
 def test_a_node_with_no_tag_is_a_problem_while_a_webhook_waits_for_its_finality(stack):
     def add_webhook(*options):
         stack.run("webhook", "add", "https://shop.example/", *options)

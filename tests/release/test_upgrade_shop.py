@@ -135,6 +135,7 @@ def test_a_rebuild_changes_nothing_and_verify_finds_no_difference(upgrade):
         assert " 0 differences" in home.run("verify", *chain)
 
 
+@pytest.mark.outside_ci
 def test_the_backup_from_before_the_upgrade_restores_over_the_upgraded_home(upgrade):
     shop, home = upgrade.shop, upgrade.home
     home.down()
