@@ -134,6 +134,7 @@ block_checks = _table(
     proof=Text,
     origin=Text,
     emitted=Boolean,
+    asked_version=Integer,
 )
 
 reports = _table(

@@ -17,6 +17,7 @@ from prism_ingest.sources.yellowstone import Yellowstone
 from prism_nodes.block import SourceBlock
 from prism_nodes.errors import SourceError
 from prism_ops.doctor import endpoints
+from prism_ops.doctor.costs import Plan
 from prism_ops.doctor.solana import examine_solana
 from prism_runtime.logs import describe
 from tests.support.stack import settings_of
@@ -51,7 +52,7 @@ def configure(node, tmp_path):
 
 
 def troubles(node, **env):
-    found = asyncio.run(examine_solana(settings_of(node.env("grpc") | env), None))[0]
+    found = asyncio.run(examine_solana(Plan(settings_of(node.env("grpc") | env), None), None))[0]
     return {f.check: (f.level, f"{f.finding}: {f.advice}") for f in found if f.level != "ok"}
 
 

@@ -40,8 +40,9 @@ INSERT INTO changes SELECT 0, h, {table}, n FROM (VALUES {{rows}}) added (h, n)
 _LATER_RULES: LiteralString = "-{r}.rules_version, {r}.created_at"
 _MANIFEST: LiteralString = """-{r}.rules_version, -cardinality({r}.projections), {r}.dead_letters,
     -cardinality({r}.kept), {r}.proof <> 'counts',
-    -coalesce(({r}.counts->>'success')::int, 0), -coalesce(({r}.counts->>'failed')::int, 0),
-    {r}.proof = 'by address' AND {r}.origin = 'ingest', """
+    {r}.proof = 'by address' AND {r}.origin = 'ingest', CASE {r}.proof WHEN 'by address' THEN
+    -coalesce(({r}.counts->>'success')::int, 0) - coalesce(({r}.counts->>'failed')::int, 0)
+    ELSE 0 END, """
 _RANKS: dict[Topic[Any], LiteralString] = {
     # A transaction that a stream dropped passes for a vote.
     topics.BLOCKS: _MANIFEST + "{r}.votes, {r}.origin = 'import', {r}.created_at",
