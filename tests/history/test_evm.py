@@ -36,6 +36,7 @@ WALLET = transfers(START - 1, START - 1)[0][2]  # paid in the parent of ingest's
 def world(shared_stack):
     stack, fetched = shared_stack, []
     with SimulatedEvmNode(CHAIN, lambda: TIP) as node:
+        del node.methods["eth_getCode"]  # so that only its logs can be searched
         stack.env |= {"STREAM_MODE": "none", "EVM_RPC_ENDPOINT": node.url}
         stack.start_pipeline()
         ingest = stack.start("ingest", EVM_START_BLOCK=START)

@@ -111,7 +111,9 @@ def _solana_balances(plan: Plan) -> Use:
 
 def _solana_reconciler(plan: Plan, by_address: bool) -> Use:
     pause = min(schedule.LISTING_PAUSE, schedule.QUIET_LISTING_TURN / plan.wallets)
-    turn = max(schedule.LISTING_TURN, plan.wallets * pause) / plan.settings.reconcile_rate
+    turn = (
+        max(schedule.LISTING_TURN, plan.wallets * pause * by_address) / plan.settings.reconcile_rate
+    )
     listings = Use(1, _LISTING) * (_PROGRAMS * plan.wallets / turn)
     idle = _solana_balances(plan) * (1 / _turn(plan, by_address))
     return _within_budget(plan, idle + listings + Use(1, _HOLDINGS * _ACCOUNT) * _MOVES)

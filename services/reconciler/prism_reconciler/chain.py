@@ -232,7 +232,9 @@ class ChainReconciler:
             track.add(reading)
 
     async def _list(self, connection: Connection, stored: Stored) -> bool:
-        if stored.final is None or not (wallet := self._schedule.to_list(connection, stored.final)):
+        if stored.final is None:
+            return False
+        if not (wallet := self._schedule.to_list(connection, stored.final, stored.by_address)):
             return False
         funded = funded_accounts(connection, wallet)
         try:

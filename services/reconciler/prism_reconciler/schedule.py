@@ -23,7 +23,7 @@ Queue = dict[Holding, bool]
 # How often each may begin, in calls' worth of time. So a few wallets use a part of the budget.
 _LOOK, TURN, LISTING_TURN = 2, 10, 120
 BY_ADDRESS_TURN = 60  # where these calls are a large part of all
-LISTING_PAUSE, QUIET_LISTING_TURN = 12, 1200  # a short list is gone through at leisure
+LISTING_PAUSE, QUIET_LISTING_TURN = 12, 1200  # by address, a short list is gone through slowly
 _NEW_AT_ONCE, _IDLE_AT_ONCE = 1000, 1000
 _BESIDE_A_MOVE, _SPAM_IN_A_CALL = 20, 200
 _COMMON_TOKENS = 4
@@ -218,14 +218,14 @@ class Schedule:
             self._idle, self._spam = self._spam | self._idle, {}
         return self._idle
 
-    def to_list(self, connection: Connection, final: int) -> str | None:
+    def to_list(self, connection: Connection, final: int, by_address: bool) -> str | None:
         """The next Solana wallet whose token accounts to look for."""
         if self._unlisted:
             return self._unlisted.pop(0)
         if time.monotonic() < self._list_at:
             return None
         found = self._listing_turn.next(connection, final, 1, LISTING_TURN * self._call_seconds)
-        if found:
+        if found and by_address:
             pause = min(LISTING_PAUSE, QUIET_LISTING_TURN / (scalar(connection, LISTED_SQL) or 1))
             self._list_at = time.monotonic() + pause * self._call_seconds
         return next(iter(found), None)
