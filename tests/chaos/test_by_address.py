@@ -1,4 +1,4 @@
-"""FOLLOW=wallets under faults. SEED and ROUNDS choose the schedule."""
+"""FOLLOW=wallets under faults. SEED, ROUNDS and ONLY choose the schedule."""
 
 import os
 from random import Random
@@ -9,6 +9,7 @@ from tests.chaos.by_address import DECODED, FAULTS, following
 from tests.chaos.run import schedule
 
 SEED, ROUNDS = (int(os.environ.get(name, given)) for name, given in [("SEED", 1), ("ROUNDS", 3)])
+KINDS = os.environ.get("ONLY", "").split() or list(FAULTS)
 
 
 @pytest.mark.outside_ci
@@ -16,7 +17,7 @@ SEED, ROUNDS = (int(os.environ.get(name, given)) for name, given in [("SEED", 1)
 def test_whatever_goes_wrong_it_has_the_money_of_a_store_that_reads_every_block(servers, tmp_path):
     with following(servers, tmp_path, Random(SEED), SEED) as world:
         world.reach("complete_through")
-        for name in schedule(SEED, ROUNDS * len(FAULTS), list(FAULTS)):
+        for name in schedule(SEED, ROUNDS * len(KINDS), KINDS):
             print(world.node.tip, world.evm.tip, world.stack.env["STREAM_MODE"], name, flush=True)
             FAULTS[name](world)
             world.pay_both()
@@ -33,5 +34,5 @@ def test_whatever_goes_wrong_it_has_the_money_of_a_store_that_reads_every_block(
 
         assert found["invoices"] == set(world.orders.items())
         assert len(found["events"]) == len(world.sent) and not found["unexplained"]
-        assert all(found[table] for table in DECODED) and world.claims > len(FAULTS)
+        assert all(found[table] for table in DECODED) and world.claims > len(KINDS)
         assert {status["proof"] for status in world.status().values()} == {"by address"}

@@ -22,12 +22,21 @@ class SolanaSearch:
         """The wallets and programs of which the notices hold all since the last block."""
 
     async def headers(self, node: SolanaNode, heights: Sequence[int]) -> list[RawBlock | None]:
+        """Each but the last as its child names it: a provider may still serve an orphan."""
+
         async def header(height: int) -> RawBlock | None:
             with suppress(Skipped):
                 return await node.header(height)
             return None
 
-        return await ask_each(header, heights, self._concurrency)
+        async def named(height: int) -> RawBlock | None:
+            for slot in range(height + 1, heights[-1] + 1):
+                if child := await header(slot):
+                    is_parent = child.parent == height
+                    return RawBlock(height=height, hash=child.parent_hash) if is_parent else None
+            return await header(height)
+
+        return await ask_each(named, heights, self._concurrency)
 
     async def find(
         self, node: SolanaNode, wanted: Wanted, base: RawBlock, top: RawBlock
