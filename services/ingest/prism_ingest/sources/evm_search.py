@@ -45,12 +45,21 @@ class EvmSearch:
         """The last that was fetched, which tells whether a moving block would come traced."""
 
     async def headers(self, node: EvmNode, heights: Sequence[int]) -> list[RawBlock | None]:
-        asked = [["latest" if height == LATEST else hex(height), False] for height in heights]
+        *earlier, last = heights
+        asked = [[hex(height + 1), False] for height in earlier]
+        asked.append(["latest" if last == LATEST else hex(last), False])
         try:
             found = await node.rpc.batch("eth_getBlockByNumber", asked)
         except RpcError as error:
             raise Unavailable(str(error)) from error
-        return [read_header(node.chain_id, each) for each in found]
+        *children, top = (read_header(node.chain_id, each) for each in found)
+        named = [
+            RawBlock(height=height, hash=child.parent_hash, block_time=child.block_time)
+            if child
+            else (top if top and top.height == height else None)
+            for height, child in zip(earlier, children, strict=True)
+        ]
+        return [*named, top]
 
     async def find(
         self, node: EvmNode, wanted: Wanted, base: RawBlock, top: RawBlock

@@ -22,8 +22,6 @@ class SolanaSearch:
         """The wallets and programs of which the notices hold all since the last block."""
 
     async def headers(self, node: SolanaNode, heights: Sequence[int]) -> list[RawBlock | None]:
-        """Each but the last as its child names it: a provider may still serve an orphan."""
-
         async def header(height: int) -> RawBlock | None:
             with suppress(Skipped):
                 return await node.header(height)

@@ -20,7 +20,8 @@ from prism_nodes.pool import Pool
 
 class Search(Protocol):
     async def headers(self, node: Any, heights: Sequence[int]) -> list[RawBlock | None]:
-        """In one batch, so that all are of one fork. None where the chain has no block."""
+        """None where the chain has no block. Each but the last is as its child names it, since a
+        provider may still serve an orphan."""
 
     async def find(
         self, node: Any, wanted: Wanted, base: RawBlock, top: RawBlock
