@@ -12,10 +12,11 @@ from psycopg.errors import DeadlockDetected, LockNotAvailable, QueryCanceled
 
 from prism_domain.retention.forgetting import forget_books
 from prism_domain.retention.holds import Filling, Held, drop_unless_held, note_holds
-from prism_domain.retention.merging import is_awaited, merge
+from prism_domain.retention.merging import merge
 from prism_domain.retention.size import Size
 from prism_domain.retention.small import due_merges, merged_bytes
 from prism_domain.store.chain_tables import tables_of
+from prism_domain.store.locks import is_awaited
 from prism_domain.store.partitions import Range, range_size
 from prism_domain.store.store import Store
 from prism_runtime import metrics

@@ -16,7 +16,7 @@ from prism_core.family import family_of
 from prism_domain.decoders.schema import note_losses
 from prism_domain.retention.small import GRANTEE, Merge, sources_of
 from prism_domain.store.chain_tables import tables_of
-from prism_domain.store.locks import BRIEFLY, own_rows, shut_out
+from prism_domain.store.locks import BRIEFLY, give_way, own_rows, shut_out
 from prism_domain.store.partitions import OWN_PARTITIONS
 from prism_runtime.postgres.compose import joined, sql
 from prism_runtime.postgres.connection import Connection, column, scalar
@@ -63,9 +63,6 @@ TO STDOUT (FORMAT binary)
 # Frozen rows are there for every snapshot. Otherwise an older one would find the heights empty.
 _WRITE = "COPY {merged} ({columns}) FROM STDIN (FORMAT binary, FREEZE)"
 _PAGES = "SELECT pg_relation_size(%s) / current_setting('block_size')::int"
-_AWAITED = """
-SELECT true FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))
-"""
 _USERS = """
 SELECT virtualtransaction FROM pg_locks WHERE relation = %s::regclass AND pid <> pg_backend_pid()
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
@@ -106,7 +103,8 @@ def merge(connection: Connection, due: Merge) -> None:
         if due.decoder:
             writers = sql("SELECT pg_advisory_xact_lock({id})", id=due.decoder.id)
         readers = sql("LOCK ONLY {table}, {sources}", table=due.table, sources=sources)
-        shut_out(connection, joined([BRIEFLY, writers, sql(OWN_PARTITIONS), readers], "; "))
+        locks = joined([BRIEFLY, writers, sql(OWN_PARTITIONS), readers], "; ")
+        shut_out(connection, locks, polite=True)
         now = sources_of(connection, due.table, due.chain_id, heights)
         if [(s.partition, s.grants, s.customized) for s in now] != [
             (s.partition, s.grants, False) for s in due.sources
@@ -200,8 +198,8 @@ def _copy_rows(
     columns = joined(each.name for each in which)
     for source in due.partitions:
         for page in range(0, scalar(connection, _PAGES, [source.oid]), _PAGES_AT_ONCE):
-            if polite and is_awaited(connection):
-                raise LockNotAvailable("a merge gives way to others")
+            if polite:
+                give_way(connection)
             pages = {"first": page, "stop": page + _PAGES_AT_ONCE}
             with connection.cursor() as cursor:
                 with cursor.copy(
@@ -210,11 +208,6 @@ def _copy_rows(
                     rows = b"".join(read)
                 with cursor.copy(sql(_WRITE, merged=merged, columns=columns)) as write:
                     write.write(rows)
-
-
-def is_awaited(connection: Connection) -> bool:
-    """Whether another session waits for a lock that this one holds."""
-    return bool(scalar(connection, _AWAITED))
 
 
 def _give_grants(connection: Connection, merged: Identifier, grants: list[str]) -> None:

@@ -6,17 +6,20 @@ can slip in rows of a block that has just been withdrawn.
 
 from contextlib import suppress
 
-from psycopg.errors import QueryCanceled
+from psycopg.errors import LockNotAvailable, QueryCanceled
 from psycopg.sql import Composable, Composed, Literal
 
 from prism_core.chain import SOLANA
 from prism_runtime.postgres.compose import Part, sql
-from prism_runtime.postgres.connection import Connection
+from prism_runtime.postgres.connection import Connection, scalar
 
 BRIEFLY = sql("SET LOCAL statement_timeout = '500ms'")
 """Everyone queues behind a waiting lock, so it waits for less than a deadlock check."""
 
 _ATTEMPTS = 3
+_AWAITED = """
+SELECT true FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))
+"""
 
 
 def rows_key(chain_id: int) -> Composed:
@@ -45,10 +48,23 @@ def partition_key(chain_id: int, low: Part) -> Composed:
     return sql("hashtext('prism.span.' || {chain} || '.' || {low})", chain=chain_id, low=low)
 
 
-def shut_out(connection: Connection, locks: Composable) -> None:
-    """Takes locks that are asked for BRIEFLY, in a few turns."""
+def give_way(connection: Connection) -> None:
+    """Raises if another session waits for a lock that this one holds."""
+    if is_awaited(connection):
+        raise LockNotAvailable("it gives way to others")
+
+
+def is_awaited(connection: Connection) -> bool:
+    return bool(scalar(connection, _AWAITED))
+
+
+def shut_out(connection: Connection, locks: Composable, polite: bool = False) -> None:
+    """Takes locks that are asked for BRIEFLY, in a few turns. Without `polite`, one who began to
+    wait for this session earlier could find a deadlock in a later turn, and fail."""
 
     def attempt() -> None:
+        if polite:
+            give_way(connection)
         with connection.transaction():
             connection.execute(sql("{locks}; SET LOCAL statement_timeout = 0", locks=locks))
 

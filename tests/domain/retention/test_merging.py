@@ -129,24 +129,25 @@ def test_users_keep_their_indexes_views_and_grants(stack, store, caplog):
     assert stack.value(indexed, "blocks_100", "%(scope)") == 1
 
 
-def test_a_merge_gives_way_to_a_backfill_and_to_a_long_query(stack, store, monkeypatch):
+@pytest.mark.parametrize("step", ["_fill", "_give_grants"])
+def test_a_merge_gives_way_to_a_backfill_and_to_a_long_query(stack, store, monkeypatch, step):
     begin(store, 100, 139)
     fill(stack, store, range(101, 140))
     stack.query("UPDATE partitions SET created_at = now() - interval '1 hour'")
     waits = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND pid = %s"
-    copy, backfill = merging._fill, []
+    original, backfill = getattr(merging, step), []
     with connect(stack.settings) as other, ThreadPoolExecutor() as pool:
 
-        def beside_a_backfill(connection, due, merged):
-            if due.partitions[0].name == "memos_100":
+        def beside_a_backfill(*given):
+            if "memos_100_merged" in repr(given):
                 late = records_of(stack, busy_block(100))
                 backfill.append(pool.submit(store_records, Store(other, 10), late))
                 wait_until_equal(lambda: stack.value(waits, other.info.backend_pid), 1)
-            copy(connection, due, merged)
+            original(*given)
 
         with monkeypatch.context() as patch, psycopg.connect(stack.settings.database) as reader:
             reader.execute("TABLE blocks")
-            patch.setattr(merging, "_fill", beside_a_backfill)
+            patch.setattr(merging, step, beside_a_backfill)
             merge_small(store.connection, 1e9)
         backfill[0].result()
     assert len(names(stack, "memos")) == len(names(stack, "blocks")) == 4
