@@ -21,6 +21,7 @@ from prism_dev.simulator.solana.traffic import COIN
 CONFIRMED = {"commitment": "confirmed"}
 READABLE = CONFIRMED | {"maxSupportedTransactionVersion": 1}
 WALLET = address("a watched wallet")
+CLOCK = "SysvarC1ock11111111111111111111111111111111"
 HTTP = httpx.Client(verify=False, trust_env=False)
 
 
@@ -127,12 +128,18 @@ def test_subscriptions_can_be_refused_or_silent(node):
         mentions(socket, WALLET)
         assert owned_by(socket, WALLET, TOKEN) == -32603
 
-        node.faults.drop_notifications = True
+        node.faults.subscription_limit, node.faults.drop_notifications = None, True
+        ask(socket, "accountSubscribe", CLOCK, CONFIRMED | {"encoding": "base64"})
         silent = paid(node, WALLET, 1)
+        while (notice := told(socket))[1] < silent.height:
+            pass
+        assert "signature" not in notice[2]
         assert listed(node) == [silent.transaction]
         node.faults.drop_notifications = False
         sent = paid(node, WALLET, 2)
-        assert told(socket)[2]["signature"] == sent.transaction
+        while "signature" not in (value := told(socket)[2]):
+            pass
+        assert value["signature"] == sent.transaction
 
 
 def test_a_confirmed_payment_is_found_by_address_unless_the_index_hides_it(node):
