@@ -71,6 +71,22 @@ def test_only_the_blocks_that_list_a_quiet_program_are_fetched(case, monkeypatch
     assert "final slots list the program" in said
 
 
+def test_a_skipped_slot_that_alone_is_missing_is_proven_by_the_next_block(case):
+    story = Story(case, [])
+    skipped = next(s for s in range(case.first + 50, case.first + 60) if s % 7 == 0)
+    with story.serve() as node:
+        story.fill(node, Span(skipped + 1, story.span.last))
+        case.stack.query(
+            "INSERT INTO decoded_losses SELECT id, 0, int8multirange(int8range(0, %s)) "
+            "FROM decoders WHERE name = %s",
+            *(skipped + 1, case.name),
+        )
+        assert case.page("call_cancel_order")["complete_from"] == skipped + 1
+        case.write()
+        story.fill(node, Span(skipped, skipped))
+    assert case.page("call_cancel_order")["complete_from"] == skipped
+
+
 @pytest.mark.long
 @pytest.mark.outside_ci
 def test_a_busy_program_gets_every_block(case):

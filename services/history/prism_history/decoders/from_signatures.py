@@ -24,6 +24,7 @@ from prism_nodes.solana_addresses import Mention, SolanaAddresses
 from prism_runtime.clock import now_us
 from prism_runtime.postgres.compose import sql
 
+_MOST_SKIPPED = 1000
 _NEXT_ROW = (
     "SELECT slot, signature FROM {table} WHERE slot > %s AND slot <= %s ORDER BY slot LIMIT 1"
 )
@@ -132,9 +133,12 @@ class SolanaSource:
                     return
                 await self._pool.finalized()
                 span = Span(max(top - WINDOW + 1, first), top)
+                heights = sorted(await self._pool.heights(*span), reverse=True)
+                if top == last and last not in heights:  # only the next block shows it was skipped
+                    heights[:0] = (await self._pool.heights(last + 1, last + _MOST_SKIPPED))[:1]
+                span = Span(span.first, max([top, *heights]))
                 stored = stored_blocks(outbox.connection, outbox.chain_id, [span])
                 followed = {height for window in stored for height, _ in window}
-                heights = sorted(await self._pool.heights(*span), reverse=True)
                 async with aclosing(
                     fetch_blocks(self._pool, heights, self._concurrency)
                 ) as results:
