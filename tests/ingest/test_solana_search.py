@@ -3,12 +3,17 @@
 import asyncio
 from contextlib import aclosing
 from dataclasses import replace
+from types import SimpleNamespace
 
+from prism_dev.simulator.build import PAYER, Call, transaction
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.node import SimulatedNode
+from prism_dev.simulator.solana import market
 from prism_ingest.sources.solana_notices import Notices
 from prism_ingest.sources.solana_search import SolanaSearch
+from prism_ingest.wanted import Wanted
 from prism_nodes.solana import SolanaNode
+from tests.support.ingesting import GrowingChain
 
 
 def test_an_orphan_that_the_provider_still_serves_is_no_ancestor():
@@ -29,3 +34,20 @@ def test_an_orphan_that_the_provider_still_serves_is_no_ancestor():
         node.advance(top)
         last = chain.block(top).blockhash
         assert asyncio.run(hashes(node.http_url, [skipped, top])) == [None, last]
+
+
+def test_a_programs_transaction_is_found_though_no_notice_told_of_it():
+    chain, wanted = GrowingChain(1000), Wanted(plans=(SimpleNamespace(program=market.PROGRAM),))
+    for calls in ([], [transaction(Call(market.PROGRAM, (PAYER,), b"call"))], []):
+        chain.append(calls)
+
+    async def found(url):
+        node, notices = SolanaNode(url), Notices()
+        search = SolanaSearch(notices, 2)
+        search.known, notices._watched = wanted.addresses, wanted
+        async with aclosing(node.rpc._client):
+            return await search.find(node, wanted, await node.header(1001), await node.header(1003))
+
+    with SimulatedNode(chain, tip=1003) as node:
+        block, _ = asyncio.run(found(node.http_url))
+    assert (block.header.height, len(block.transactions)) == (1002, 1)

@@ -38,10 +38,16 @@ def test_after_a_walk_both_have_the_same_entries_events_invoices_and_rows(server
         pair.run("decoder", "add", abi, "--name=token", f"--address={walk.at['Plain']}")
         node.call("evm_mine")
         walk.first = node.tip
+        for stack in pair.both:
+            stack.env["EVM_START_BLOCK"] = str(walk.first)
         pair.start("ingest")
+
+        stride_end = "SELECT min(block_number) FROM evm_blocks WHERE block_number >= %s"
 
         def reach(field, stack=pair.wallets):
             def figure():
+                if node.tip < (stack.value(stride_end, tip) or 0) + LAG:
+                    node.call("evm_mine")  # a stride counts once its last block is final
                 return get(stack.api, "/api/status")["evm"].get(str(CHAIN), {}).get(field) or 0
 
             tip = node.tip
@@ -85,15 +91,16 @@ def test_coin_that_a_contract_passes_on_at_once_is_still_a_payment(stack):
     with anvil(CHAIN, LAG) as node, serve(stack) as api:
         # Calls address 0xff with all that it was sent.
         node.call("anvil_setCode", forwarder, "0x60006000600060003460ff5af100")
+        node.call("anvil_setBalance", forwarder, "0x1")
         stack.env |= {"FOLLOW": "wallets", "STREAM_MODE": "none", "EVM_RPC_ENDPOINT": node.http_url}
         stack.start_pipeline()
         stack.run("watch", "add", forwarder)
         ingest = stack.start("ingest", EVM_STRIDE_SECONDS=1)
         wait_complete(stack, node.tip, CHAIN)
         sent = node.send(**{"from": node.wallets[0], "to": forwarder, "value": hex(1000)})
-        assert node.call("eth_getBalance", forwarder, "latest") == "0x0"
+        assert node.call("eth_getBalance", forwarder, "latest") == "0x1"
 
         page = partial(get, api, f"/api/evm/{CHAIN}/payments", to=forwarder)
         (payment,) = wait_for(lambda: page()["data"], "the payment")
         assert (payment["tx_hash"], payment["received"]) == (sent["transactionHash"], "1000")
-        assert f"since {forwarder} is a contract with no coin" in ingest.output
+        assert f"since {forwarder} is a contract" in ingest.output

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Collection, Sequence
 from contextlib import aclosing
+from copy import copy
 
 from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_decode.decoders.log_filters import LogFilter
@@ -34,7 +35,7 @@ class _Unsearchable(Exception):
 
 class EvmSearch:
     def __init__(self, concurrency: int) -> None:
-        self._concurrency, self.live = concurrency, True
+        self._concurrency, self._live = concurrency, True
         self._has_code: dict[str, bool] = {}
         self._logs_due: dict[EvmNode, tuple[float, str]] = {}
         self._warned: set[str] = set()
@@ -43,6 +44,12 @@ class EvmSearch:
         """A block's hash, and the balances after it."""
         self.whole: RawBlock | None = None
         """The last that was fetched, which tells whether a moving block would come traced."""
+
+    def for_gap(self) -> "EvmSearch":
+        """It shares what is known of nodes and wallets."""
+        search = copy(self)
+        search._live = False
+        return search
 
     async def headers(self, node: EvmNode, heights: Sequence[int]) -> list[RawBlock | None]:
         *earlier, last = heights
@@ -71,10 +78,10 @@ class EvmSearch:
                     node, wanted, base.height + 1, top.height
                 )
             except (RpcError, _Unsearchable) as error:  # in a gap, pruned state is to be expected
-                if self.live and (reason := describe(error)) not in self._warned:
+                if self._live and (reason := describe(error)) not in self._warned:
                     self._warned = {reason}
                     log.warning("%s: fetching every block, since %s", node.rpc.server, reason)
-        elif self.live and len(heights) > FEW:
+        elif self._live and len(heights) > FEW:
             raise Unavailable("the stride is too long")
         blocks = []
         async with aclosing(fetch_blocks(node, sorted(heights), self._concurrency)) as results:
@@ -121,12 +128,11 @@ class EvmSearch:
         after = await self._read(node, top.hash, wallets)
         self._known = top.hash, after
         # An address can get its code when it is first swept.
-        empty = [wallet for wallet in wallets if not after[wallet]]
-        new = [wallet for wallet in empty if before[wallet] or wallet not in self._has_code]
+        new = [w for w in wallets if before[w] != after[w] or w not in self._has_code]
         codes = await node.rpc.batch("eth_getCode", [[wallet, "latest"] for wallet in new])
         self._has_code |= {w: len(code) > len('"0x"') for w, code in zip(new, codes, strict=True)}
-        if contract := next(filter(self._has_code.get, empty), None):
-            raise _Unsearchable(f"{contract} is a contract with no coin, and may pass deposits on")
+        if contract := next(filter(self._has_code.get, wallets), None):
+            raise _Unsearchable(f"{contract} is a contract, and may pass deposits on")
         return await self._changes(node, base.height, before, top.height, after)
 
     async def _changes(

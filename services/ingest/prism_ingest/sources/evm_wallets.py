@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from copy import copy
 from functools import partial
 
 from prism_ingest.cluster import Cluster
@@ -64,10 +63,9 @@ class EvmWallets(EvmSource):
 
     async def fetch(self, cluster: Cluster, first: int, last: int) -> AsyncGenerator[Fetched, None]:
         assert cluster.wants
-        await cluster.check_node()
-        search, length = copy(self._search), 0  # it shares what is known of nodes and wallets
-        search.live = False
+        search, length = self._search.for_gap(), 0
         if last - first > FEW:
+            await cluster.check_node()
             with suppress(Unavailable):
                 low, high = await self.node.ask(partial(search.headers, heights=[first, last]))
                 if low and high:

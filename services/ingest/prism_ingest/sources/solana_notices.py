@@ -46,6 +46,11 @@ class Notices:
         """From now on. For a gap, which lies in the past, there is nothing to do."""
 
     @property
+    def programs(self) -> frozenset[str]:
+        """Listed in every stride, since no balance would show that a notice of theirs was lost."""
+        return self._watched.programs if self._watched else frozenset()
+
+    @property
     def newest(self) -> int | None:
         return max((*self.signatures, *self.accounts), default=None)
 
@@ -212,7 +217,7 @@ class Polling(Notices):
         await ask_each(self._list, list(self._owned)[:1], 1)
         held = await self._pool.ask(partial(self._read, slot))
         changed = {account for account in held if held[account] != self._held.get(account)}
-        self.accounts[slot].update(changed, self._changed, (self._watched or Wanted()).programs)
+        self.accounts[slot].update(changed, self._changed)
         self._held, self._changed = held, changed
         return slot
 

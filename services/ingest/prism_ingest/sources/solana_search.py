@@ -47,7 +47,7 @@ class SolanaSearch:
             await self._sweep(index, new & wanted.wallets, new, base.height)
             self.known = wanted.addresses
         moved = [(a, slot) for slot, own in notices.accounts.items() if slot in slots for a in own]
-        listed = await self._list(index, {account for account, _ in moved}, base.height)
+        listed = await self._list(index, {a for a, _ in moved} | notices.programs, base.height)
         # The index may trail the notice, or be broken.
         unlisted = {
             slot for a, slot in moved if notices.is_exact and slot not in listed[a].values()

@@ -23,6 +23,7 @@ from prism_runtime.settings import Settings
 _MOST_NEW = 8  # wallets whose past the stream searches itself
 _FEW, _WALLETS_TO_A_BLOCK = 4, 3
 _ATTEMPTS, _AGAIN_SECONDS = 6, 0.5
+_POLLING_SECONDS = 600
 _LENGTH, _LENGTH_WITH_PROGRAMS = 2000, 100  # slots, whose blocks are held in memory
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,20 @@ class SolanaWallets(SolanaSource):
         return self._over_rpc(cluster) if self._polling else super().stream(cluster)
 
     async def _over_rpc(self, cluster: Cluster) -> Stream:
-        """From the first socket that works. If none does and one refuses, it polls."""
+        """It polls while no socket will serve, and tries them again now and then."""
+        while True:
+            async with aclosing(self._over_sockets(cluster)) as events:
+                async for event in events:
+                    yield event
+            until = time.monotonic() + _POLLING_SECONDS
+            async with aclosing(self._follow(cluster, self._balances)) as events:
+                async for event in events:
+                    yield event
+                    if self._sockets and not event and time.monotonic() > until:
+                        break
+
+    async def _over_sockets(self, cluster: Cluster) -> Stream:
+        """From the first that works. If none does, it raises, unless one refuses to subscribe."""
         failure, refused = None, False
         for url, health in sorted(self._sockets, key=lambda each: bool(each[1].trouble)):
             try:
@@ -70,9 +84,6 @@ class SolanaWallets(SolanaSource):
                 self._active = ""
         if failure and not refused:
             raise failure
-        async with aclosing(self._follow(cluster, self._balances)) as events:
-            async for event in events:
-                yield event
 
     async def _follow(self, cluster: Cluster, notices: Subscriptions | Polling) -> Stream:
         """Where no stride can be made, it takes the tip whole, and leaves the rest to repair."""
