@@ -41,7 +41,8 @@ class TimedEvmChain(EvmChain):
 class Following:
     """Of each pair of nodes, the second is the followed store's, and takes the faults."""
 
-    def __init__(self, pair, nodes, evm, evm_nodes, random):
+    def __init__(self, pair, nodes, evm, evm_nodes, random, folder):
+        self.folder = folder
         self.pair, self.nodes, self.evm, self.evm_nodes = pair, nodes, evm, evm_nodes
         self.stack, self.node, self.evm_node = pair.wallets, nodes[1], evm_nodes[1]
         self.random, self._names, self._advanced_at = random, count(), 0
@@ -181,6 +182,23 @@ def follow_the_chain_for_a_while(world):
     world.restart("ingest", kill=False, FOLLOW="wallets")
 
 
+def restore_a_backup(world):
+    """It lacks the payments that come after it."""
+    stack, file = world.stack, world.folder / "backup"
+    stack.run("backup", file)
+    world.pay_both()
+    world.reach("stored_through")
+    for process in stack.running.values():
+        process.kill()
+    world.pay_both()
+    world.flow(5)
+    stack.serving.close()
+    stack.run("restore", "--replace", file)
+    stack.serve()
+    for service in list(stack.running):
+        stack.launch(service)
+
+
 def add_wallets(world):
     for chain in world.watched:
         world.pay(chain, world.watch(chain))
@@ -241,6 +259,7 @@ FAULTS = {
     for fault in (
         *(kill_a_service, kill_ingest, change_source, follow_the_chain_for_a_while, add_wallets),
         *(make_invoices, lose_notices, lose_a_result, empty_logs, lose_providers, orphan_a_payment),
+        restore_a_backup,
     )
 }
 
@@ -265,7 +284,7 @@ def following(servers, folder, random, seed):
         SimulatedEvmNode(evm, lambda: evm.tip) as evm_faulty,
         twins(servers, folder, **env) as pair,
     ):
-        world = Following(pair, (sound, faulty), evm, (evm_sound, evm_faulty), random)
+        world = Following(pair, (sound, faulty), evm, (evm_sound, evm_faulty), random, folder)
         pair.start(*WORKERS)
         pair.run("decoder", "add", program.IDL_FILE, "--name=market", "--only=OrderCancelled")
         pair.run("decoder", "add", contract.ABI_FILE, "--name=sales")

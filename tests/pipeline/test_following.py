@@ -160,3 +160,24 @@ def test_following_wallets_keeps_only_theirs_and_needs_a_node_that_gives_balance
         load_settings(follow="wallets", index_scope="ALL")
     with pytest.raises(PrismError, match="RPC_HTTP_ENDPOINT"):
         load_settings(follow="wallets", stream_mode="grpc", grpc_endpoint="127.0.0.1:1")
+
+
+@pytest.mark.long
+@pytest.mark.outside_ci
+@pytest.mark.parametrize("source", ["websocket", "evm"])
+def test_a_wallets_money_and_range_outlast_the_strides_that_retention_drops(stack, source):
+    stack.env |= {"RETENTION_SLOTS": "60", "PARTITION_SLOTS": "20", "FOLD_AFTER_HOURS": "0.001"}
+    with shop_on(stack, source) as shop:
+        early = shop.pay(shop.wallet, shop.token)
+        shop.reach("complete_through", early.height)
+        began = shop.page(shop.wallet)["complete_from"]
+        retained = "SELECT retained_from FROM chains WHERE chain_id = %s"
+        shop.wait(lambda: stack.value(retained, shop.chain) > early.height + 40, "retention")
+        late = shop.pay(shop.wallet)
+        shop.reach("complete_through", late.height)
+
+        page = shop.page(shop.wallet)
+        assert page["complete_from"] == began and page["complete_through"] >= late.height
+        assert shop.paid(shop.wallet) == {early.transaction, late.transaction}
+        wait_until_equal(shop.told, [shop.wallet] * 2)
+        assert not stack.query("SELECT * FROM entries WHERE kind = 'unexplained'")

@@ -86,6 +86,11 @@ class Twin(Stack):
         self.running[service] = self.start(service, **env)
         return self.running[service]
 
+    def serve(self):
+        """Until `serving` is closed."""
+        self.api = self.serving.enter_context(serve(self))
+        self.api.headers["X-API-Key"] = ADMIN
+
 
 @contextmanager
 def twins(servers, folder, **env):
@@ -95,6 +100,6 @@ def twins(servers, folder, **env):
             (own := folder / follow).mkdir()
             given = {"FOLLOW": follow, "INDEX_SCOPE": "watched", "ADMIN_KEYS": ADMIN} | env
             stacks.append(stack := held.enter_context(Twin(servers, own, **given)))
-            stack.running, stack.api = {}, held.enter_context(serve(stack))
-            stack.api.headers["X-API-Key"] = ADMIN
+            stack.running, stack.serving = {}, held.enter_context(ExitStack())
+            stack.serve()
         yield Twins(*stacks)
