@@ -1,8 +1,8 @@
 """Tries one of Solana's streams: a WebSocket, or a Yellowstone server."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
 from prism_core.errors import FatalError
@@ -10,6 +10,7 @@ from prism_core.pb.geyser_pb2 import SubscribeUpdate
 from prism_core.pb.pipeline_pb2 import PROOF_COUNTS, RawBlock
 from prism_ingest.cluster import is_on_node
 from prism_ingest.events import Stream
+from prism_ingest.sources.feeds import next_header
 from prism_ingest.sources.grpc_call import Server
 from prism_ingest.sources.solana import stream_endpoints, yellowstones
 from prism_ingest.sources.solana_rpc import subscribe
@@ -24,7 +25,6 @@ from prism_ingest.sources.yellowstone import (
 from prism_ingest.sources.yellowstone_filters import Filters
 from prism_ingest.sources.yellowstone_wallets import YellowstoneWallets
 from prism_ingest.wanted import Wanted, Wants
-from prism_nodes.block import SourceBlock
 from prism_nodes.errors import NoSubscription, SourceError
 from prism_nodes.pool import Pool
 from prism_nodes.sockets import subscription
@@ -83,18 +83,24 @@ async def examine_stream(
     return Offer(bool(header), notices)
 
 
-async def _notices(notes: Notes, url: str) -> bool:
-    async with trying(notes.fault, "subscription", REACH):
+@asynccontextmanager
+async def _subscribing(notes: Notes, advice: str, if_refused: str) -> AsyncIterator[None]:
+    """A refusal is only a warning, since Prism can poll."""
+    async with trying(notes.fault, "subscription", advice):
         try:
-            for method, params in _BY_ADDRESS.items():
-                async with subscription(url, method, params):
-                    pass
+            yield
         except NoSubscription as error:
-            advice = "Prism polls balances instead, at a higher cost; ask the provider for it"
-            notes.warning("subscription", describe(error), advice)
-        else:
-            notes.ok("subscription", f"it takes {' and '.join(_BY_ADDRESS)}")
-            return True
+            notes.warning("subscription", describe(error), if_refused)
+
+
+async def _notices(notes: Notes, url: str) -> bool:
+    if_refused = "Prism polls balances instead, at a higher cost; ask the provider for it"
+    async with _subscribing(notes, REACH, if_refused):
+        for method, params in _BY_ADDRESS.items():
+            async with subscription(url, method, params):
+                pass
+        notes.ok("subscription", f"it takes {' and '.join(_BY_ADDRESS)}")
+        return True
     return False
 
 
@@ -123,31 +129,21 @@ async def _yellowstone(
 
 
 async def _block_of(notes: Notes, stream: Stream, advice: str) -> RawBlock | None:
-    async with trying(notes.fault, "subscription", advice), aclosing(stream):
-        try:
-            header = await _next_block(stream)
-        except NoSubscription as error:
-            advice = "Prism polls instead; to stream, ask the provider for it, or use gRPC"
-            notes.warning("subscription", describe(error), advice)
-        else:
-            notes.ok("subscription", f"it sent slot {header.height}")
-            return header
+    if_refused = "Prism polls instead; to stream, ask the provider for it, or use gRPC"
+    async with _subscribing(notes, advice, if_refused), aclosing(stream):
+        header = await next_header(stream)
+        notes.ok("subscription", f"it sent slot {header.height}")
+        return header
     return None
-
-
-async def _next_block(stream: Stream) -> RawBlock:
-    while not isinstance(event := await anext(stream), SourceBlock):
-        pass
-    return event.header
 
 
 async def _block_size(grpc: Yellowstone) -> float | None:
     with suppress(SourceError, TimeoutError):
         async with asyncio.timeout(endpoints.SECONDS), aclosing(grpc.stream(None)) as stream:
-            await _next_block(stream)
+            await next_header(stream)
             before = bytes_from[grpc.server.url]
             for _ in range(SAMPLED):
-                await _next_block(stream)
+                await next_header(stream)
             return (bytes_from[grpc.server.url] - before) / SAMPLED
     return None
 

@@ -8,6 +8,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from prism_core.errors import FatalError
+from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_ingest.events import Stream
 from prism_ingest.sources.reconnect import together
 from prism_ingest.tracker import Tracker
@@ -164,8 +165,12 @@ class _Silent(SourceError):
 async def first_height(stream: Stream, seconds: float = _TRIAL_SECONDS) -> int:
     try:
         async with asyncio.timeout(seconds), aclosing(stream):
-            while not isinstance(event := await anext(stream), SourceBlock):
-                pass
+            return (await next_header(stream)).height
     except TimeoutError:
         raise _Silent(f"it sent no block in {seconds:g} s") from None
-    return event.header.height
+
+
+async def next_header(stream: Stream) -> RawBlock:
+    while not isinstance(event := await anext(stream), SourceBlock):
+        pass
+    return event.header
