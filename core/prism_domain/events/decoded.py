@@ -17,6 +17,7 @@ from prism_core.family import family_of
 from prism_decode.decoders.plan import Table
 from prism_domain.decoders.catalogue import Decoder, by_id
 from prism_domain.decoders.coverage import proven_heights, read_coverage
+from prism_domain.decoders.entries import table_counted
 from prism_domain.decoders.rows import queried, served
 from prism_domain.events.event import (
     Block,
@@ -172,7 +173,7 @@ def _events(connection: Connection, decoder: Decoder, notice: _Notice) -> Iterat
         emitted[kind.rpartition(".")[0], *map(data.get, key)] = data
     counts = Counter[str]()
     for name, count in notice.counts.items():
-        counts[name.rpartition(" ")[0]] += count
+        counts[table_counted(name)] += count
     for table in (table for table in decoder.plan.tables if table.name in counts):
         prefix = f"{decoder.name}.{table.name}"
         confirms = not asked.isdisjoint(f"{prefix}.{step}" for step in (CONFIRMED, WITHDRAWN))

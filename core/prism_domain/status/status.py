@@ -11,8 +11,9 @@ from prism_core.chain import BY_ADDRESS, PARENT_LINKS, SOLANA, WATCHED
 from prism_core.family import EVM_FAMILY, family_of
 from prism_decode.projections import PROJECTIONS
 from prism_domain.coverage.by_address import unreconciled
-from prism_domain.coverage.claims import Scope, claim_query, scope_of
+from prism_domain.coverage.claims import Claim, Scope, claim_query, scope_of
 from prism_domain.coverage.grants import CHAIN, CHECKED, SEARCHED, read
+from prism_domain.coverage.spans import Span
 from prism_domain.status.backlog import MOST_COUNTED, Backlog
 from prism_domain.status.condition import CONDITION_COLUMNS, Condition, conditions
 from prism_domain.status.invoicing import Invoicing
@@ -172,6 +173,7 @@ def _claims(chain: dict[str, Any]) -> dict[str, Any]:
 
 
 def _granted(first: int | None, last: int | None, unreconciled: int | None) -> dict[str, Any]:
-    if unreconciled is not None:
-        first, last = (None, None) if unreconciled == first else (first, unreconciled - 1)
+    if first is not None and last is not None:
+        claim = Claim(Span(first, last), unreconciled=unreconciled).granted()
+        first, last = claim.span if claim else (None, None)
     return {"complete_from": first, "complete_through": last}

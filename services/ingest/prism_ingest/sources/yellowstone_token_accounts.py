@@ -14,7 +14,6 @@ from itertools import islice
 import msgspec
 
 from prism_core.pb.geyser_pb2 import TransactionUpdate
-from prism_decode.solana.programs import TOKEN, TOKEN_2022
 from prism_decode.solana.transaction import address
 from prism_ingest.sources.yellowstone_matches import Matched
 from prism_nodes.block import Unavailable
@@ -22,6 +21,7 @@ from prism_nodes.errors import RpcError, SourceError
 from prism_nodes.pool import Pool
 from prism_nodes.rpc import parse
 from prism_nodes.solana import SolanaNode
+from prism_nodes.solana_balances import TOKEN_PROGRAMS
 
 PATIENCE_SECONDS = 3
 """For which blocks wait for a listing. A long list takes more, and the stream must not stall."""
@@ -151,7 +151,7 @@ async def _ask(wallets: Sequence[str], slot: int, node: SolanaNode) -> list[_Lis
         "encoding": "base64",
         "dataSlice": {"offset": 0, "length": 0},
     }
-    programs = [{"programId": address(program)} for program in (TOKEN, TOKEN_2022)]
+    programs = [{"programId": program} for program in TOKEN_PROGRAMS]
     each = [[wallet, program, options] for wallet in wallets for program in programs]
     try:
         replies = await node.rpc.batch("getTokenAccountsByOwner", each)
