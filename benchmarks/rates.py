@@ -1,4 +1,4 @@
-"""The highest rates and the freshness of this tree, the first release and the peer, in turns.
+"""The highest rates and the freshness of this tree, the latest release and the peer, in turns.
 
 Each has a source and servers of its own, and Prism's services are stopped while another is tried:
 idle ones would take a tenth of a core or more from it.
@@ -29,7 +29,7 @@ def measure(rigs, note, peer=None):
             return rig, cleanup.enter_context(rig.stack()), source
 
         sides = {"prism": Side(*parts(rigs[1])), "release": Side(*parts(rigs[0]))}
-        sides["release"].use_first_release()
+        sides["release"].use_release()
         if peer:
             sides["peer"] = Peer(*parts(cleanup.enter_context(rigs[0].with_new_postgres({}))), peer)
         else:

@@ -1,4 +1,4 @@
-"""What a transaction costs in this tree, over what it costs in the first release."""
+"""What a transaction costs in this tree, over what it costs in the latest release."""
 
 from benchmarks.pair import costs, note_costs, note_ratios, two_sides
 from benchmarks.rig import stored_bytes, stored_transactions
@@ -8,7 +8,7 @@ _BLOCKS = 50  # three runs make a minute, in which autovacuum visits each side o
 
 def measure(rigs, note):
     with two_sides(rigs) as (old, new):
-        old.use_first_release()
+        old.use_release()
         for before, now in costs([old, new], blocks=_BLOCKS):
             note_ratios(note, "cpu_vs_release", now, before)
             note("ingest_vs_release", now["ingest"] / before["ingest"])

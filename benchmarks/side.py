@@ -1,4 +1,4 @@
-"""One of the pipelines that are compared: this tree's, or the first release's."""
+"""One of the pipelines that are compared: this tree's, or the latest release's."""
 
 from benchmarks.rig import check_rows, cpu_seconds, watch_watermark, withdraw_a_block
 from tests.support.releases import RELEASES, Release
@@ -16,8 +16,8 @@ class Side:
         self.program, self.services = PRISM, {}
         self._servers = {"kafka": rig.kafka.pid, "postgresql": rig.postgres.pid}
 
-    def use_first_release(self):
-        (python, *rest), stack = Release(RELEASES[0]).prism, self.stack
+    def use_release(self):
+        (python, *rest), stack = Release(RELEASES[-1]).prism, self.stack
         self.program = [python, "-E", *rest]  # or a PYTHONPATH would put this tree in its place
         stack.env |= {"DATABASE_URL": stack.new_database(), "TOPIC_PREFIX": f"{stack.name}_old"}
         stack.run("migrate", program=self.program)
