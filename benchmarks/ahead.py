@@ -1,27 +1,43 @@
-"""Makes each subscriber's messages before a run, so that during it the simulator only sends."""
+"""Makes each subscriber's bytes before a run, so that during it the simulator only sends."""
+
+from weakref import WeakSet
 
 from prism_dev.simulator.solana import geyser_server
+from prism_dev.simulator.solana.grpc_transport import pack
 from prism_dev.simulator.solana.node_state import SlotUpdate
 from prism_dev.simulator.solana.updates import updates_for
 
+_streams = WeakSet()
 
-class Ahead:
-    """Stands in for the simulator's `updates_for`, in this process, and gives what that gives."""
 
-    def __init__(self):
-        self._asking, self._made = {}, {}
-        geyser_server.updates_for = self._updates_for
+class _Stream(geyser_server.Stream):
+    def __init__(self, state, call):
+        super().__init__(state, call)
+        self._made = {}
+        _streams.add(self)
 
     def make(self, slots):
-        """For those who were served since the last time."""
-        asking, self._asking = self._asking, {}
-        self._made = {
-            (key, SlotUpdate(slot)): updates_for(request, SlotUpdate(slot), state)
-            for key, (request, state) in asking.items()
-            for slot in slots
-        }
+        self._made = {}  # frees the last ones first
+        for event in map(SlotUpdate, slots):
+            self._made[event] = pack(updates_for(self._request, event, self._state))
 
-    def _updates_for(self, request, event, state):
-        key = request.SerializeToString(deterministic=True)
-        self._asking[key] = request, state
-        return self._made.get((key, event)) or updates_for(request, event, state)
+    async def _send_slot(self, event):
+        if event not in self._made:
+            return await super()._send_slot(event)
+        async with self._writing:
+            return await self._call.write(self._made[event])
+
+    async def _switch(self, request):
+        self._made = {}  # they were for the last filter
+        await super()._switch(request)
+
+
+def install():
+    """In place of the simulator's own stream, in this process."""
+    geyser_server.Stream = _Stream
+
+
+def make(slots):
+    for stream in list(_streams):
+        if not stream.subscriber.ending:
+            stream.make(slots)

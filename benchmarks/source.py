@@ -7,7 +7,8 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 
-from benchmarks.ahead import Ahead
+from benchmarks import ahead
+from benchmarks.samples import LARGE
 from benchmarks.workload import FIRST_SLOT, Workload
 from prism_dev.simulator.build import address, make_block
 from prism_dev.simulator.node import SimulatedNode
@@ -53,10 +54,14 @@ class Source:
     def subscribers(self):
         return self._ask("subscribers")
 
-    def prepare(self, blocks, mode):
+    def prepare(self, blocks, mode, sample=LARGE):
         slots = range(self.tip + 1, self.tip + 1 + blocks)
-        self._ask("prepare", slots, mode)
+        self._ask("prepare", slots, mode, sample)
         return slots
+
+    def payers(self):
+        """How many different addresses pay the recorded fees in the blocks last prepared."""
+        return self._ask("payers")
 
     def orphan(self):
         """Streams a block in the next slot that the chain will leave out."""
@@ -74,11 +79,12 @@ class Source:
 
 
 def _serve(pipe):
-    workload, ahead = Workload(), Ahead()
+    workload = Workload()
+    ahead.install()
 
-    def prepare(slots, mode):
+    def prepare(slots, mode, sample):
         gc.disable()  # blocks hold no cycles, and to search them for some would cost a run CPU
-        workload.prepare(slots, mode)
+        workload.prepare(slots, mode, sample)
         ahead.make(slots)
         gc.freeze()
         gc.enable()
@@ -96,6 +102,7 @@ def _serve(pipe):
             "pay_invoices": workload.customers.invoices.extend,
             "subscribers": lambda: node.subscribers,
             "prepare": prepare,
+            "payers": lambda: len(workload.payers),
             "announce": node.announce,
             "finalize": lambda slot: (node.finalize(slot), asked.finalize(slot)),
             "play": lambda _: None,

@@ -6,7 +6,7 @@ from grpc import StatusCode
 
 from prism_core.pb import simulator_pb2 as pb
 from prism_dev.simulator.solana.geyser_config import too_many
-from prism_dev.simulator.solana.grpc_transport import Call, Status
+from prism_dev.simulator.solana.grpc_transport import Call, Status, pack
 from prism_dev.simulator.solana.node_state import NodeState, SlotUpdate, Subscriber
 from prism_dev.simulator.solana.updates import updates_for
 
@@ -22,7 +22,7 @@ async def subscribe(state: NodeState, token: str | None, call: Call) -> Status:
     if token and call.metadata.get("x-token") != token:
         return StatusCode.UNAUTHENTICATED, "No valid auth token"
     await call.open()
-    stream = _Stream(state, call)
+    stream = Stream(state, call)
     reading = asyncio.create_task(stream.read())
     try:
         await stream.send()
@@ -36,7 +36,7 @@ def _is_transaction(update: bytes) -> bool:
     return pb.Update.FromString(update).HasField("transaction")
 
 
-class _Stream:
+class Stream:
     def __init__(self, state: NodeState, call: Call) -> None:
         self._state, self._call = state, call
         self.subscriber = Subscriber(state.faults)
@@ -123,7 +123,7 @@ class _Stream:
         async with self._writing:
             for start in range(0, len(updates), _AT_ONCE):
                 if not self.subscriber.ending:
-                    await self._call.write(updates[start : start + _AT_ONCE])
+                    await self._call.write(pack(updates[start : start + _AT_ONCE]))
 
     def _replayed(self, request: pb.Request) -> list[SlotUpdate]:
         state, first = self._state, request.from_slot

@@ -7,10 +7,10 @@ event loop for each, which costs more than all of Prism does.
 import asyncio
 import ssl
 import struct
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote
 
 from grpc import StatusCode
@@ -23,8 +23,14 @@ Status = tuple[StatusCode, str]
 Handler = Callable[["Call"], Coroutine[Any, Any, Status]]
 
 _PREFIX = struct.Struct(">xI")  # not compressed, and the length
-_FRAME_BYTES = 1 << 17  # h2 copies a frame several times, which is cheap while it is in the cache
+_DATA = struct.Struct(">IxI")  # a frame's length over a type of 0, no flags, and its stream
+_WRITE_BYTES = 1 << 18  # framing copies them, which is cheap while they fit the cache
+_ROUND_TRIP_SECONDS = 0.01
 _HEADERS = [(":status", "200"), ("content-type", "application/grpc")]
+
+
+def pack(messages: Iterable[bytes]) -> bytes:
+    return b"".join(part for each in messages for part in (_PREFIX.pack(len(each)), each))
 
 
 class Call:
@@ -45,19 +51,15 @@ class Call:
         self._opened = True
         await self._connection.flush()
 
-    async def write(self, messages: Sequence[bytes]) -> None:
+    async def write(self, packed: bytes) -> None:
         """Waits while the client's window is full."""
-        parts = [part for each in messages for part in (_PREFIX.pack(len(each)), each)]
-        data = memoryview(b"".join(parts))  # so that taking a frame does not copy the rest
+        data = memoryview(packed)  # so that taking a part does not copy the rest
         while data:
-            window = self._h2.local_flow_control_window(self._stream)
-            if (room := min(window, self._h2.max_outbound_frame_size, _FRAME_BYTES)) > 0:
-                self._h2.send_data(self._stream, data[:room])
+            if (room := min(self._h2.local_flow_control_window(self._stream), _WRITE_BYTES)) > 0:
+                await self._connection.send_data(self._stream, data[:room])
                 data = data[room:]
-                await self._connection.flush()
             else:
-                self._connection.heard.clear()
-                await self._connection.heard.wait()
+                await self._connection.hear()
 
     async def run(self, handle: Handler) -> None:
         with suppress(OSError, ProtocolError):  # the client has gone
@@ -71,13 +73,40 @@ class Call:
 class _Connection:
     def __init__(self, writer: asyncio.StreamWriter, handle: Handler) -> None:
         self.h2 = H2Connection(H2Configuration(client_side=False, header_encoding="utf-8"))
-        self.heard = asyncio.Event()
+        self._heard = asyncio.Event()
         self._writer, self._handle = writer, handle
         self._calls: dict[int, tuple[Call, asyncio.Task[None]]] = {}
 
     async def flush(self) -> None:
         self._writer.write(self.h2.data_to_send())
         await self._writer.drain()
+
+    async def send_data(self, stream: int, data: memoryview) -> None:
+        """Frames it here: h2 takes a call and several copies for each frame, however small."""
+        self.h2.outbound_flow_control_window -= len(data)
+        self.h2.streams[stream].outbound_flow_control_window -= len(data)
+        most = self.h2.max_outbound_frame_size
+        parts: list[bytes | memoryview] = []
+        for start in range(0, len(data), most):
+            payload = data[start : start + most]
+            parts += _DATA.pack(len(payload) << 8, stream), payload
+        self._writer.write(b"".join(parts))
+        await self._writer.drain()
+
+    async def hear(self) -> None:
+        """Waits for the client's next frames, for at least a network's round trip.
+
+        On loopback, a client that sizes its window by the round trip would keep it tiny, and wake
+        the server for every few messages.
+        """
+        transport = cast(asyncio.Transport, self._writer.transport)
+        self._heard.clear()
+        transport.pause_reading()
+        try:
+            await asyncio.sleep(_ROUND_TRIP_SECONDS)
+        finally:
+            transport.resume_reading()
+        await self._heard.wait()
 
     async def serve(self, reader: asyncio.StreamReader) -> None:
         self.h2.initiate_connection()
@@ -86,7 +115,7 @@ class _Connection:
                 for event in self.h2.receive_data(data):
                     self._take(event)
                 self._writer.write(self.h2.data_to_send())
-                self.heard.set()
+                self._heard.set()
         finally:
             for _, task in self._calls.values():
                 task.cancel()
