@@ -33,6 +33,7 @@ from benchmarks import (
     release,
     single_adds,
     statements,
+    versus_peer,
     wallet_bytes,
     wallets,
     watched,
@@ -55,6 +56,7 @@ PAIRED = {
     "rates": rates,
 }
 PARTS = PAIRED | {
+    "peer": versus_peer,
     "live": live,
     "backlog": backlog,
     "api": api_scale,
@@ -80,6 +82,8 @@ def _options():
     options = parser.parse_args()
     if not Path(RECORDING).exists():
         sys.exit(f"the workload's block {RECORDING} is missing; set PRISM_TEST_DATA")
+    if not options.peer and "peer" in (options.only or ()):
+        parser.error("the part `peer` needs PEER=DIR")
     if options.peer and (lack := peer.lacks(options.peer)):
         parser.error(lack)
     try:
@@ -98,8 +102,8 @@ def _save(path, runs, failed):
 def _measure(name, rigs, options):
     """Its figures, or None if it failed: rows that were wrong put all of them in doubt."""
     found, measure = {}, PARTS[name].measure
-    if name == "rates":
-        measure = partial(measure, peer=options.peer)
+    if name == "peer":
+        measure = partial(measure, folder=options.peer)
     try:
         measure(
             rigs.take(2) if name in PAIRED else rigs.take(1)[0],
@@ -121,6 +125,9 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the services end too
 
     chosen = {part for name in options.only or PARTS for part in GROUPS.get(name, [name])}
+    if not options.only and not options.peer:
+        chosen.remove("peer")
+        print("the part `peer` is left out: it needs PEER=DIR", file=sys.stderr)
     runs, failed, began = {}, [], time.monotonic()
     with closing(Rigs()) as rigs:
         for name in (name for name in PARTS if name in chosen):

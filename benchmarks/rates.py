@@ -1,27 +1,25 @@
-"""The highest rates and the freshness of this tree, the latest release and the peer, in turns.
+"""The highest rates of this tree and of the latest release, in turns, and this tree's freshness.
 
-Each has a source and servers of its own, and Prism's services are stopped while another is tried:
+Each has a source and servers of its own, and its services are stopped while the other is tried:
 idle ones would take a tenth of a core or more from it.
 """
 
-import sys
 import time
 from contextlib import ExitStack
 from statistics import median
 
 from benchmarks import trials
 from benchmarks.pair import note_costs
-from benchmarks.peer import Peer
 from benchmarks.rig import REPEATS
 from benchmarks.search import Search
 from benchmarks.side import Side
 from benchmarks.source import Source
 
 _WARM_UP, _BURST = 10, 25
-_KEYS = {"prism": "mainnet_multiple", "release": "release_multiple", "peer": "peer_multiple"}
+_KEYS = {"prism": "mainnet_multiple", "release": "release_multiple"}
 
 
-def measure(rigs, note, peer=None):
+def measure(rigs, note):
     with ExitStack() as cleanup:
 
         def parts(rig):
@@ -30,17 +28,13 @@ def measure(rigs, note, peer=None):
 
         sides = {"prism": Side(*parts(rigs[1])), "release": Side(*parts(rigs[0]))}
         sides["release"].use_release()
-        if peer:
-            sides["peer"] = Peer(*parts(cleanup.enter_context(rigs[0].with_new_postgres({}))), peer)
-        else:
-            print("rate_vs_peer is not measured: it needs PEER=DIR", file=sys.stderr)
         rates = {}
         for _ in range(REPEATS):
             for name in sides:
                 rates[name] = _turn(sides, name, rates.get(name), note)
                 note(_KEYS[name], rates[name])
-                if name != "prism" and rates[name]:
-                    note(f"rate_vs_{name}", rates["prism"] / rates[name])
+            if rates["release"]:
+                note("rate_vs_release", rates["prism"] / rates["release"])
 
 
 def _turn(sides, name, guess, note):
@@ -48,8 +42,8 @@ def _turn(sides, name, guess, note):
     side.wake()
     trials.burst(side, _WARM_UP)
     search, costs = Search(guess or trials.burst(side, _BURST)), {}
-    if name != "release":
-        _freshness(side, name, note)
+    if name == "prism":
+        _freshness(side, note)
     began, before = time.monotonic(), _cpu(others)
     while not search.done:
         search.tell(bool(cpu := trials.hold(side, search.rate)))
@@ -60,12 +54,11 @@ def _turn(sides, name, guess, note):
     return search.held
 
 
-def _freshness(side, name, note):
+def _freshness(side, note):
     ages, blocks = trials.freshness(side)
-    prefix = "" if name == "prism" else f"{name}_"
-    note(f"{prefix}freshness_p50_slots", median(ages))
-    note(f"{prefix}freshness_p99_slots", trials.p99(ages))
-    note(f"block_readable_slots.{name}", median(blocks))
+    note("freshness_p50_slots", median(ages))
+    note("freshness_p99_slots", trials.p99(ages))
+    note("block_readable_slots.prism", median(blocks))
 
 
 def _cpu(sides):

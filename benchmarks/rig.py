@@ -138,9 +138,9 @@ def cpu_seconds(pid):
     return total
 
 
-def per_transaction(before, after, blocks):
+def per_transaction(before, after, blocks, each=TRANSACTIONS):
     """The µs between two readings of CPU. "all" leaves out the simulator, which is no indexer's."""
-    spent = {name: (after[name] - before[name]) * 1e6 / (blocks * TRANSACTIONS) for name in before}
+    spent = {name: (after[name] - before[name]) * 1e6 / (blocks * each) for name in before}
     return spent | {"all": sum(spent.values()) - spent.get("simulator", 0)}
 
 
@@ -150,6 +150,10 @@ def stored_bytes(stack, size="pg_total_relation_size"):
 
 def stored_transactions(stack):
     return stack.count("transactions") + stack.count("failed_transactions")
+
+
+def stored_accounts(stack, slots):
+    return stack.value("SELECT count(*) FROM accounts WHERE slot >= %s", slots[0])
 
 
 def resident_mb(process):
@@ -187,9 +191,9 @@ def check_withdrawal(stack):
     assert stack.count("withdrawn_blocks") and stack.count("revisions"), "no withdrawal on record"
 
 
-def check_rows(stack, slots):
+def check_rows(stack, slots, rows=ROWS_PER_BLOCK):
     check_withdrawal(stack)
-    for table, each in ROWS_PER_BLOCK.items():
+    for table, each in rows.items():
         sql = f"SELECT count(*) FROM {table} WHERE slot BETWEEN %s AND %s"
         found = stack.value(sql, slots[0], slots[-1])
         assert found == each * len(slots), f"{table} has {found} rows for {len(slots)} blocks"

@@ -1,13 +1,20 @@
 """One of the pipelines that are compared: this tree's, or the latest release's."""
 
-from benchmarks.rig import check_rows, cpu_seconds, watch_watermark, withdraw_a_block
+from benchmarks.rig import (
+    check_rows,
+    cpu_seconds,
+    stored_accounts,
+    watch_watermark,
+    withdraw_a_block,
+)
 from tests.support.releases import RELEASES, Release
 from tests.support.stack import PRISM
-from tests.support.waiting import wait_for
+from tests.support.waiting import wait_for, wait_until_equal
 
 _READABLE = """SELECT slot, count(*) FROM (
     SELECT slot FROM transactions UNION ALL SELECT slot FROM failed_transactions
 ) t WHERE slot >= %s GROUP BY slot"""
+_COMPLETE = "SELECT complete_through >= %s FROM watermarks WHERE chain_id = 0"
 
 
 class Side:
@@ -52,6 +59,14 @@ class Side:
 
     def check(self, slots):
         check_rows(self.stack, slots)
+
+    def completion(self, slots, sample):
+        """A query, with its parameters, that is true once these blocks are stored."""
+        return _COMPLETE, [slots[-1]]
+
+    def check_sample(self, slots, sample):
+        check_rows(self.stack, slots, sample.rows())
+        wait_until_equal(lambda: stored_accounts(self.stack, slots), self.source.payers())
 
 
 def start_together(*sides, withdrawal=True):
