@@ -16,7 +16,7 @@ from prism_domain.ledger.tokens import AWAITS_BALANCES, PATIENCE_MINUTES
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection
 
-_BLOCKS_AT_ONCE = 200
+_BLOCKS_AT_ONCE, _CHANGES_AT_ONCE = 200, 2000
 
 _QUEUE = """
 INSERT INTO unpublished (chain_id, height, entry, withdrawn)
@@ -109,11 +109,18 @@ def queue_everything(connection: Connection, entries_too: bool) -> None:
 
 
 def due_blocks(connection: Connection) -> list[DueBlock]:
-    return connection.cursor(row_factory=class_row(DueBlock)).execute(_DUE).fetchall()
+    """Whole blocks, until they fill a round."""
+    due: list[DueBlock] = []
+    for block in connection.cursor(row_factory=class_row(DueBlock)).execute(_DUE):
+        if is_full(due):
+            break
+        due.append(block)
+    return due
 
 
 def is_full(blocks: Sequence[DueBlock]) -> bool:
-    return len(blocks) == _BLOCKS_AT_ONCE
+    changes = sum(len(block.changes) for block in blocks)
+    return len(blocks) == _BLOCKS_AT_ONCE or changes >= _CHANGES_AT_ONCE
 
 
 def due_entries(connection: Connection, blocks: Sequence[DueBlock]) -> Iterator[Entry]:
