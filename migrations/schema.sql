@@ -157,7 +157,7 @@ CREATE TABLE block_events (
     PRIMARY KEY (sequence)
 );
 CREATE INDEX ON block_events USING btree (chain_id, height, sequence);
-CREATE TRIGGER wake_notifier AFTER INSERT ON block_events FOR EACH ROW EXECUTE FUNCTION wake_notifier();
+CREATE TRIGGER wake_notifier AFTER INSERT ON block_events FOR EACH ROW EXECUTE FUNCTION wake_for_block();
 
 CREATE TABLE blocks (
     slot bigint NOT NULL,
@@ -976,6 +976,8 @@ CREATE TABLE notifier (
     published_through bigint NOT NULL DEFAULT 0,
     expired_through bigint NOT NULL DEFAULT 0,
     private_hosts text NOT NULL DEFAULT ''::text,
+    -- Later block events whose wallets have their events
+    read_ahead bigint[] NOT NULL DEFAULT '{}'::bigint[],
     CHECK (single),
     PRIMARY KEY (single)
 );
@@ -1434,6 +1436,28 @@ BEGIN
     EXECUTE format(template, 'update', target, 'NEW', note, 0);
     EXECUTE format(template, 'delete', target, 'OLD', note, -1);
 END $procedure$;
+
+CREATE FUNCTION wake_for_block()
+ RETURNS trigger
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+AS $function$
+BEGIN
+    IF NEW.kind = 'withdrawn'
+        OR EXISTS (SELECT FROM entries WHERE (chain_id, height) = (NEW.chain_id, NEW.height))
+        OR EXISTS (SELECT FROM events WHERE (chain_id, height) = (NEW.chain_id, NEW.height))
+        OR EXISTS (TABLE amendments) OR (
+            SELECT true FROM deferred_blocks d, LATERAL (
+                SELECT FROM block_events JOIN block_checks USING (chain_id, height)
+                WHERE block_events.sequence = d.sequence AND whole OFFSET 0) due
+            LIMIT 1)
+        OR EXISTS (TABLE decoders)
+            AND EXISTS (SELECT FROM webhooks, unnest(types) type WHERE type LIKE '%.%.%')
+    THEN
+        PERFORM pg_notify('prism_block_events', '');
+    END IF;
+    RETURN NULL;
+END $function$;
 
 CREATE FUNCTION wake_notifier()
  RETURNS trigger

@@ -229,6 +229,7 @@ notifier = _table(
     single=Boolean,
     began_at=_TIME,
     read_through=BigInteger,
+    read_ahead=ARRAY(BigInteger),
     published_through=BigInteger,
     expired_through=BigInteger,
     private_hosts=Text,

@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import resource
 import signal
 import sys
 import threading
@@ -21,6 +22,7 @@ from prism_runtime.retry import OUTAGE
 from prism_runtime.settings import Settings
 
 DRAIN_SECONDS = 20
+_OPEN_FILES = 2**14  # each webhook has its own connections
 
 _running: list["Service"] = []
 
@@ -64,6 +66,8 @@ def start_service(settings: Settings, await_kafka: bool = True) -> Service:
     # Batches hold many small objects and few cycles; by default the collector walks them often.
     gc.freeze()
     gc.set_threshold(10_000)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
     _running.append(service := Service(settings))
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, service.stop)

@@ -200,3 +200,13 @@ def test_the_routes_need_an_admin_key_and_name_what_is_wrong(till, receiver):
         refused = [stranger.get(path), stranger.get("/api/webhooks"), stranger.delete(path)]
         assert {reply.status_code for reply in refused} == {401}
     assert [till.http.delete(path).status_code for _ in range(2)] == [200, 404]
+
+
+def test_blocks_that_wake_nobody_are_still_read_and_a_payment_follows(till, start, receiver):
+    receiver.subscribe(till.stack, "payment.finalized")
+    start()
+    till.settle(till.block())
+    unread = "block_events, notifier WHERE sequence > read_through"
+    wait_until_equal(lambda: till.stack.count(unread), 0)
+    pay(till)
+    wait_until_equal(lambda: len(receiver.requests), 1)

@@ -16,6 +16,7 @@ from prism_domain.events.event import (
     Block,
     EventRow,
     Fact,
+    count_events,
     event_id,
     event_of,
     events_of,
@@ -34,7 +35,6 @@ from prism_domain.events.webhooks.filters import (
     WITHDRAWN,
 )
 from prism_domain.ledger.tokens import AWAITS_BALANCES
-from prism_runtime import metrics
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, scalar
 
@@ -91,8 +91,7 @@ def announce_amendments(connection: Connection) -> bool:
         events = [e for block, own in by_block.items() for e in _events(connection, block, own)]
         made = save_events(connection, events, in_feed=True)
         connection.execute(_DONE, [[each.sequence for each in due]])
-    for kind in made:
-        metrics.EVENTS.labels(kind).inc()
+    count_events(made)
     return len(due) == _AT_ONCE
 
 

@@ -4,6 +4,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import nullcontext
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -23,16 +24,17 @@ from prism_domain.events.event import (
     Block,
     EventRow,
     before_finality,
+    count_events,
     save_events,
+    snapshot,
     table_event,
     turn,
 )
 from prism_domain.events.webhooks.filters import CONFIRMED, FINALIZED, WITHDRAWN
 from prism_domain.store.chain_tables import family_name
-from prism_runtime import metrics
 from prism_runtime.logs import describe
 from prism_runtime.postgres.compose import sql
-from prism_runtime.postgres.connection import Connection, column
+from prism_runtime.postgres.connection import Connection, column, scalar
 from prism_runtime.postgres.selects import Compiled
 
 _BLOCKS_AT_ONCE = 10
@@ -78,12 +80,12 @@ _NEXT = sql(
     " WHERE id IN (SELECT decoder FROM decoded_notices)",
     due=_DUE,
 )
-_NOTICES = sql(
+_NOTICE = sql(
     """
-SELECT n.sequence, kind, happened_at, e.chain_id, e.height, e.hash, stands, {returns},
+SELECT kind, happened_at, e.chain_id, e.height, e.hash, stands, {returns},
     (SELECT counts FROM decoded_blocks
     WHERE (chain_id, height, decoder, hash) = (e.chain_id, e.height, n.decoder, e.hash))
-FROM decoders d, {due} AND d.id = %s AND n.sequence = ANY(%s::int8[]) ORDER BY n.sequence
+FROM decoders d, {due} AND d.id = %s AND n.sequence = %s
 """,
     due=_DUE,
     returns=RETURNS,
@@ -108,46 +110,57 @@ class _Notice(NamedTuple):
 
 
 def queue_notices(connection: Connection, sequences: Collection[int]) -> None:
-    connection.execute(_QUEUE, [list(sequences)])
+    if sequences and scalar(connection, "SELECT true FROM decoders LIMIT 1"):
+        connection.execute(_QUEUE, [list(sequences)])
+
+
+def has_notices(connection: Connection) -> bool:
+    return bool(scalar(connection, "SELECT true FROM decoded_notices LIMIT 1"))
 
 
 def announce_decoded(connection: Connection) -> bool:
-    """Returns whether more may be waiting. A long queue is searched outside the turn."""
+    """Returns whether more may be waiting."""
     more = False
     for decoder_id, sequences in connection.execute(_NEXT, [_BLOCKS_AT_ONCE]).fetchall():
-        if sequences:
-            more |= _announce(connection, decoder_id, sequences) == _BLOCKS_AT_ONCE
+        done = all(_announce(connection, decoder_id, sequence) for sequence in sequences)
+        more |= done and len(sequences) == _BLOCKS_AT_ONCE
     return more
 
 
-def _announce(connection: Connection, decoder_id: int, sequences: list[int]) -> int:
-    """Returns how many notices are done."""
-    made, done = list[str](), 0
-    with turn(connection):
-        connection.execute("SET LOCAL lock_timeout = '50ms'")
-        decoder = by_id(connection, [decoder_id])[decoder_id]
-        reached = _children_known_through(connection, decoder)
-        due = connection.execute(_NOTICES, [decoder_id, sequences]).fetchall()
-        for sequence, step, at, chain_id, height, hash_, stands, returns, counts in due:
-            if stands and height > reached:
-                break
-            block = Block(chain_id, height, hash_)
-            notice = _Notice(step, at, block, returns, (stands and counts) or {})
-            try:
-                with connection.transaction():
-                    events = list(_events(connection, decoder, notice))
-            except Exception as error:  # the tables are their user's, and may hold anything
-                if connection.broken:
-                    raise
-                busy = isinstance(error, psycopg.errors.LockNotAvailable)
-                _warn_once(decoder.name, "its tables are locked" if busy else describe(error))
-                break
-            made += save_events(connection, before_finality(connection, events), in_feed=True)
-            connection.execute(_DONE, [decoder_id, sequence])
-            done += 1
-    for kind in made:
-        metrics.EVENTS.labels(f"decoded.{kind.rpartition('.')[2]}").inc()
-    return done
+def _announce(connection: Connection, decoder_id: int, sequence: int) -> bool:
+    """Returns whether the notice is done. Only the saving takes a turn from the payments."""
+    with snapshot(connection):
+        events = _read(connection, decoder_id, sequence)
+    if events is None:
+        return False
+    with turn(connection) if events else nullcontext():
+        if not connection.execute(_DONE, [decoder_id, sequence]).rowcount:
+            return False  # another replica was quicker
+        made = save_events(connection, events, in_feed=True)
+    count_events(made)
+    return True
+
+
+def _read(connection: Connection, decoder_id: int, sequence: int) -> list[EventRow] | None:
+    """None if they must wait."""
+    connection.execute("SET LOCAL lock_timeout = '50ms'")
+    if not (due := connection.execute(_NOTICE, [decoder_id, sequence]).fetchone()):
+        return None
+    step, at, chain_id, height, hash_, stands, returns, counts = due
+    decoder = by_id(connection, [decoder_id])[decoder_id]
+    if stands and height > _children_known_through(connection, decoder):
+        return None
+    notice = _Notice(step, at, Block(chain_id, height, hash_), returns, (stands and counts) or {})
+    try:
+        with connection.transaction():
+            events = list(_events(connection, decoder, notice))
+    except Exception as error:  # the tables are their user's, and may hold anything
+        if connection.broken:
+            raise
+        busy = isinstance(error, psycopg.errors.LockNotAvailable)
+        _warn_once(decoder.name, "its tables are locked" if busy else describe(error))
+        return None
+    return list(before_finality(connection, events))
 
 
 def _children_known_through(connection: Connection, decoder: Decoder) -> int:

@@ -1,22 +1,28 @@
 """An event: its id, the same wherever it is made, and how it is stored and queued for webhooks."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache
 from hashlib import sha256
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
 
 from prism_core.chain import chain_name
 from prism_core.family import family_of
 from prism_domain.events.webhooks.filters import CREDIT, ENTRY, FINALIZED
 from prism_domain.events.webhooks.requests import WAKE_COURIERS, event_body
 from prism_domain.ledger.evm import names_coin
+from prism_runtime import metrics
 from prism_runtime.postgres.compose import sql
-from prism_runtime.postgres.connection import Connection, column
+from prism_runtime.postgres.connection import Connection
 
+T = TypeVar("T")
+
+_AT_ONCE = 1000
 _PLACE = ("slot", "tx_index", "ordinal", "block_number", "log_index")  # of a decoder's row
 
 WANTS = sql(
@@ -59,13 +65,16 @@ WITH made AS (
     SELECT w.number, e.sequence, e.subject FROM made e JOIN owned ON event = sequence
     JOIN webhooks w ON w.merchant = owned.merchant AND e.in_feed AND {wants}
 )
-SELECT type FROM made
+SELECT type, count(*) FROM made GROUP BY 1
 """,
     wants=WANTS,
 ).as_string()
+# Each is looked up by its key: with old statistics, a join reads the whole feed.
 _FINAL = """
-SELECT chain_id, subject, type, wallet, asset, body FROM events
-WHERE subject = ANY(%s::int8[]) AND in_feed AND type LIKE '%%.finalized'
+SELECT chain_id, subject, type, wallet, asset, body FROM unnest(%b::int8[]) asked, LATERAL (
+    SELECT chain_id, subject, type, wallet, asset, body, in_feed FROM events WHERE subject = asked
+    OFFSET 0) e
+WHERE in_feed AND type LIKE '%%.finalized'
 """
 
 
@@ -75,7 +84,7 @@ class Block(NamedTuple):
     hash: str
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Fact:
     """A watched wallet's row in one block."""
 
@@ -204,30 +213,70 @@ def turn(connection: Connection) -> Iterator[None]:
         yield
 
 
-def save_events(connection: Connection, events: Sequence[EventRow], in_feed: bool) -> list[str]:
-    """Returns the types of the new ones. Call it in a `turn`."""
-    if not events:
-        return []
-    columns = dict(zip(EventRow._fields, map(list, zip(*events, strict=True)), strict=True))
-    owners = [
-        {"id": event.id, "merchant": merchant, "label": label}
-        for event in events
-        for merchant, label in ({event.merchant: None} if event.merchant else event.labels).items()
-    ]
-    made = column(connection, _SAVE, columns | {"in_feed": in_feed, "owners": json.dumps(owners)})
-    connection.execute(WAKE_COURIERS)
+@contextmanager
+def replaying(connection: Connection) -> Iterator[None]:
+    """Shuts out other replays, and the expiry of the events that one would queue.
+
+    The lock is the session's, so that it too comes before the snapshot.
+    """
+    connection.execute("SELECT pg_advisory_lock(hashtext('prism.replay'))")
+    try:
+        yield
+    finally:
+        if not connection.broken:
+            connection.execute("SELECT pg_advisory_unlock(hashtext('prism.replay'))")
+
+
+@contextmanager
+def snapshot(connection: Connection) -> Iterator[None]:
+    """A transaction that adds nothing to the feed, and so needs no turn."""
+    with connection.transaction():
+        connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        yield
+
+
+def batches(items: Iterable[T]) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, _AT_ONCE)):
+        yield batch
+
+
+def save_events(connection: Connection, events: Iterable[EventRow], in_feed: bool) -> Counter[str]:
+    """Counts the new ones by type. For the feed, call it in a `turn`."""
+    made = Counter[str]()
+    for batch in batches(events):
+        columns = dict(zip(EventRow._fields, map(list, zip(*batch, strict=True)), strict=True))
+        owners = [
+            {"id": e.id, "merchant": merchant, "label": label}
+            for e in batch
+            for merchant, label in ({e.merchant: None} if e.merchant else e.labels).items()
+        ]
+        given = columns | {"in_feed": in_feed, "owners": json.dumps(owners)}
+        made.update(dict(connection.execute(_SAVE, given).fetchall()))
+    if made:
+        connection.execute(WAKE_COURIERS)
     return made
 
 
-def before_finality(connection: Connection, events: Sequence[EventRow]) -> Sequence[EventRow]:
+def count_events(made: Mapping[str, int]) -> None:
+    """Users' tables share one label for each step."""
+    for kind, count in made.items():
+        label = f"decoded.{kind.rpartition('.')[2]}" if kind.count(".") > 1 else kind
+        metrics.EVENTS.labels(label).inc(count)
+
+
+def before_finality(connection: Connection, events: Iterable[EventRow]) -> Iterator[EventRow]:
     """An orphan can be found after its payment has become final in another block."""
-    subjects = list({event.subject for event in events if not event.type.endswith(FINALIZED)})
-    found = connection.execute(_FINAL, [subjects]).fetchall() if subjects else []
-    if not (final := {(*parties, row_of(body)) for *parties, body in found}):
-        return events
+    for batch in batches(events):
+        subjects = list({e.subject for e in batch if not e.type.endswith(FINALIZED)})
+        found = connection.execute(_FINAL, [subjects]).fetchall() if subjects else []
+        final = {(*parties, row_of(body)) for *parties, body in found}
+        yield from (e for e in batch if _as_final(e) not in final) if final else batch
 
-    def is_final(e: EventRow) -> bool:
-        kind = f"{e.type.rpartition('.')[0]}.{FINALIZED}"
-        return (e.chain_id, e.subject, kind, e.wallet, e.asset, row_of(e.body)) in final
 
-    return [event for event in events if event.type.endswith(FINALIZED) or not is_final(event)]
+def _as_final(e: EventRow) -> tuple[object, ...] | None:
+    """What `_FINAL` would give for the event that makes this one needless."""
+    prefix, _, step = e.type.rpartition(".")
+    if step == FINALIZED:
+        return None
+    return e.chain_id, e.subject, f"{prefix}.{FINALIZED}", e.wallet, e.asset, row_of(e.body)

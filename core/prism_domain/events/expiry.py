@@ -1,6 +1,6 @@
 """Removes old events, but none that a webhook, the topic or a withdrawal still needs."""
 
-from prism_domain.events.event import turn
+from prism_domain.events.event import replaying, turn
 from prism_runtime.postgres.connection import Connection, scalar
 
 _AT_ONCE = 2000
@@ -45,7 +45,7 @@ SELECT CASE WHEN bool_and(is_old) THEN max(sequence) END FROM oldest
 
 def expire_some(connection: Connection, days: float, after: int) -> int | None:
     """Returns where to go on, if more may be old."""
-    with turn(connection):
+    with replaying(connection), turn(connection):
         last: int | None = scalar(
             connection, _EXPIRE, {"days": days, "after": after, "most": _AT_ONCE}
         )

@@ -1,21 +1,31 @@
 """Queues a replay, a part at a time: the events that exist, then those that history never gave."""
 
 import logging
+import time
 from itertools import takewhile
 from typing import Any
 
 from psycopg.types.json import Jsonb
 
 from prism_core.chain import SOLANA
-from prism_domain.events.announce import BLOCKS_AT_ONCE
-from prism_domain.events.event import WANTS, Block, events_of, save_events, turn
+from prism_domain.events.event import (
+    WANTS,
+    Block,
+    batches,
+    events_of,
+    replaying,
+    save_events,
+    snapshot,
+)
 from prism_domain.events.facts import read_facts
+from prism_domain.events.rounds import BLOCKS_AT_ONCE, ENTRIES_OF_BLOCK, fitting
 from prism_domain.events.webhooks.filters import CONFIRMED, FINALIZED
 from prism_domain.events.webhooks.requests import REQUEUE, WAKE_COURIERS
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, scalar
 
 _EVENTS_AT_ONCE = 2000
+_WAIT_SECONDS = 0.05
 
 _ASKED = """
 SELECT number, id, merchant, replay, (replay->>'since')::timestamptz FROM webhooks
@@ -55,14 +65,17 @@ _FIRST = """
 SELECT height FROM manifests WHERE chain_id = %(chain)s AND block_time >= %(since)s
 ORDER BY block_time, height LIMIT 1
 """
-_FINAL_BLOCKS = """
-SELECT height, hash, EXISTS (
-    SELECT FROM block_events WHERE (chain_id, height) = (c.chain_id, c.height) AND (
+_FINAL_BLOCKS = sql(
+    """
+SELECT height, hash, {entries}, EXISTS (
+    SELECT FROM block_events WHERE (chain_id, height) = (e.chain_id, e.height) AND (
         sequence > (SELECT read_through FROM notifier) OR sequence IN (TABLE deferred_blocks)))
-FROM block_checks c JOIN final_blocks USING (chain_id, height, hash)
+FROM block_checks e JOIN final_blocks USING (chain_id, height, hash)
 WHERE chain_id = %(chain)s AND height >= %(height)s AND whole AND stored AND emitted IS NOT FALSE
 ORDER BY height LIMIT %(most)s
-"""
+""",
+    entries=ENTRIES_OF_BLOCK,
+)
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +84,7 @@ def replay_some(connection: Connection) -> bool:
     """Returns whether there was any to do. Its place is kept in the webhook's `replay`."""
     if not connection.execute(_ASKED).fetchone():
         return False
-    with turn(connection):
+    with replaying(connection), snapshot(connection):
         for number, webhook_id, merchant, place, since in connection.execute(_ASKED).fetchall():
             given = {"after": 0, "chain": SOLANA} | place
             given |= {"webhook": number, "merchant": merchant, "since": since}
@@ -104,14 +117,16 @@ def _queue_blocks(connection: Connection, given: dict[str, Any]) -> dict[str, An
         )
         return {"chain": following, "height": None} if following else {}
     # It waits for a block's turn in the log, which gives the feed its events, but history none.
-    blocks = [Block(chain_id, *row[:2]) for row in takewhile(lambda row: not row[2], found)]
+    read = list(takewhile(lambda row: not row[3], found))
+    blocks = [Block(chain_id, *row[:2]) for row in read[: fitting(row[2] for row in read)]]
     if not blocks:
+        time.sleep(_WAIT_SECONDS)
         return {"height": height}
     ((version, now),) = connection.execute(_NOW).fetchall()
     facts = read_facts(connection, dict.fromkeys(blocks, int(version)))
-    events = [e for f in facts for step in (CONFIRMED, FINALIZED) for e in events_of(f, step, now)]
-    if merchant := given["merchant"]:
-        events = [event for event in events if merchant in event.labels]
-    save_events(connection, events, in_feed=False)
-    connection.execute(_OF_BLOCKS, given | {"ids": [event.id for event in events]})
+    events = (e for f in facts for step in (CONFIRMED, FINALIZED) for e in events_of(f, step, now))
+    merchant = given["merchant"]
+    for batch in batches(event for event in events if not merchant or merchant in event.labels):
+        save_events(connection, batch, in_feed=False)
+        connection.execute(_OF_BLOCKS, given | {"ids": [event.id for event in batch]})
     return {"height": blocks[-1].height + 1}

@@ -1,9 +1,9 @@
 """Copies the feed to `prism.events.v1`, at least once and in order."""
 
-import json
+import msgspec
 
 from prism_core import topics
-from prism_core.pb.events_pb2 import Event
+from prism_domain.events.record import event_record
 from prism_domain.events.webhooks.filters import INVOICE_TYPES
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.postgres.connection import Connection, scalar
@@ -24,9 +24,9 @@ def publish_some(connection: Connection, publisher: Publisher) -> bool:
         return False
     rows = connection.execute(_UNPUBLISHED, [_AT_ONCE]).fetchall()
     for _, wallet, body in rows:
-        fields = json.loads(body)
+        fields = msgspec.json.decode(body)
         key = fields["data"]["id"] if fields["type"] in INVOICE_TYPES else wallet
-        publisher.send(topics.EVENTS, key, Event(**fields, wallet=wallet).SerializeToString())
+        publisher.send(topics.EVENTS, key, event_record(fields, wallet))
     if rows:
         publisher.flush()
         moved = "UPDATE notifier SET published_through = greatest(published_through, %s)"

@@ -19,7 +19,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 
 from prism_core.errors import PrismError
 from prism_domain.coverage.deep_reorg import deep_reorg_words, deep_reorgs
-from prism_domain.events.event import EventRow, save_events, subject_of, turn
+from prism_domain.events.event import EventRow, count_events, save_events, subject_of, turn
 from prism_domain.events.webhooks.filters import INVOICE, read_chain
 from prism_domain.events.webhooks.requests import event_body
 from prism_domain.invoices.evidence import receipts_of
@@ -29,7 +29,6 @@ from prism_domain.invoices.state import ENDS, Receipt, State, Status, state_of
 from prism_domain.invoices.stored import NoInvoice, StoredInvoice, invoice_rows, money_of
 from prism_domain.ledger.reconciled import Row
 from prism_domain.tables import invoices
-from prism_runtime import metrics
 from prism_runtime.postgres.connection import Connection, column, scalar
 from prism_runtime.postgres.selects import Compiled
 
@@ -196,8 +195,7 @@ def _save(connection: Connection, reviewed: Sequence[tuple[StoredInvoice, State]
             events.append(_event(old, new))
     if rows:
         connection.execute(_SAVE, [json.dumps(rows, default=str), [row["number"] for row in rows]])
-    for kind in save_events(connection, events, in_feed=True):
-        metrics.EVENTS.labels(kind).inc()
+    count_events(save_events(connection, events, in_feed=True))
     return len(events)
 
 

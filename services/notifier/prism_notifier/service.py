@@ -1,14 +1,17 @@
 """`prism notifier`: a thread each to make events, deliver them, publish them and keep house."""
 
-import resource
+import math
 import threading
 import time
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
+
+import msgspec
+from psycopg.types.json import set_json_loads
 
 from prism_domain.events.amendments import announce_amendments
 from prism_domain.events.announce import announce
-from prism_domain.events.decoded import announce_decoded
+from prism_domain.events.decoded import announce_decoded, has_notices
 from prism_domain.events.expiry import expire_some
 from prism_domain.events.replay import replay_some
 from prism_domain.events.topic import publish_some
@@ -17,18 +20,16 @@ from prism_domain.invoices.review import Sweep, review_invoices
 from prism_domain.status.problems import NO_CHAIN
 from prism_domain.status.reports import report_to_tables
 from prism_notifier.delivery.courier import Courier
+from prism_notifier.waking import BACKGROUND, EVENTS, INVOICES, TOPIC, Waker
 from prism_runtime import metrics
 from prism_runtime.kafka.clients import Publisher
-from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection
 from prism_runtime.postgres.session import Session
 from prism_runtime.service import Service, run_together, start_service
 from prism_runtime.settings import Settings
 
-_LOOK_SECONDS = 1  # in case a notification is lost with a connection
 _BACKLOG_SECONDS = 5
 _EXPIRY_SECONDS = 600
-_OPEN_FILES = 2**14
 
 # From the clock, so that a cursor lies before all new events in a new or restored database.
 _BEGIN = """
@@ -56,30 +57,30 @@ _GAUGES = (
 
 def run(settings: Settings) -> None:
     settings.database  # noqa: B018  (a missing URL is reported before anything starts)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
     service = start_service(settings, await_kafka=False)  # webhooks need only PostgreSQL
-    courier, new_blocks, new_events = Courier(service), threading.Event(), threading.Event()
-    new_notices, new_money = threading.Event(), threading.Event()
+    courier = Courier(service)
+    waker = Waker(service, courier.wake)
+    woken = waker.woken
 
     def of_wallets(connection: Connection) -> bool:
         more = announce(connection) | announce_amendments(connection)
-        new_notices.set()
-        return more | replay_some(connection)
+        if has_notices(connection):
+            woken[BACKGROUND].set()
+        return more
 
-    of_invoices = partial(review_invoices, sweep=Sweep())
-    wakers = {
-        "prism_block_events": [new_blocks.set],
-        "prism_amendments": [new_blocks.set],
-        "prism_invoice_changes": [new_money.set],
-        "prism_deliveries": [courier.wake, new_events.set],
+    def in_background(connection: Connection) -> bool:
+        return announce_decoded(connection) | replay_some(connection)
+
+    makers: dict[str, Callable[[Connection], bool]] = {
+        EVENTS: of_wallets,
+        BACKGROUND: in_background,
+        INVOICES: partial(review_invoices, sweep=Sweep()),
     }
+    woken[EVENTS].set()  # its first turn makes the service ready
     loops: list[Callable[[], None]] = [
-        partial(_make_events, service, "events", of_wallets, new_blocks),
-        partial(_make_events, service, "decoded", announce_decoded, new_notices),
-        partial(_make_events, service, "invoices", of_invoices, new_money),
-        partial(_publish, service, new_events),
-        partial(_listen, service, wakers),
+        *(partial(_make_events, service, name, make, woken[name]) for name, make in makers.items()),
+        partial(_publish, service, woken[TOPIC]),
+        waker.run,
         partial(_keep_house, service),
         partial(report_to_tables, service, "notifier", lambda _: [NO_CHAIN]),
         courier.run,
@@ -91,13 +92,13 @@ def _repeat(
     service: Service, name: str, work: Callable[[Connection], bool], woken: threading.Event
 ) -> None:
     session = Session(service.settings, service.health, name)
-    service.health.beat(name)
     while not service.stopping.is_set():
-        woken.clear()
-        more = session.run(work)
+        service.health.beat(name, rest=math.inf)
+        woken.wait()
         service.health.beat(name)
-        if not more:
-            woken.wait(_LOOK_SECONDS)
+        woken.clear()
+        if not service.stopping.is_set() and session.run(work):
+            woken.set()
 
 
 def _make_events(
@@ -108,6 +109,7 @@ def _make_events(
     def work(connection: Connection) -> bool:
         nonlocal prepared
         if connection is not prepared:
+            set_json_loads(msgspec.json.decode, connection)
             connection.execute(_BEGIN, [service.settings.webhook_private_hosts or ""])
             prepared, service.health.started = connection, True
         return make(connection)
@@ -121,27 +123,19 @@ class _Stopping(Exception):
 
 def _publish(service: Service, woken: threading.Event) -> None:
     def waiting() -> None:
-        service.health.waits_for_kafka("topic")
+        service.health.waits_for_kafka(TOPIC)
         if service.stopping.is_set():
             raise _Stopping
 
-    publisher = Publisher(service.settings, waiting)
+    @cache
+    def publisher() -> Publisher:
+        """With the first event, since an idle client still wakes its threads."""
+        return Publisher(service.settings, waiting)
+
     try:
-        _repeat(service, "topic", partial(publish_some, publisher=publisher), woken)
+        _repeat(service, TOPIC, lambda connection: publish_some(connection, publisher()), woken)
     except _Stopping:
-        publisher.abandon()
-
-
-def _listen(service: Service, wakers: Mapping[str, list[Callable[[], None]]]) -> None:
-    def work(connection: Connection) -> bool:
-        for channel in wakers:
-            connection.execute(sql("LISTEN {channel}", channel=channel))
-        for notice in connection.notifies(timeout=_LOOK_SECONDS):
-            for wake in wakers[notice.channel]:
-                wake()
-        return True
-
-    _repeat(service, "listener", work, threading.Event())
+        publisher().abandon()
 
 
 def _keep_house(service: Service) -> None:

@@ -6,11 +6,13 @@ import psycopg
 import pytest
 
 from prism_domain.decoders.proving import tidy
+from prism_domain.events import decoded as decoded_events
 from prism_domain.events.announce import announce
 from prism_domain.events.decoded import announce_decoded
 from prism_domain.retention.holds import Held, drop_unless_held
 from prism_domain.store.partitions import Range
 from prism_runtime.clock import now_us
+from prism_runtime.postgres.connection import connect
 from tests.support.decoders import add, market_idl
 from tests.support.receiver import Receiver
 from tests.support.storing import finalize
@@ -158,3 +160,22 @@ def test_a_late_block_below_retention_is_settled_however_long_that_takes(case, a
     else:
         case.withdraw(case.chain.block(slot), 1)
     assert told(case, case.name) == confirmed | {step: count}
+
+
+def test_a_decoder_reads_its_rows_outside_the_payments_turn_and_tells_them_once(case, monkeypatch):
+    subscribe(case, case.name)
+    case.write(*ingest(case, case.slots[0]))
+    read_rows, meanwhile = decoded_events._rows, []
+
+    def held(*arguments):
+        monkeypatch.undo()
+        with connect(case.stack.settings) as replica:
+            replica.execute("SET lock_timeout = '5s'")
+            announce(replica)
+            announce_decoded(replica)
+        meanwhile.append(case.stack.count(f"events WHERE starts_with(type, '{case.name}.')"))
+        return read_rows(*arguments)
+
+    monkeypatch.setattr(decoded_events, "_rows", held)
+    assert told(case, case.name) == {"confirmed": rows(case, case.name)}
+    assert meanwhile == [rows(case, case.name)]

@@ -4,6 +4,9 @@ import json
 import secrets
 import time
 from datetime import UTC, datetime
+from functools import lru_cache
+
+import msgspec
 
 from prism_domain.events.webhooks.filters import TEST_TYPE
 from prism_domain.events.webhooks.listing import Attempt
@@ -49,9 +52,16 @@ WHERE number = %s
 
 def event_body(kind: str, event_id: str, at: datetime, data: object) -> str:
     """In ASCII, so that it is safe on one line of any stream, whatever a memo holds."""
-    timestamp = at.astimezone(UTC).isoformat().replace("+00:00", "Z")
-    event = {"type": kind, "id": event_id, "timestamp": timestamp, "data": data}
+    event = {"type": kind, "id": event_id, "timestamp": _timestamp(at), "data": data}
+    body = msgspec.json.encode(event)  # ten times as fast, but it escapes less
+    if body.isascii() and b"\x7f" not in body:
+        return body.decode()
     return json.dumps(event, separators=(",", ":"))
+
+
+@lru_cache(maxsize=16)
+def _timestamp(at: datetime) -> str:
+    return at.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
 def send_test(connection: Connection, webhook_id: str) -> Attempt | None:

@@ -6,15 +6,19 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
-from prism_notifier.delivery.endpoint import CONNECTIONS, Endpoint
 from prism_notifier.delivery.outbox import HELD, Orders, Outbox, Parcel, Result
 from prism_runtime import metrics
 from prism_runtime.postgres.session import Session
 from prism_runtime.service import Service
 from prism_runtime.settings.reach import Reach
 
-_BUSY_SECONDS, _IDLE_SECONDS = 0.05, 0.5
+if TYPE_CHECKING:
+    from prism_notifier.delivery.endpoint import Endpoint
+
+_BUSY_SECONDS, _RETRY_SECONDS = 0.05, 0.5
+_IDLE_SECONDS = 5  # a new delivery wakes it
 _DRAIN_SECONDS = 5
 _LOOK_UPS = 2000  # a webhook makes one at a time, and a thread starts only when all are busy
 
@@ -22,7 +26,7 @@ _LOOK_UPS = 2000  # a webhook makes one at a time, and a thread starts only when
 class _Lane:
     """One webhook's deliveries in memory."""
 
-    def __init__(self, number: int, endpoint: Endpoint, wake: Callable[[], None]) -> None:
+    def __init__(self, number: int, endpoint: "Endpoint", wake: Callable[[], None]) -> None:
         self.endpoint, self._number, self._wake = endpoint, number, wake
         self._waiting: deque[Parcel] = deque()
         self._sending: set[int] = set()
@@ -48,7 +52,7 @@ class _Lane:
         if not any(result.stops for result in self._results):
             self._waiting += orders.parcels
         self.senders = {sender for sender in self.senders if not sender.done()}
-        for _ in range(min(len(self._waiting), CONNECTIONS - len(self.senders))):
+        for _ in range(min(len(self._waiting), self.endpoint.connections - len(self.senders))):
             self.senders.add(group.create_task(self._send()))
 
     async def _send(self) -> None:
@@ -92,17 +96,19 @@ class Courier:
                 self._woken.clear()
                 await self._assign(await self._exchange(), group)
                 self._service.health.beat("webhooks")
-                busy = any(lane.senders for lane in self._lanes.values())
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(
-                        self._woken.wait(), _BUSY_SECONDS if busy else _IDLE_SECONDS
-                    )
+                    await asyncio.wait_for(self._woken.wait(), self._rest())
             for lane in self._lanes.values():
                 lane.give_back()
             if senders := {sender for lane in self._lanes.values() for sender in lane.senders}:
                 await asyncio.wait(senders, timeout=_DRAIN_SECONDS)
             await self._exchange()
             await self._assign({}, group)
+
+    def _rest(self) -> float:
+        if any(lane.senders for lane in self._lanes.values()):
+            return _BUSY_SECONDS
+        return _RETRY_SECONDS if self._outbox.has_pending else _IDLE_SECONDS
 
     async def _exchange(self) -> dict[int, Orders]:
         results = [result for lane in self._lanes.values() for result in lane.take_results()]
@@ -112,6 +118,9 @@ class Courier:
 
     async def _assign(self, orders: dict[int, Orders], group: asyncio.TaskGroup) -> None:
         for number, own in orders.items():
+            # The HTTP client is loaded with the first webhook, and ahead of its first delivery.
+            from prism_notifier.delivery.endpoint import Endpoint
+
             if number not in self._lanes and own.parcels:
                 reach = Reach(self._service.settings.webhook_private_hosts, own.public_only)
                 self._lanes[number] = _Lane(number, Endpoint(own.url, reach), self._woken.set)

@@ -36,6 +36,8 @@ class _Refused(OSError):
 class Endpoint:
     """Its connections are its own, so it takes none from another."""
 
+    connections = CONNECTIONS
+
     def __init__(self, url: str, reach: Reach) -> None:
         self._url, self._reach = URL(url, encoded=True), reach
         self._session = aiohttp.ClientSession(

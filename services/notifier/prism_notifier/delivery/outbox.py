@@ -84,6 +84,7 @@ UPDATE deliveries SET due_at = now() WHERE webhook = %(webhook)s AND due_at > no
     SELECT event FROM deliveries WHERE webhook = %(webhook)s AND state = 'pending' AND failures > 0
     ORDER BY failures LIMIT 1)
 """
+# A transaction's earlier events are asked for so that only the index by subject fits.
 _DUE = """
 SELECT event, failures, e.id, e.body, e.type ~ '[.](confirmed|withdrawn)$',
     (SELECT label FROM merchant_events WHERE (event, merchant) = (due.event, %(merchant)s))
@@ -93,9 +94,10 @@ FROM (
         AND due_at <= CASE WHEN %(disabled)s THEN 'epoch' ELSE now() END
         AND event NOT IN (SELECT unnest(%(held)s::int8[])) AND (
             SELECT true FROM deliveries
-            WHERE subject = d.subject AND webhook = d.webhook AND event < d.event
+            WHERE (subject, webhook, event) < (d.subject, d.webhook, d.event)
+                AND (subject, webhook) >= (d.subject, d.webhook)
                 AND state = 'pending' AND (failures < %(ordered)s OR due_at <= now())
-            LIMIT 1) IS NULL
+            ORDER BY subject DESC, webhook DESC, event DESC LIMIT 1) IS NULL
     ORDER BY due_at {order}, event {order} LIMIT %(room)s
 ) due, LATERAL (SELECT id, type, body FROM events WHERE sequence = event OFFSET 0) e
 ORDER BY due_at, event
@@ -202,7 +204,8 @@ class _Webhook(NamedTuple):
     down: bool
     paused: bool
     disabled: bool
-    due: bool
+    due: bool | None
+    """None if nothing is pending."""
     probe: bool
 
 
@@ -231,6 +234,7 @@ class Outbox:
     def __init__(self) -> None:
         self._owned: set[int] = set()
         self._owner: Connection | None = None
+        self.has_pending = False
 
     def exchange(
         self, connection: Connection, results: Sequence[Result], held: Mapping[int, list[int]]
@@ -239,11 +243,12 @@ class Outbox:
         if connection is not self._owner:
             self._owner, self._owned = connection, set()
         record(connection, results)
-        orders = {}
+        orders, self.has_pending = {}, False
         limits = {"down": policy.DOWN_AFTER, "probe": policy.PROBE}
         webhooks = connection.cursor(row_factory=class_row(_Webhook)).execute(_WEBHOOKS, limits)
         for webhook in webhooks:
             number, paused = webhook.number, webhook.paused
+            self.has_pending |= webhook.due is not None and not webhook.disabled
             own, parcels = held.get(number, []), []
             has_work = bool(own or ((webhook.due or webhook.probe) and not paused))
             if self._owns(connection, number, has_work) and not paused:
