@@ -162,7 +162,7 @@ def measure_evm(rig, note):
 
 
 @contextmanager
-def busy_anvil():
+def busy_anvil(block_seconds=_BLOCK_SECONDS):
     """Each block has a transfer between strangers. Gives the node, a token, and a way to pay."""
     plain = compiled(_MONEY)["Plain"]
     with anvil(31337, _FINALITY_LAG) as node:
@@ -188,7 +188,7 @@ def busy_anvil():
             receipt = wait_for(lambda: node.call("eth_getTransactionReceipt", name), "a receipt")
             return name, wait_for(lambda: mined.get(int(receipt["blockNumber"], 16)), "its block")
 
-        with _every(_BLOCK_SECONDS, mine):
+        with _every(block_seconds, mine):
             yield node, token, pay
 
 

@@ -25,8 +25,9 @@ SELECT DISTINCT format('%s (%s from %s)',
     application_name, usename, coalesce(host(client_addr), 'a local or hidden address'))
 FROM pg_stat_activity
 WHERE datname = current_database() AND pid <> pg_backend_pid()
-    AND application_name IN ('prism-writer', 'prism-api', (
-        SELECT nullif(reset_val, '') FROM pg_settings WHERE name = 'application_name'))
+    AND (split_part(application_name, ' ', 1) IN ('prism-writer', 'prism-api')
+        OR application_name = (
+            SELECT nullif(reset_val, '') FROM pg_settings WHERE name = 'application_name'))
     AND has_table_privilege(usesysid, to_regclass('chains'), 'SELECT')
 ORDER BY 1
 """

@@ -54,6 +54,7 @@ LATENCY_SECONDS = Histogram(
 ODDITIES = Counter("indexer_oddities", "Fields stored as null, and transactions left out", _CHAIN)
 BLOCKS_LOST = Counter("indexer_blocks_lost", "Published heights that were asked for again", _CHAIN)
 HEALTHY = Gauge("indexer_healthy", "1 if /api/status lists no problem", _CHAIN)
+WATERMARK_CPU_SECONDS = Counter("indexer_watermark_cpu_seconds", "CPU time of its rounds")
 COMPLETE_THROUGH = Gauge("indexer_complete_through_slot", "The watermark", _CHAIN)
 OPEN_GAPS = Gauge("indexer_open_gaps", "Gaps that hold the watermark back", _CHAIN)
 WATCHED_ADDRESSES = Gauge("indexer_watched_addresses", "Entries of the watch list")

@@ -29,17 +29,37 @@ _running: list["Service"] = []
 log = logging.getLogger(__name__)
 
 
+class Stop(threading.Event):
+    """Also wakes whoever waits for something else."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.followers: set[threading.Event] = set()
+
+    def set(self) -> None:
+        super().set()
+        for follower in list(self.followers):
+            follower.set()
+
+
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.health = settings, Health(settings.liveness_seconds)
         self.kafka = KafkaWatch(settings, self.health)
-        self.stopping = threading.Event()
+        self.stopping = Stop()
         """Set on a signal, and when one of its loops has failed."""
         self.told_to_stop = False
 
     def stop(self, *_: object) -> None:
         self.told_to_stop = True
         self.stopping.set()
+
+    def wait(self, woken: threading.Event, seconds: float) -> bool:
+        """Returns whether it was woken, and not for stopping. It can then be woken again."""
+        self.stopping.followers.add(woken)
+        was_set = not self.stopping.is_set() and woken.wait(seconds)
+        woken.clear()
+        return was_set and not self.stopping.is_set()
 
     def start_over(self, cause: str) -> NoReturn:
         """Forgets all that is in memory, as a crash would, which is safe at any point."""

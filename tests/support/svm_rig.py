@@ -57,7 +57,7 @@ from prism_reconciler import (
 from prism_runtime.kafka.clients import TIMEOUT, Publisher, admin_client, reader
 from prism_runtime.kafka.offsets import LATEST, offsets_at
 from prism_runtime.postgres.connection import column, connect, scalar
-from prism_writer.topic_writer import write_records
+from prism_writer.records import write_records
 from tests.support.receiver import LOOPBACK
 from tests.support.serving import serve
 from tests.support.solana_market import SOL, Market, balances_in, ends, told
@@ -208,7 +208,7 @@ class Rig(ExitStack):
         for topic in self._topics.values():
             if topic is not topics.RAW:
                 records = list(map(topic.message.FromString, values.get(topic, ())))
-                write_records(self._store, topic, records)
+                write_records(self._store, {topic: records})
             elif topic in values:
                 self._refract(values[topic])
         advance(self.connection, every_chain=False)

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 from confluent_kafka import Message
@@ -32,9 +31,8 @@ from prism_runtime.kafka.lag import lag
 from prism_runtime.postgres.connection import Connection, column, connect, scalar
 from prism_runtime.progress import progress
 from prism_runtime.settings import Settings
-from prism_writer.records import write_readable
+from prism_writer.records import write_readable, write_records
 from prism_writer.recovery import missing_ranges, still_missing
-from prism_writer.topic_writer import write_records
 
 # Live writing may keep bringing changes, so the rounds are counted beforehand.
 _ROUNDS = "SELECT count(*) / 1000 + 2 FROM changes"
@@ -104,7 +102,7 @@ def _read(settings: Settings, topic: Topic[Any], title: str) -> Iterator[list[Me
 
 def replay_topic(settings: Settings, topic: Topic[Any], store: Store) -> None:
     for messages in _read(settings, topic, "Replaying"):
-        write_readable(messages, topic, partial(write_records, store, topic))
+        write_readable(messages, topic, lambda records: write_records(store, {topic: records}))
 
 
 def _restate(settings: Settings, rebuild: Rebuild, decoder: RawDecoder) -> None:

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from prism_domain.coverage.plans import planned
 from prism_domain.store.accounts import derive_accounts
 from prism_domain.store.chain_tables import ChainTables
 from prism_runtime.postgres.compose import joined
@@ -38,7 +39,7 @@ ORDER BY height
 
 def accounts_behind(connection: Connection, tables: ChainTables, heights: list[int]) -> set[int]:
     """The blocks that still wait for account records. Where none will come, they are derived."""
-    behind = set(column(connection, _behind(tables), [heights]) if heights else ())
+    behind = {h for (h,) in (planned(connection, _behind(tables), [heights]) if heights else ())}
     if behind:
         params = [list(behind), tables.accounts.name("%")]
         if hopeless := column(connection, tables.sql(_HOPELESS), params):

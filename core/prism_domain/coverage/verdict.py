@@ -9,6 +9,7 @@ from psycopg.sql import Literal
 
 from prism_core.chain import ALL
 from prism_core.topic import Topic
+from prism_domain.coverage.plans import planned_on
 from prism_domain.store.chain_tables import ChainTables
 from prism_runtime.postgres.compose import joined
 from prism_runtime.postgres.connection import Connection
@@ -164,7 +165,7 @@ def judge_blocks(
 
     def look(heights: Sequence[int]) -> dict[int, Verdict]:
         cursor = connection.cursor(row_factory=namedtuple_row)
-        rows = cursor.execute(_query(tables, counted), {"heights": list(heights)})
+        rows = planned_on(cursor, _query(tables, counted), {"heights": list(heights)})
         blocks = (_stored_block(tables, counted, row, afresh) for row in rows)
         return {block.height: _judge(block, block.height in shrunk) for block in blocks}
 

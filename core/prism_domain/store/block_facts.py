@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 
 from prism_core.pb.pipeline_pb2 import ShortBlock
 from prism_domain.coverage.folding import FOLDED_HEIGHTS
+from prism_domain.coverage.plans import planned
 from prism_domain.store.chain_tables import tables_of
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection
@@ -42,7 +43,7 @@ def note_final(
     """The first claim on a height stands, until a repair that asked the node overrules it."""
     if hashes:
         claims = {"chain": chain_id, "heights": list(hashes), "hashes": list(hashes.values())}
-        connection.execute(_FINAL, claims | {"overrule": overrule})
+        planned(connection, _FINAL, claims | {"overrule": overrule})
 
 
 def note_short(connection: Connection, chain_id: int, blocks: Iterable[ShortBlock]) -> None:

@@ -9,6 +9,7 @@ from psycopg.types.json import Jsonb
 from prism_core import topics
 from prism_core.pb.pipeline_pb2 import DeepReorg, JournalEntry, Position
 from prism_domain.coverage.history import write_segment, write_state
+from prism_domain.coverage.plans import planned
 from prism_domain.journal import lasting_key, position_key, read_journal
 from prism_domain.store.block_facts import note_final, note_short
 from prism_domain.store.store import revise_newer
@@ -121,8 +122,12 @@ def write_journal(connection: Connection, entries: Sequence[JournalEntry]) -> No
             if age >= positions.get(position.chain_id, (0, position))[0]:
                 positions[position.chain_id] = age, position
     for age, position in positions.values():
-        _write_facts(connection, position.chain_id, every[position.chain_id])
-        _write_position(connection, position, age)
+        chain_id = position.chain_id
+        withdrawals = sorted((w.height, w.revision) for p in every[chain_id] for w in p.withdrawals)
+        revise_newer(connection, chain_id, dict(withdrawals))
+        with connection.transaction():
+            _write_facts(connection, chain_id, every[chain_id])
+            _write_position(connection, position, age)
 
 
 def _write_deep_reorg(connection: Connection, reorg: DeepReorg) -> None:
@@ -132,8 +137,6 @@ def _write_deep_reorg(connection: Connection, reorg: DeepReorg) -> None:
 
 def _write_facts(connection: Connection, chain_id: int, positions: list[Position]) -> None:
     """Each position may be the only one that states these."""
-    withdrawals = sorted((w.height, w.revision) for p in positions for w in p.withdrawals)
-    revise_newer(connection, chain_id, dict(withdrawals))
     final = [link for p in positions for link in p.links if link.final]
     final += [p.final_block for p in positions if p.HasField("final_block")]
     note_final(connection, chain_id, {link.height: link.hash for link in final})
@@ -149,7 +152,8 @@ def _write_position(connection: Connection, position: Position, saved_at_us: int
 
     gaps = [[gap.first, gap.last, gap.reason] for gap in position.gaps]
     numbers = map(optional, ("start", "head", "tip", "finalized"))
-    connection.execute(
+    planned(
+        connection,
         _POSITION,
         [
             chain_id,

@@ -1,12 +1,13 @@
 """Writes records under the rule of revisions: a higher one removes its block's older rows."""
 
-from collections import defaultdict
+import time
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
-from contextlib import suppress
+from functools import cache
 from operator import attrgetter
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from psycopg.sql import Literal
+from psycopg.errors import UniqueViolation
 
 from prism_core.chain import SOLANA
 from prism_core.topics import Topic
@@ -15,7 +16,7 @@ from prism_domain.coverage.watermark import retreat
 from prism_domain.store.accounts import drop_accounts
 from prism_domain.store.block_facts import ask_for_check, note_final, note_withdrawn
 from prism_domain.store.chain_tables import ChainTables, tables_of
-from prism_domain.store.copying import Loader, Repeated
+from prism_domain.store.copying import Loader
 from prism_domain.store.locks import own_rows, partition_key, share_rows
 from prism_domain.store.packed import Packed
 from prism_domain.store.partitions import RANGE_OF, Budget, add_partitions, partition_name
@@ -23,14 +24,19 @@ from prism_domain.store.rows import Unstorable
 from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, column, scalar
 
+_WARY_SECONDS = 60
+
 _SURVEY = """{share_rows};
-SELECT h, revision, low, to_regclass(quote_ident({partition} || low)) IS NULL,
+SELECT h, revision, low,
+    ARRAY(SELECT name FROM unnest(string_to_array('{{names}}', ',')) name
+        WHERE to_regclass(quote_ident(name || low)) IS NULL),
     NOT pg_try_advisory_xact_lock_shared({partition_key})
-FROM unnest({heights}::int8[]) h
+FROM unnest(ARRAY[{{heights}}]::int8[]) h
 LEFT JOIN revisions r ON r.chain_id = {chain} AND r.height = h
-    AND r.height BETWEEN {lowest} AND {highest}
+    AND r.height BETWEEN {{lowest}} AND {{highest}}
 LEFT JOIN LATERAL {range} p ON h < high
 """
+_NOTE_ADDED = "INSERT INTO changes SELECT %s, * FROM unnest(%s::int8[], %s::text[], %s::int8[])"
 
 _RAISE = """
 INSERT INTO revisions AS old SELECT %s, * FROM unnest(%s::int8[], %s::int8[])
@@ -45,12 +51,19 @@ WHERE (d.chain_id, d.height) = (r.chain_id, r.height) AND d.revision < r.revisio
 """
 
 
+Batches = Mapping[Topic[Any], Sequence[Any]]
+Places = Counter[tuple[int, int]]
+"""How many records each height and revision has."""
+
+
 class _Survey(NamedTuple):
     revisions: dict[int, int]
-    partitions: dict[int, int | None]
-    """Both by height. None in a range whose partition was merged into a lower one."""
+    ranges: dict[int, int]
+    """Both by height. A range goes by its lowest height."""
+    merged: set[str]
+    """The partitions that would hold those ranges, had they not been merged into lower ones."""
     expiring: set[int]
-    """The partitions that retention is dropping."""
+    """The ranges that retention is dropping."""
 
 
 class Store:
@@ -59,6 +72,7 @@ class Store:
         self.connection = connection
         self.span = partition_span
         self._loaders: dict[Topic[Any], Loader] = {}
+        self._wary_until = defaultdict[Topic[Any], float](float)
 
     def _loader(self, topic: Topic[Any]) -> Loader:
         if topic not in self._loaders:
@@ -67,73 +81,126 @@ class Store:
 
     def write(self, topic: Topic[Any], records: Sequence[Any]) -> dict[int, int]:
         """Commits the records, and returns how many rows that changed on each chain."""
-        if not topic.family:
-            with self.connection.transaction():
-                return {SOLANA: self._loader(topic).merge(records)}
-        is_event = isinstance(records, Packed) and topic in tables_of(SOLANA).events
-        if is_event and self.span and self._loader(topic).append_packed(cast(Packed, records)):
-            return {SOLANA: len(records)}
-        chains: Mapping[int, Sequence[Any]] = {SOLANA: records}
-        if "chain_id" in topic.message.DESCRIPTOR.fields_by_name:
-            chains = by_chain = defaultdict(list)
-            for record in records:
-                by_chain[record.chain_id].append(record)
-            if SOLANA in by_chain:
-                raise Unstorable("an EVM record names no chain")
-        return {c: self._write_chain(topic, tables_of(c), part) for c, part in chains.items()}
+        return self.write_together({topic: records})[topic]
 
-    def _write_chain(self, topic: Topic[Any], tables: ChainTables, records: Sequence[Any]) -> int:
+    def write_together(self, batches: Batches) -> dict[Topic[Any], dict[int, int]]:
+        """The same for several topics, in one transaction for each chain."""
+        written: dict[Topic[Any], dict[int, int]] = {topic: {} for topic in batches}
+        chains = defaultdict[int, dict[Topic[Any], Sequence[Any]]](dict)
+        for topic, records in batches.items():
+            if topic.family:
+                for chain_id, own in _by_chain(topic, records).items():
+                    chains[chain_id][topic] = own
+            else:
+                with self.connection.transaction():
+                    written[topic][SOLANA] = self._loader(topic).merge(records)
+        for chain_id, parts in chains.items():
+            for topic, count in self._write_chain(tables_of(chain_id), parts).items():
+                written[topic][chain_id] = count
+        return written
+
+    def _write_chain(self, tables: ChainTables, batches: Batches) -> dict[Topic[Any], int]:
         chain_id, place = tables.chain_id, attrgetter(tables.family.height, "revision")
-        places: set[tuple[int, int]] = set(
-            records.places if isinstance(records, Packed) else map(place, records)
-        )
-        heights = {height for height, _ in places}
-        partitioned = self.span and topic is not tables.accounts
+        places: dict[Topic[Any], Places] = {
+            topic: records.places if isinstance(records, Packed) else Counter(map(place, records))
+            for topic in (*tables.events, tables.accounts, tables.manifest)  # as a round locks them
+            if (records := batches.get(topic))
+        }
+        every = sorted(set().union(*places.values()))
+        ranged = {h for t in places if self.span and t is not tables.accounts for h, _ in places[t]}
         while True:
-            with suppress(Repeated), self.connection.transaction():
-                current, homes, expiring = self._survey(topic, chain_id, heights)
-                newer = {h: r for h, r in sorted(places) if r > current.get(h, 0)}
-                homeless = partitioned and heights - homes.keys()
-                awaited = expiring if partitioned or newer else set()
-                if not (newer or homeless or awaited):
-                    void = {(h, r) for h, r in places if r < current.get(h, 0)}
-                    kept = [r for r in records if place(r) not in void] if void else records
-                    if topic is tables.manifest:
-                        self._note_facts(tables, records, kept)
-                        kept = [manifest for manifest in kept if not manifest.withdrawn]
-                    changed = self._loader(topic).load(chain_id, kept, set(homes.values()))
-                    break
+            try:
+                with self.connection.transaction():
+                    found = self._survey(places, chain_id, {height for height, _ in every})
+                    newer = {h: r for h, r in every if r > found.revisions.get(h, 0)}
+                    homeless = ranged - found.ranges.keys()
+                    awaited = found.expiring if ranged or newer else set()
+                    if not (newer or homeless or awaited):
+                        void = {(h, r) for h, r in every if r < found.revisions.get(h, 0)}
+                        changed = self._load(tables, batches, places, void, found)
+                        break
+            except UniqueViolation:
+                if all(map(self._is_wary, places)):
+                    raise
+                self._note_repeat(*places)
+                continue
             for low in awaited:
                 key = partition_key(chain_id, low)
                 self.connection.execute(sql("SELECT pg_advisory_xact_lock_shared({key})", key=key))
             if homeless and self.span:
                 add_partitions(self.connection, chain_id, homeless, self.span)
             self.revise(chain_id, newer)
-        if void and chain_id == SOLANA and topic.table in tables.family.payer_tables:
-            self._forget_payers(tables, [record for record in records if place(record) in void])
+        paid = (batches[topic] for topic in places if topic.table in tables.family.payer_tables)
+        if void and chain_id == SOLANA:
+            self._forget_payers(tables, [r for own in paid for r in own if place(r) in void])
         return changed
 
-    def _survey(self, topic: Topic[Any], chain_id: int, heights: Set[int]) -> _Survey:
+    def _load(
+        self,
+        tables: ChainTables,
+        batches: Batches,
+        places: Mapping[Topic[Any], Places],
+        void: Set[tuple[int, int]],
+        found: _Survey,
+    ) -> dict[Topic[Any], int]:
+        """Repeats are rare and come in runs, so the merge is paid for only after one was seen."""
+        place = attrgetter(tables.family.height, "revision")
+        changed, added = {}, list[tuple[int, str | None, int]]()
+        for topic, counts in places.items():
+            kept, loader = batches[topic], self._loader(topic)
+            if not void.isdisjoint(counts):
+                kept = [record for record in kept if place(record) not in void]
+            if topic is tables.manifest:
+                self._note_facts(tables, batches[topic], kept)
+                kept = [manifest for manifest in kept if not manifest.withdrawn]
+            if kept is not batches[topic]:
+                counts = Counter(map(place, kept))
+            if home := self._home(topic, tables, {height for height, _ in counts}, found):
+                loader.copy(home, kept)
+                changed[topic] = len(kept)
+                added += [(height, topic.table, count) for (height, _), count in counts.items()]
+            else:
+                changed[topic] = loader.merge(kept) if kept else 0
+                if changed[topic] < len(kept):
+                    self._note_repeat(topic)
+        if added:  # the work of the parents' triggers, which would make COPY insert row by row
+            columns = map(list, zip(*added, strict=True))
+            self.connection.execute(_NOTE_ADDED, [tables.chain_id, *columns])
+        return changed
+
+    def _home(
+        self, topic: Topic[Any], tables: ChainTables, heights: Set[int], found: _Survey
+    ) -> str | None:
+        """The one partition that the rows can be copied straight into."""
+        if not self.span or topic is tables.accounts or self._is_wary(topic):
+            return None
+        lows = {found.ranges[height] for height in heights}
+        name = partition_name(topic, tables.chain_id, lows.pop()) if len(lows) == 1 else None
+        return None if name in found.merged else name
+
+    def _is_wary(self, topic: Topic[Any]) -> bool:
+        return time.monotonic() < self._wary_until[topic]
+
+    def _note_repeat(self, *topics: Topic[Any]) -> None:
+        self._wary_until.update(dict.fromkeys(topics, time.monotonic() + _WARY_SECONDS))
+
+    def _survey(self, topics: Iterable[Topic[Any]], chain_id: int, heights: Set[int]) -> _Survey:
         """Shares the locks and reads what a batch depends on, in one round trip."""
         if not self.span:
-            return _Survey(self.revisions(chain_id, heights), {}, set())
-        query = sql(
-            _SURVEY,
-            share_rows=share_rows(chain_id),
-            partition=Literal(partition_name(topic, chain_id, "")),
-            partition_key=partition_key(chain_id, "low"),
-            range=sql(RANGE_OF, chain=chain_id, h="h"),
-            heights=Literal(f"{{{','.join(map(str, heights))}}}"),
-            chain=chain_id,
+            return _Survey(self.revisions(chain_id, heights), {}, set(), set())
+        query = _survey_of(chain_id).format(
+            names=",".join(partition_name(topic, chain_id, "") for topic in topics),
+            heights=",".join(map(str, heights)),
             lowest=min(heights),
             highest=max(heights),
         )
-        cursor = self.connection.execute(query)
+        cursor = self.connection.execute(query.encode())
         cursor.nextset()
         rows = cursor.fetchall()
         return _Survey(
             {height: revision or 0 for height, revision, *_ in rows},
-            {h: None if merged else low for h, _, low, merged, _ in rows if low is not None},
+            {height: low for height, _, low, *_ in rows if low is not None},
+            {f"{name}{low}" for _, _, low, names, _ in rows for name in names},
             {low for _, _, low, _, taken in rows if taken},
         )
 
@@ -158,7 +225,7 @@ class Store:
         at = tables.sql("{account_at}")
         params = {"heights": [r.slot for r in void], "payers": [r.fee_payer for r in void]}
         found = tables.sql("SELECT true FROM {accounts} t WHERE {at} LIMIT 1", at=at)
-        if scalar(self.connection, found, params):
+        if void and scalar(self.connection, found, params):
             with self.connection.transaction():
                 if self.span:
                     self.connection.execute(own_rows(tables.chain_id))
@@ -169,6 +236,29 @@ class Store:
 
     def revise(self, chain_id: int, revisions: Mapping[int, int]) -> None:
         revise(self.connection, tables_of(chain_id), revisions, live=bool(self.span))
+
+
+@cache
+def _survey_of(chain_id: int) -> str:
+    """With places for a batch's own values, which are numbers and Prism's names."""
+    return sql(
+        _SURVEY,
+        share_rows=share_rows(chain_id),
+        partition_key=partition_key(chain_id, "low"),
+        range=sql(RANGE_OF, chain=chain_id, h="h"),
+        chain=chain_id,
+    ).as_string()
+
+
+def _by_chain(topic: Topic[Any], records: Sequence[Any]) -> Mapping[int, Sequence[Any]]:
+    if "chain_id" not in topic.message.DESCRIPTOR.fields_by_name:
+        return {SOLANA: records} if records else {}
+    chains = defaultdict(list)
+    for record in records:
+        chains[record.chain_id].append(record)
+    if SOLANA in chains:
+        raise Unstorable("an EVM record names no chain")
+    return chains
 
 
 def revise(

@@ -11,7 +11,7 @@ from confluent_kafka.admin import AdminClient, TopicMetadata  # type: ignore[att
 
 from prism_core.errors import PrismError
 from prism_core.topics import CONTROL, TOPICS, Topic
-from prism_decode.packed import Packed, pack
+from prism_decode.packed import in_rounds
 from prism_decode.records import Record
 from prism_runtime.kafka.failures import Failure, Failures
 from prism_runtime.kafka.offsets import offsets_in
@@ -83,7 +83,8 @@ def group_id(settings: Settings, topic: Topic[Any]) -> str:
     """The consumer group in which Prism itself reads a topic."""
     if topic.kind == "raw":
         return f"{settings.topic_prefix}.refractor"
-    return f"{settings.topic_prefix}.writer.{topic.label}"
+    # Apart, since users can lock their own tables, and a decoder can give many rows.
+    return f"{settings.topic_prefix}.writer{'.decoded' * (topic.kind == 'decoded')}"
 
 
 def reader_group(settings: Settings) -> str:
@@ -161,18 +162,11 @@ class Publisher:
             self._producer.produce(*record)
 
     def deliver(self, records: Sequence[Record]) -> None:
-        """In two rounds, so that a manifest never counts a record that Kafka may yet refuse."""
-        manifests = []
-        for topic, message in records:
-            packed = message if isinstance(message, Packed) else pack(topic, message)
-            if topic.kind == "blocks":
-                manifests.append((topic, packed))
-            else:
-                self.send(topic, packed.key, packed.value)
-        self.flush()
-        for topic, packed in manifests:
-            self.send(topic, packed.key, packed.value)
-        self.flush()
+        for by_topic in in_rounds(records):
+            for topic, some in by_topic.items():
+                for packed in some:
+                    self.send(topic, packed.key.decode(), packed.value)
+            self.flush()
 
     def flush(self) -> None:
         try:

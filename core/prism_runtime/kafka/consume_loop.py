@@ -1,19 +1,20 @@
 """The one consume loop: no offset moves past work that is not done, or past a loss untold."""
 
 import logging
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from prism_core.errors import PrismError
-from prism_runtime.kafka.batcher import Batcher
-from prism_runtime.kafka.clients import TIMEOUT, consumer_config, reader, reader_group
-from prism_runtime.kafka.offsets import offsets_in
+from prism_runtime.kafka.batcher import Batcher, Batching
+from prism_runtime.kafka.clients import TIMEOUT, admin_client, consumer_config, reader_group
+from prism_runtime.kafka.offsets import EARLIEST, LATEST, offsets_at
 from prism_runtime.kafka.renewed import Renewed
 from prism_runtime.retry import OUTAGE
 from prism_runtime.settings import Settings
@@ -29,17 +30,6 @@ log = logging.getLogger(__name__)
 
 class ConsumeError(PrismError):
     """A topic cannot be read."""
-
-
-@dataclass(frozen=True)
-class Batching:
-    """A batch is due at `size` messages or after `seconds`. It takes along up to `most` more."""
-
-    size: int
-    seconds: float
-    most: int
-    gather: float = 0
-    """How long a batch that has its size waits for those."""
 
 
 class ConsumeLoop(ABC):
@@ -64,6 +54,7 @@ class ConsumeLoop(ABC):
         self._failures = 0
         self._doubt: str | None = None
         self._renewals = 0
+        self._admin = Renewed(lambda: admin_client(settings))
 
     @property
     def trouble(self) -> str | None:
@@ -84,9 +75,13 @@ class ConsumeLoop(ABC):
     def troubled(self, error: KafkaError) -> None:
         """Hears of an error that may pass. Unless this raises, the loop tries on."""
 
-    def resume_at(self, committed: dict[Place, int]) -> dict[Place, int]:
+    def resume_at(self, committed: dict[Place, int | None]) -> dict[Place, int]:
         """Where to read from, in the partitions that the group has just given."""
-        return committed
+        return {p: self._starts.get(p, 0) if at is None else at for p, at in committed.items()}
+
+    def completes(self, messages: Sequence[Message]) -> bool:
+        """Whether their batch has nothing more to wait for."""
+        return False
 
     def finished(self) -> None:  # noqa: B027
         """Called after the last batch, while `positions` still holds."""
@@ -119,7 +114,7 @@ class ConsumeLoop(ABC):
     def _read(self, batching: Batching) -> Generator[list[Message], None, str | None]:
         """With one client. Returns why, if that has to be replaced."""
         due: list[list[Message]] = []
-        batcher = Batcher(due.append, batching.size, batching.seconds)
+        batcher = Batcher(due.append, batching)
         if self.group:
             self._on_revoke(self._consumer)
             self._consumer.subscribe(
@@ -130,7 +125,7 @@ class ConsumeLoop(ABC):
         going, quiet_since = True, time.monotonic()
         while going:
             going = self.going()
-            errors = self._take(batcher, batching) if going else []
+            errors = self._take(batcher) if going else []
             if errors or self._adrift or not going:
                 batcher.drain()
             busy = bool(due) or batcher.patience is not None
@@ -163,13 +158,13 @@ class ConsumeLoop(ABC):
         It takes two looks, since a record, or Kafka itself, may have only just come.
         """
         doubted, self._doubt = self._doubt, None
-        if not (cause := self.trouble or self._unfetched()):
-            self._renewals = 0
-            return None
         try:
-            with closing(reader(self.settings)) as new:
-                offsets_in(new, TopicPartition(self.names[0], 0), _ASK_SECONDS)
+            ends = self._ask(LATEST, self.positions or [(self.names[0], 0)], _ASK_SECONDS)
         except KafkaException:
+            return None
+        unfetched = any(ends[place] > offset for place, offset in self.positions.items())
+        if not (cause := self.trouble or (unfetched and "records wait, and do not come")):
+            self._renewals = 0
             return None
         if not doubted:
             self._doubt = cause
@@ -177,14 +172,11 @@ class ConsumeLoop(ABC):
         self._renewals += 1
         return cause
 
-    def _unfetched(self) -> str | None:
-        try:
-            for place, offset in self.positions.items():
-                if offsets_in(self._consumer, TopicPartition(*place), _ASK_SECONDS).stop > offset:
-                    return "records wait, and do not come"
-        except KafkaException as failure:
-            return str(failure.args[0].str())
-        return None
+    def _ask(self, end: OffsetSpec, places: Iterable[Place], seconds: float) -> dict[Place, int]:
+        """By a client of its own, since the broker answers nothing else while a fetch waits."""
+        asked = [TopicPartition(*place) for place in places]
+        found = self._admin.call(lambda a: offsets_at(end, a, asked, seconds)) if asked else {}
+        return {(p.topic, p.partition): offset for p, offset in found.items()}
 
     def done(self, messages: Sequence[Message]) -> None:
         """Stores their offsets. A reader may call it early, for the first part of a batch."""
@@ -199,18 +191,18 @@ class ConsumeLoop(ABC):
                     with suppress(KafkaException):  # or it is moving now
                         self._consumer.store_offsets(last)
 
-    def _take(self, batcher: Batcher[Message], batching: Batching) -> list[KafkaError]:
+    def _take(self, batcher: Batcher[Message]) -> list[KafkaError]:
         """Gives the batcher what has arrived, and returns the errors among it."""
-        patience, most = batcher.patience, batching.most
-        if patience is None:
-            wanted, seconds = 1, 0 if self._adrift else _IDLE_SECONDS
-        else:
-            wanted, seconds = batcher.room, min(patience, _IDLE_SECONDS)
-        messages = self._consumer.consume(wanted, seconds)
-        if len(messages) == wanted < most:
-            messages += self._consumer.consume(most - wanted, batching.gather)
+        patience = 0 if self._adrift else batcher.patience
+        messages = self._consumer.consume(
+            1, min(math.inf if patience is None else patience, _IDLE_SECONDS)
+        )
+        if messages and batcher.room > 1:
+            messages += self._consumer.consume(batcher.room - 1, 0)
         errors = list(filter(None, map(Message.error, messages)))
         batcher.add([m for m in messages if not m.error()] if errors else messages)
+        if messages and self.completes(messages):
+            batcher.drain()
         return errors
 
     def _deal_with(self, error: KafkaError) -> None:
@@ -226,19 +218,18 @@ class ConsumeLoop(ABC):
     def _find_positions(self) -> None:
         """Reads on from where the work is done, and tells of each offset that is not there."""
         try:
-            wanted = self.positions or self.resume_at(self._committed())
-            with closing(reader(self.settings)) as new:  # which remembers no lost leader
-                held = {p: offsets_in(new, TopicPartition(*p), TIMEOUT) for p in wanted}
+            wanted = self.positions or self.resume_at(committed(self._consumer, self.owned or ()))
+            first, ends = (self._ask(end, wanted, TIMEOUT) for end in (EARLIEST, LATEST))
         except KafkaException as failure:
             self._deal_with(failure.args[0])
             time.sleep(OUTAGE.delay(self._failures))
             self._failures += 1
             return
         positions = dict(wanted)
-        for place, span in held.items():
-            if not span.start <= wanted[place] <= span.stop:
-                self.lost(place, wanted[place], span)
-                positions[place] = span.start
+        for place, offset in wanted.items():
+            if not first[place] <= offset <= ends[place]:
+                self.lost(place, offset, range(first[place], ends[place]))
+                positions[place] = first[place]
         partitions = [TopicPartition(*place, offset) for place, offset in positions.items()]
         self._consumer.assign(partitions)  # the client refuses to seek in a stopped partition
         self.positions, self._adrift, self._failures, self._doubt = positions, False, 0, None
@@ -246,15 +237,6 @@ class ConsumeLoop(ABC):
             # At once, so that a new group that stops early still misses nothing from here on.
             with suppress(KafkaException):
                 self._consumer.store_offsets(offsets=partitions)
-
-    def _committed(self) -> dict[Place, int]:
-        owned, found = [TopicPartition(*place) for place in self.owned or ()], {}
-        for p in self._consumer.committed(owned, TIMEOUT) if owned else ():
-            if p.error:
-                raise KafkaException(p.error)
-            place = p.topic, p.partition
-            found[place] = p.offset if p.offset >= 0 else self._starts.get(place, 0)
-        return found
 
     def _on_assign(self, consumer: Consumer, assigned: list[TopicPartition]) -> None:
         consumer.assign([])  # until the positions are found, which can take an outage's time
@@ -265,3 +247,13 @@ class ConsumeLoop(ABC):
     def _on_revoke(self, consumer: Consumer, *_: object) -> None:
         if self._renewed.holds(consumer):
             self.owned, self.positions, self._adrift = None, {}, False
+
+
+def committed(consumer: Consumer, places: Iterable[Place]) -> dict[Place, int | None]:
+    """The offsets of its group."""
+    asked, found = [TopicPartition(*place) for place in places], {}
+    for p in consumer.committed(asked, TIMEOUT) if asked else ():
+        if p.error:
+            raise KafkaException(p.error)
+        found[p.topic, p.partition] = p.offset if p.offset >= 0 else None
+    return found

@@ -1,10 +1,11 @@
 """Measures how far behind the topics' readers are."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
-from confluent_kafka import Consumer
+from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from prism_core.topics import BOOKS, CONTROL, ENTRIES, EVENTS, SNAPSHOTS, STATUS, Topic
@@ -16,7 +17,7 @@ from prism_runtime.settings import Settings
 UNGROUPED = (CONTROL, EVENTS, ENTRIES, BOOKS, SNAPSHOTS, STATUS)
 """No group of Prism's reads them."""
 
-Kept = dict[Topic[Any], Consumer]
+Kept = dict[str, Consumer]
 """Clients for a caller that asks again and again, which then need not connect each time."""
 
 
@@ -47,19 +48,22 @@ def unread(
     every = [partition for some in partitions.values() for partition in some]
     low, high = (offsets_at(end, admin, every, TIMEOUT) for end in (EARLIEST, LATEST))
     left: dict[Topic[Any], dict[int, range]] = {topic: {} for topic in partitions}
+    groups = defaultdict[str, list[TopicPartition]](list)
     for topic, some in partitions.items():
         if any(high[p] > low[p] for p in some):
-            # The admin client's call for this crashes the process while a coordinator is moving.
-            group = (kept or {}).pop(topic, None)
-            if group is None:
-                group = Consumer(consumer_config(settings, group_id(settings, topic)))
-            with ExitStack() as cleanup:
-                cleanup.callback(group.close)
-                committed = group.committed(some, TIMEOUT)
-                if kept is not None:
-                    group.poll(0)  # empties its queue of log lines
-                    kept[topic] = group
-                    cleanup.pop_all()
-            left[topic] = {p.partition: range(max(p.offset, low[p]), high[p]) for p in committed}
-    admin.poll(0)  # empties its queue of log lines
+            groups[group_id(settings, topic)] += some
+    named = {topic.name(settings.topic_prefix): topic for topic in partitions}
+    for name, some in groups.items():
+        # The admin client's call for this crashes the process while a coordinator is moving.
+        if (group := (kept or {}).pop(name, None)) is None:
+            group = Consumer(consumer_config(settings, name))
+        with ExitStack() as cleanup:
+            cleanup.callback(group.close)
+            committed = group.committed(some, TIMEOUT)
+            if kept is not None:
+                group.poll(0)  # empties its queue of log lines
+                kept[name] = group
+                cleanup.pop_all()
+        for p in committed:
+            left[named[p.topic]][p.partition] = range(max(p.offset, low[p]), high[p])
     return left

@@ -35,6 +35,7 @@ def offsets_at(
     def ask(left: float) -> dict[TopicPartition, int]:
         replies = admin.list_offsets(asked, request_timeout=left)
         found = {partition: reply.result().offset for partition, reply in replies.items()}
+        admin.poll(0)  # empties its queue of log lines
         # Where one broker of several is away, the client gives a negative offset and no error.
         if any(offset < 0 for offset in found.values()):
             raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))

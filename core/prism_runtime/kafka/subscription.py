@@ -9,8 +9,9 @@ from confluent_kafka import KafkaError, KafkaException, Message
 from google.protobuf.message import DecodeError
 
 from prism_core.topics import M, Topic
+from prism_runtime.kafka.batcher import Batching
 from prism_runtime.kafka.clients import Cluster, Unreachable, held_offsets, reader
-from prism_runtime.kafka.consume_loop import Batching, ConsumeError, ConsumeLoop, Place
+from prism_runtime.kafka.consume_loop import ConsumeError, ConsumeLoop, Place
 from prism_runtime.settings import Settings
 
 _MOST_AT_ONCE = 1_000_000  # the client's limit

@@ -11,6 +11,8 @@ from prism_runtime.settings import Settings
 Connection = psycopg.Connection[tuple[Any, ...]]
 
 POSTGRESQL = "PostgreSQL"
+SERVICE = "prism-writer"
+"""Begins the application name of every connection that is opened here."""
 POOLED = (
     "it leads to a pooler in transaction mode, and Prism needs sessions of its own; "
     "use the server's direct address, or a pool in session mode"
@@ -34,9 +36,9 @@ def connect(settings: Settings, own_session: bool = False) -> Connection:
     return connect_to(settings.database, own_session)
 
 
-def connect_to(url: str, own_session: bool = False) -> Connection:
+def connect_to(url: str, own_session: bool = False, name: str = SERVICE) -> Connection:
     """`own_session` is for work that keeps locks or temporary tables between transactions."""
-    connection = open_connection(url)
+    connection = open_connection(url, name)
     if own_session and shares_sessions(connection, url):
         connection.close()
         raise FatalError(f"DATABASE_URL: {POOLED}")
@@ -44,7 +46,7 @@ def connect_to(url: str, own_session: bool = False) -> Connection:
     return connection
 
 
-def open_connection(url: str) -> Connection:
+def open_connection(url: str, name: str = SERVICE) -> Connection:
     return psycopg.connect(
         url,
         autocommit=True,
@@ -55,7 +57,7 @@ def open_connection(url: str) -> Connection:
         keepalives_count=3,
         tcp_user_timeout=25_000,  # keepalives are not sent while data waits to be acknowledged
         client_encoding="UTF8",
-        fallback_application_name="prism-writer",
+        fallback_application_name=name,
     )
 
 

@@ -1,6 +1,7 @@
 """A connection that waits for PostgreSQL to come back, and then does the work again."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -10,7 +11,7 @@ import psycopg
 
 from prism_runtime.health import Health
 from prism_runtime.logs import describe
-from prism_runtime.postgres.connection import POSTGRESQL, Connection, connect
+from prism_runtime.postgres.connection import POSTGRESQL, SERVICE, Connection, connect_to
 from prism_runtime.postgres.schema import require_schema
 from prism_runtime.retry import CONTENTION, OUTAGE
 from prism_runtime.settings import Settings
@@ -93,7 +94,9 @@ class Session:
 
     def _connect(self) -> Connection:
         with ExitStack() as on_failure:
-            connection = on_failure.enter_context(connect(self._settings, own_session=True))
+            opened = connect_to(self._settings.database, True, f"{SERVICE} {self._name}")
+            connection = on_failure.enter_context(opened)
+            connection.prepare_threshold = sys.maxsize  # plans are kept, but only on request
             require_schema(connection)
             require_same_database(connection, self._health)
             if self._idle_seconds:

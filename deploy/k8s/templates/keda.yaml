@@ -38,7 +38,7 @@ spec:
       metadata:
         bootstrapServersFromEnv: KAFKA_BOOTSTRAP_SERVERS
         topic: {{ printf "%s.%s.v1" $prefix . | quote }}
-        consumerGroup: {{ printf "%s.%s" $prefix (ternary "refractor" (print "writer." .) (hasSuffix ".raw" .)) | quote }}
+        consumerGroup: {{ printf "%s.%s" $prefix (ternary "refractor" (ternary "writer.decoded" "writer" (hasSuffix ".decoded" .)) (hasSuffix ".raw" .)) | quote }}
         lagThreshold: {{ int $workload.keda.lagThreshold | quote }}
         offsetResetPolicy: earliest
         {{- if hasSuffix "SSL" $protocol }}

@@ -9,7 +9,6 @@ from typing import Any
 
 from prism_core.chain import chain_name
 from prism_core.family import FAMILIES, ChainFamily
-from prism_domain.coverage.plans import RENEWAL_SECONDS, renew_plans
 from prism_domain.status.reports import report_to_tables
 from prism_nodes.connected import identify, providers_of
 from prism_nodes.errors import SourceError
@@ -94,18 +93,10 @@ class _Family:
 
     async def _reconcile(self, chain: ChainReconciler) -> None:
         service, name = self._service, chain_name(chain.chain_id)
-        session, failures, failed_at, plans_at = (
-            Session(service.settings, service.health, name),
-            0,
-            0.0,
-            0.0,
-        )
+        session, failures, failed_at = Session(service.settings, service.health, name), 0, 0.0
         self._troubles[chain] = []
         while True:
             service.health.beat(name, rest=chain.nodes.longest_step)
-            if time.monotonic() >= plans_at:
-                session.run(renew_plans)
-                plans_at = time.monotonic() + RENEWAL_SECONDS
             try:
                 asked = await session.run_async(chain.step)
             except (SourceError, Refused) as error:

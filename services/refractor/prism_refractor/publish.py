@@ -1,5 +1,6 @@
 """What happens to a batch of raw messages before any of them may be acknowledged."""
 
+import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,12 +14,14 @@ from prism_core.errors import PrismError
 from prism_core.pb.evm_pb2 import Block
 from prism_core.pb.pipeline_pb2 import DeadLetter, RawChunk
 from prism_decode.chunks import Origin
+from prism_decode.packed import in_rounds
 from prism_decode.records import Record
 from prism_decode.refract import Refractor
 from prism_domain.journal import report_loss
 from prism_domain.store.readback import read_earlier
 from prism_refractor.holds import Holds
 from prism_refractor.outage import patiently
+from prism_refractor.producer import Producer
 from prism_refractor.rules_in_force import RulesInForce
 from prism_runtime import metrics
 from prism_runtime.kafka.clients import (
@@ -40,13 +43,29 @@ class BatchPublisher:
     def __init__(self, service: Service, holds: Holds) -> None:
         self._service, self._settings, self._holds = service, service.settings, holds
         self._group = group_id(self._settings, topics.RAW)
-        self._publisher = Publisher(self._settings, compress=True)
-        rules = RulesInForce(service, self._publisher)
+        self.producer, rules = Producer(self._settings), RulesInForce(service)
         self._refractor = Refractor(rules.of, self._read_earlier, decoders=True, packed=True)
         self._next: dict[tuple[str, int], int] = {}
 
-    def publish(self, batch: Messages) -> None:
+    async def publish(self, batch: Messages) -> None:
         """Returns once Kafka has all that the batch gives. After an error, do not call it again."""
+        records, decoded, chains = await asyncio.to_thread(self._decode, batch)
+        rows, manifests = in_rounds(records)
+        await self.producer.send(rows)
+        await self.producer.send(manifests)
+
+        metrics.TX_REFRACTED.inc(decoded)
+        for _, block in records if chains != {chain_name(SOLANA)} else ():
+            if isinstance(block, Block):
+                odd = block.oddities + block.left_out
+                metrics.ODDITIES.labels(chain_name(block.chain_id)).inc(odd)
+        if topics.DLQ in rows:
+            letters = _letters(records)
+            metrics.DEAD_LETTERS.inc(len(letters))
+            log.warning("dead letters: %d; the first: %s", len(letters), _describe(letters[0]))
+
+    def _decode(self, batch: Messages) -> tuple[list[Record], int, set[str]]:
+        """The records, how many transactions gave them, and their chains. It may wait for Kafka."""
         by_chain = defaultdict[str, list[tuple[Origin, bytes]]](list)
         for origin, value in batch:
             self._account_for_jump(origin)
@@ -60,17 +79,7 @@ class BatchPublisher:
             else:
                 records += own
                 decoded += self._refractor.decoded
-
-        self._publisher.deliver(records)
-
-        metrics.TX_REFRACTED.inc(decoded)
-        for _, block in records if by_chain.keys() != {chain_name(SOLANA)} else ():
-            if isinstance(block, Block):
-                odd = block.oddities + block.left_out
-                metrics.ODDITIES.labels(chain_name(block.chain_id)).inc(odd)
-        if letters := _letters(records):
-            metrics.DEAD_LETTERS.inc(len(letters))
-            log.warning("dead letters: %d; the first: %s", len(letters), _describe(letters[0]))
+        return records, decoded, set(by_chain)
 
     def _refract(self, chain: str, messages: Messages) -> list[Record]:
         """Holds the chain if these take it above the limit."""
@@ -93,7 +102,7 @@ class BatchPublisher:
             if missed := range(max(expected, committed), origin.offset):
                 if oldest < origin.offset:
                     raise self._passed_over(*place, missed)
-                report_loss(self._publisher, self._group, *place, missed)
+                report_loss(Publisher(self._settings), self._group, *place, missed)
         self._next[place] = origin.offset + 1
 
     def _passed_over(self, topic: str, partition: int, missed: range) -> PrismError:

@@ -18,18 +18,18 @@ log = logging.getLogger(__name__)
 
 
 class RulesInForce:
-    def __init__(self, service: Service, publisher: Publisher) -> None:
+    def __init__(self, service: Service) -> None:
         """Only here, or two replicas with different settings would take turns for ever."""
         self._service, self._own = service, rules_from(service.settings)
         self._control = ControlLog(service.settings, saves_snapshots=True)
         self._version, self._last = 0, self._own
-        patiently(service, lambda: self._announce(publisher))
+        patiently(service, self._announce)
         self._report()
 
-    def _announce(self, publisher: Publisher) -> None:
+    def _announce(self) -> None:
         """Starting over is no restart: it must not undo what another replica has put in force."""
         if not 0 < int(os.environ.get(_ANNOUNCED, 0)) <= len(self._control.read()):
-            self._control.announce(publisher)
+            self._control.announce(Publisher(self._service.settings))
             os.environ[_ANNOUNCED] = str(len(self._control.book))
 
     def of(self, block: RawBlock) -> Rules:

@@ -82,6 +82,7 @@ class _Worker:
             self._service.recover(failure)
         await stopping
         refracting.cancel()
+        await self._publisher.producer.close()
         if failure := self._error():
             raise failure
 
@@ -97,7 +98,7 @@ class _Worker:
         try:
             while events := await batches.take():
                 self._busy = True
-                await asyncio.to_thread(self._publisher.publish, [_raw(e) for e in events])
+                await self._publisher.publish([_raw(event) for event in events])
                 for event in events:
                     event.ack()
                 self._busy = False

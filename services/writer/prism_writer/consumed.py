@@ -4,21 +4,20 @@ The group's offsets in Kafka stay ahead when PostgreSQL is restored or fails ove
 with the rows, so a writer reads again whatever the tables have lost.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import closing
 
-from confluent_kafka import TopicCollection, TopicPartition
+from confluent_kafka import Consumer, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from prism_core import topics
-from prism_runtime.kafka.clients import TIMEOUT, Cluster, admin_client
-from prism_runtime.kafka.consume_loop import Place
+from prism_runtime.kafka.clients import TIMEOUT, Cluster, admin_client, consumer_config
+from prism_runtime.kafka.consume_loop import Place, committed
 from prism_runtime.kafka.offsets import EARLIEST, LATEST, offsets_at
 from prism_runtime.postgres.connection import Connection
 from prism_runtime.settings import Settings
 
-_READ = """
-SELECT partition, CASE topic_id WHEN %s THEN next_offset ELSE 0 END FROM consumed WHERE topic = %s
-"""
+_READ = "SELECT topic, partition, topic_id, next_offset FROM consumed WHERE topic = ANY(%s)"
 _SAVE = """
 INSERT INTO consumed SELECT * FROM unnest(%s::text[], %s::int[], %s::text[], %s::int8[])
 ON CONFLICT (topic, partition)
@@ -26,9 +25,21 @@ DO UPDATE SET topic_id = excluded.topic_id, next_offset = excluded.next_offset
 """
 
 
-def read_consumed(connection: Connection, name: str, topic_id: str) -> dict[int, int]:
-    """By partition. Of a topic that was made anew, nothing has been read."""
-    return dict(connection.execute(_READ, [topic_id, name]).fetchall())
+def read_consumed(connection: Connection, topic_ids: Mapping[str, str]) -> dict[Place, int]:
+    """Of a topic that was made anew, nothing has been read."""
+    rows = connection.execute(_READ, [list(topic_ids)])
+    return {(name, n): offset if id_ == topic_ids[name] else 0 for name, n, id_, offset in rows}
+
+
+def released_offsets(settings: Settings, places: Collection[Place]) -> dict[Place, int]:
+    """How far a release's writers came. They noted nothing, and had a group for each topic."""
+    found = {}
+    for topic in topics.TOPICS:
+        if own := [place for place in places if place[0] == topic.name(settings.topic_prefix)]:
+            group = f"{settings.topic_prefix}.writer.{topic.label}"
+            with closing(Consumer(consumer_config(settings, group))) as consumer:
+                found |= {place: at or 0 for place, at in committed(consumer, own).items()}
+    return found
 
 
 def save_consumed(
@@ -41,7 +52,7 @@ def save_consumed(
 
 
 def note_empty_partitions(connection: Connection, settings: Settings) -> None:
-    """No writer reads a topic until its first record, which a backup may precede."""
+    """A backup may precede the first writer."""
     ends, ids = _offsets(LATEST, admin_client(settings), _written(settings))
     save_consumed(connection, {place: 0 for place, end in ends.items() if not end}, ids)
 

@@ -1,4 +1,4 @@
-"""`prism writer`: a thread for each topic, and one for each job that goes on beside them."""
+"""`prism writer`: a thread for each consumer group, and one for each job that goes on beside them."""
 
 import logging
 import math
@@ -13,21 +13,14 @@ from typing import Any
 from confluent_kafka import KafkaException
 
 from prism_core import native, topics
-from prism_core.chain import chain_name
 from prism_core.errors import FatalError
 from prism_core.topics import Topic
-from prism_domain.coverage.by_address import Reconciliation
-from prism_domain.coverage.folding import Folder
-from prism_domain.coverage.orphans import IngestRequests, find_requests
-from prism_domain.coverage.plans import RENEWAL_SECONDS, renew_plans
 from prism_domain.coverage.watermark import advance
 from prism_domain.decoders.proving import TURNS, settle, tidy
 from prism_domain.retention.limits import keep_retention
-from prism_domain.status.backlog import note_backlogs
 from prism_domain.store.journal_rows import refill_journal
 from prism_domain.watchlist.control_topic import ControlTopic
 from prism_domain.watchlist.rule_rows import copy_from
-from prism_domain.watchlist.watched import LISTED_SQL
 from prism_runtime import metrics
 from prism_runtime.benchlog import start_bench_log
 from prism_runtime.health import KAFKA
@@ -35,7 +28,6 @@ from prism_runtime.kafka.clients import Interrupted, admin_client
 from prism_runtime.kafka.lag import Kept, lags
 from prism_runtime.kafka.renewed import Renewed
 from prism_runtime.logs import describe
-from prism_runtime.postgres.connection import Connection, scalar
 from prism_runtime.postgres.session import Session
 from prism_runtime.retry import OUTAGE
 from prism_runtime.service import Service, run_together, start_service
@@ -45,14 +37,13 @@ from prism_writer.console import Console
 from prism_writer.ledger_topics import LedgerTopics
 from prism_writer.recovery import LostBlocks
 from prism_writer.reports import Reports
-from prism_writer.sentinel import Sentinel
+from prism_writer.rounds import Rounds
 from prism_writer.topic_writer import TopicWriter
 
-_CHECK_SECONDS = 0.2
+_SETTLE_SECONDS = 0.2
 _RULES_SECONDS = _LEDGER_SECONDS = 0.5
 _TIDY_SECONDS = 5
 _QUIET_SECONDS = 2
-_BACKLOG_SECONDS, _LONGEST_BACKLOG_SECONDS = 2, 60
 
 log = logging.getLogger(__name__)
 
@@ -63,12 +54,14 @@ def run(settings: Settings, names: Sequence[str]) -> None:
     service = start_service(settings)
     log.info(native.which_path())
     start_bench_log(settings)
-    console, final = Console(settings.console_log), threading.Event()
-    sentinel = Sentinel(service, chosen)
+    console, rows, decoded = Console(settings.console_log), threading.Event(), threading.Event()
     ledger = LedgerTopics(settings, partial(_ledger_waits, service))
-    writers = [TopicWriter(service, topic, console, final.set) for topic in chosen]
-    loops: list[Callable[[], None]] = [partial(writer.run, sentinel) for writer in writers]
-    loops += [sentinel.run, partial(_keep_watermark, service, final)]
+    loops: list[Callable[[], None]] = [Rounds(service, rows).run]
+    if own := [topic for topic in chosen if topic.kind != "decoded"]:
+        loops.append(TopicWriter(service, own, console, rows.set).run)
+    if own := [topic for topic in chosen if topic.kind == "decoded"]:
+        loops.append(TopicWriter(service, own, console, decoded.set).run)
+        loops.append(partial(_keep_decoded, service, decoded))
     _catch_up(service)
     threading.Thread(target=_measure_lag, args=(service, chosen), name="lag", daemon=True).start()
     threading.Thread(target=keep_retention, args=(service,), name="retention", daemon=True).start()
@@ -76,8 +69,6 @@ def run(settings: Settings, names: Sequence[str]) -> None:
     if topics.JOURNAL in chosen:
         loops += [partial(_follow_rules, service), LostBlocks(service).run]
         loops.append(partial(_publish_ledger, service, ledger))
-    if any(topic.kind == "decoded" for topic in chosen):
-        loops.append(partial(_keep_decoded, service))
     with closing(console):
         run_together(service, loops)
     _finish(service, ledger if topics.JOURNAL in chosen else None)
@@ -147,41 +138,12 @@ def _publish_ledger(service: Service, ledger: LedgerTopics) -> None:
         take_turns(service, "ledger", _LEDGER_SECONDS, turn, (KafkaException, Interrupted))
 
 
-def _keep_watermark(service: Service, woken: threading.Event) -> None:
-    """Every writer takes turns at this, so it goes on whichever topics are being written."""
-    session = Session(service.settings, service.health, "watermark")
-    requests, full_at, plans_at = IngestRequests(service.settings), 0.0, 0.0
-    folder, backlog_at = Folder(service.settings.fold_after_hours), 0.0
-    reconciliation = Reconciliation()
-    while not service.stopping.is_set():
-        woken.wait(_CHECK_SECONDS)
-        woken.clear()
-        if time.monotonic() >= plans_at:
-            session.run(renew_plans)
-            plans_at = time.monotonic() + RENEWAL_SECONDS
-        # Gaps also change with the journal and with time, which no trigger reports.
-        full = time.monotonic() >= full_at
-        session.run(partial(advance, every_chain=full))
-        session.run(folder.step)
-        session.run(reconciliation.step)
-        if full:
-            session.run(_export_status)
-            requests.send(session.run(find_requests))
-            full_at = time.monotonic() + 1
-        if (began := time.monotonic()) >= backlog_at:
-            session.run(note_backlogs)
-            rest = 200 * (time.monotonic() - began)  # so a long backlog costs little
-            backlog_at = began + min(max(rest, _BACKLOG_SECONDS), _LONGEST_BACKLOG_SECONDS)
-        service.health.beat("watermark")
-        service.health.started = True
-
-
-def _keep_decoded(service: Service) -> None:
+def _keep_decoded(service: Service, written: threading.Event) -> None:
     session, turns = Session(service.settings, service.health, "decoded"), cycle(range(TURNS))
-    tidy_at = quiet_at = busy_at = 0.0
-    while not service.stopping.wait(_CHECK_SECONDS if time.monotonic() < busy_at + 60 else 1):
+    tidy_at = quiet_at = 0.0
+    busy_at = written_at = -math.inf
+    while not service.stopping.is_set():
         if time.monotonic() >= tidy_at:
-            session.run(renew_plans)
             session.run(lambda connection: tidy(connection, next(turns)))
             tidy_at = time.monotonic() + _TIDY_SECONDS
         if quiet_too := time.monotonic() >= quiet_at:
@@ -189,6 +151,12 @@ def _keep_decoded(service: Service) -> None:
         if session.run(partial(settle, quiet_too=quiet_too)):
             busy_at = time.monotonic()
         service.health.beat("decoded")
+        if time.monotonic() < busy_at + 60:
+            service.stopping.wait(_SETTLE_SECONDS)
+        elif time.monotonic() < written_at + 60:  # a proof also waits for the watermark
+            service.stopping.wait(1)
+        elif service.wait(written, _TIDY_SECONDS):
+            written_at = time.monotonic()
 
 
 def _follow_rules(service: Service) -> None:
@@ -216,19 +184,6 @@ def _finish(service: Service, ledger: LedgerTopics | None) -> None:
     if ledger and not service.health.why(KAFKA):
         with suppress(KafkaException, Interrupted):
             session.run(partial(ledger.publish, last=True))
-
-
-def _export_status(connection: Connection) -> None:
-    metrics.WATCHED_ADDRESSES.set(scalar(connection, LISTED_SQL))
-    sql = """SELECT chain_id, complete_through, retained_from, jsonb_array_length(gaps),
-        dead_letters FROM chains JOIN watermarks USING (chain_id)"""
-    for chain_id, through, retained_from, gaps, dead_letters in connection.execute(sql):
-        chain = chain_name(chain_id)
-        metrics.COMPLETE_THROUGH.labels(chain).set(through or 0)
-        metrics.RETAINED_FROM.labels(chain).set(retained_from)
-        metrics.OPEN_GAPS.labels(chain).set(gaps)
-        metrics.OPEN_DEAD_LETTERS.labels(chain).set(dead_letters)
-        metrics.UNEXPLAINED.labels(chain)  # from 0, or its first would be no increase
 
 
 def _measure_lag(service: Service, chosen: list[Topic[Any]]) -> None:

@@ -1,0 +1,118 @@
+"""All of `prism up` with one wallet on each chain, beside the release's on the same nodes."""
+
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from os import environ
+from pathlib import Path
+
+import httpx
+import psutil
+
+from benchmarks.following import busy_anvil
+from benchmarks.rig import REPEATS
+from benchmarks.workload import SLOT_SECONDS
+from prism_dev.simulator.chain import SeededChain
+from prism_dev.simulator.evm.chain import digest
+from prism_dev.simulator.node import SimulatedNode
+from prism_dev.simulator.payments import Payment
+from prism_dev.simulator.solana.addresses import address
+from tests.support.releases import RELEASES, Release
+from tests.support.stack import PRISM, Process, free_port
+from tests.support.waiting import wait_until_equal
+
+_WALLETS = address("quiet"), digest("quiet", 40)
+_WARM_UP, _RUN, _EVM_BLOCK_SECONDS = 30, 20, 2
+
+
+def measure(_, note):
+    worst = {}
+    for mode in ("grpc", "websocket"):
+        for key, ratios in measure_over(mode, note).items():
+            worst[key] = map(max, ratios, worst.get(key, ratios))
+    for key, ratios in worst.items():
+        for ratio in ratios:
+            note(key, ratio)
+
+
+def measure_over(mode, note):
+    """Each run has a payment on each chain, which both must show."""
+    found = {"quiet_cpu_vs_release": [], "quiet_memory_vs_release": []}
+    with ExitStack() as cleanup:
+        chain = SeededChain(1, 20, epoch=time.time())
+        solana = cleanup.enter_context(SimulatedNode(chain, slot_seconds=SLOT_SECONDS))
+        evm, _, pay = cleanup.enter_context(busy_anvil(_EVM_BLOCK_SECONDS))
+        env = solana.env(mode) | {"EVM_RPC_ENDPOINT": evm.http_url}
+        python, *rest = Release(RELEASES[-1]).prism
+        sides = {
+            "prism": _Up(cleanup, PRISM, env | {"FOLLOW": "wallets"}),
+            "release": _Up(cleanup, [python, "-E", *rest], env | {"INDEX_SCOPE": "watched"}),
+        }
+        for side in sides.values():
+            side.up.wait_output("Prism is ready")
+            side.watch()
+        time.sleep(_WARM_UP)
+        for run in range(REPEATS):
+            began, before = time.monotonic(), {name: sides[name].cpu() for name in sides}
+            solana.pay(Payment(_WALLETS[0], 1_000_000 + run))
+            pay(Payment(_WALLETS[1], 1_000_000 + run))
+            time.sleep(began + _RUN - time.monotonic())
+            totals = {"cpu": [], "memory": []}
+            for name, side in sides.items():
+                spent = {k: (v - before[name].get(k, 0)) / _RUN for k, v in side.cpu().items()}
+                for what, unit, parts in (("cpu", "cores", spent), ("memory", "mb", side.memory())):
+                    totals[what].append(sum(parts.values()))
+                    for part, value in (parts | {"all": totals[what][-1]}).items():
+                        note(f"quiet_{unit}.{mode}.{name}.{part}", value)
+            for what, (ours, theirs) in totals.items():
+                found[f"quiet_{what}_vs_release"].append(ours / theirs)
+                note(f"quiet_{what}_vs_release.{mode}", ours / theirs)
+            for side in sides.values():
+                side.check(evm.chain_id, [1_000_000 + paid for paid in range(run + 1)])
+    return found
+
+
+class _Up:
+    def __init__(self, cleanup, program, env):
+        self._folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
+        own = {"PRISM_HOME": self._folder / "home", "API_PORT": free_port()}
+        self._api, self._program = f"http://127.0.0.1:{own['API_PORT']}/api", program
+        env = {**environ, **env, **own, "METRICS_PORT": free_port()}
+        self._env = {name: str(value) for name, value in env.items()}
+        self.up = Process([*program, "up"], self._env, self._folder / "up.log")
+        cleanup.callback(self.up.stop)
+
+    def watch(self):
+        adding = [*self._program, "watch", "add", *_WALLETS]
+        process = Process(adding, self._env, self._folder / "watch.log")
+        assert process.wait_exit() == 0, process.output
+
+    def check(self, chain_id, amounts):
+        def paid(route, wallet, field):
+            page = httpx.get(f"{self._api}/{route}", params={"to": wallet}).json()
+            return sorted(int(payment[field]) for payment in page["data"])
+
+        wait_until_equal(lambda: paid("payments", _WALLETS[0], "amount"), amounts)
+        wait_until_equal(lambda: paid(f"evm/{chain_id}/payments", _WALLETS[1], "value"), amounts)
+
+    def cpu(self):
+        """Seconds. A server's ended children count with it."""
+        return self._by_part(lambda process: sum(process.cpu_times()[:4]))
+
+    def memory(self):
+        """In MB, with a shared page divided among those who have it."""
+        return self._by_part(lambda process: process.memory_full_info().pss / 2**20)
+
+    def _by_part(self, read):
+        root, parts = psutil.Process(self.up.popen.pid), {}
+        for process in (root, *root.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                parts[part] = parts.get(part := _part(process), 0) + read(process)
+        return parts
+
+
+def _part(process):
+    words = process.cmdline()
+    if "prism_cli" in words:
+        return "-".join(word for word in words[words.index("prism_cli") + 1 :] if word[0] != "-")
+    return {"java": "kafka", "postgres": "postgresql"}.get(process.name(), "up")
