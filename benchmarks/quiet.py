@@ -88,12 +88,12 @@ class _Up:
         assert process.wait_exit() == 0, process.output
 
     def check(self, chain_id, amounts):
-        def paid(route, wallet, field):
+        def paid(route, wallet):
             page = httpx.get(f"{self._api}/{route}", params={"to": wallet}).json()
-            return sorted(int(payment[field]) for payment in page["data"])
+            return sorted(int(payment["amount"]) for payment in page["data"])
 
-        wait_until_equal(lambda: paid("payments", _WALLETS[0], "amount"), amounts)
-        wait_until_equal(lambda: paid(f"evm/{chain_id}/payments", _WALLETS[1], "value"), amounts)
+        wait_until_equal(lambda: paid("payments", _WALLETS[0]), amounts)
+        wait_until_equal(lambda: paid(f"evm/{chain_id}/payments", _WALLETS[1]), amounts)
 
     def cpu(self):
         """Seconds. A server's ended children count with it."""

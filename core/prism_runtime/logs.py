@@ -74,6 +74,13 @@ def _safe_lines(text: str) -> str:
     return "\n".join(map(inert, redact(text).split("\n")))
 
 
+def _speaker(service: str, logger: str) -> str:
+    """Of services that share a process, such as `writer+notifier`, the one that logs, if known."""
+    return next(
+        (name for name in service.split("+") if logger.startswith(f"prism_{name}")), service
+    )
+
+
 def logs_are_json() -> bool:
     return _json_service is not None
 
@@ -83,7 +90,7 @@ def json_line(level: str, logger: str, message: str, exception: str | None = Non
     fields = {
         "time": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
         "level": level,
-        "service": _json_service,
+        "service": _speaker(_json_service or "", logger),
         "logger": logger,
         "message": inert(redact(message)),
         "exception": exception and _safe_lines(exception),
@@ -101,7 +108,7 @@ class _Formatter(logging.Formatter):
         trace = self.formatException(record.exc_info) if record.exc_info else None
         if logs_are_json():
             return json_line(record.levelname, record.name, message, trace)
-        start = f"{self.formatTime(record, '%X')} {record.levelname} {self._service}"
+        start = f"{self.formatTime(record, '%X')} {record.levelname} {_speaker(self._service, record.name)}"
         line = f"{start}: {inert(redact(message))}"
         return f"{line}\n{_safe_lines(trace)}" if trace else line
 

@@ -3,8 +3,9 @@
 import json
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -16,7 +17,7 @@ from prism_runtime.settings.endpoints import is_loopback
 
 
 def serve_probes(
-    settings: Settings, health: Health, metrics: Callable[[], bytes] = generate_latest
+    settings: Settings, healths: Sequence[Health], metrics: Callable[[], bytes] = generate_latest
 ) -> None:
     """Serves from a background thread until the process ends."""
     began = time.monotonic()
@@ -37,10 +38,10 @@ def serve_probes(
             elif path in ("/metrics", "/"):
                 self._reply(200, CONTENT_TYPE_LATEST, metrics())
             elif path == "/health":
-                self._verdict([f"{loop} is stuck" for loop in health.stuck()])
+                self._verdict([f"{loop} is stuck" for h in healths for loop in h.stuck()])
             elif path == "/ready":
-                away = health.unready()
-                self._verdict(away if away or health.started else ["starting"])
+                away = list(dict.fromkeys(why for each in healths for why in each.unready()))
+                self._verdict(away if away or all(h.started for h in healths) else ["starting"])
             else:
                 self._json(404, {"error": "not found", "status": 404})
 
@@ -70,4 +71,5 @@ def serve_probes(
             f"METRICS_PORT: cannot listen on {settings.metrics_host}:{settings.metrics_port}: "
             f"{error.strerror}"
         ) from error
-    threading.Thread(target=server.serve_forever, name="probes", daemon=True).start()
+    serve = partial(server.serve_forever, poll_interval=3600)  # nothing ever shuts it down
+    threading.Thread(target=serve, name="probes", daemon=True).start()

@@ -14,7 +14,7 @@ from prism_runtime.kafka.clients import client_config
 from prism_runtime.kafka.renewed import Renewed
 from prism_runtime.settings import Settings
 
-REPORT_SECONDS = 2
+REPORT_SECONDS = 3
 _RENEW_SECONDS = 10
 
 

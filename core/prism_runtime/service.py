@@ -20,46 +20,25 @@ from prism_runtime.logs import describe
 from prism_runtime.probes import serve_probes
 from prism_runtime.retry import OUTAGE
 from prism_runtime.settings import Settings
+from prism_runtime.stop import Stop
 
 DRAIN_SECONDS = 20
 _OPEN_FILES = 2**14  # each webhook has its own connections
+_WATCH_SECONDS = 4
 
 _running: list["Service"] = []
+_unclaimed: list["Service"] = []
 
 log = logging.getLogger(__name__)
 
 
-class Stop(threading.Event):
-    """Also wakes whoever waits for something else."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.followers: set[threading.Event] = set()
-
-    def set(self) -> None:
-        super().set()
-        for follower in list(self.followers):
-            follower.set()
-
-
 class Service:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, kafka: KafkaWatch, stopping: Stop) -> None:
+        """Services that share a process share the last two, and so their fate."""
         self.settings, self.health = settings, Health(settings.liveness_seconds)
-        self.kafka = KafkaWatch(settings, self.health)
-        self.stopping = Stop()
+        self.kafka, self.stopping = kafka, stopping
         """Set on a signal, and when one of its loops has failed."""
         self.told_to_stop = False
-
-    def stop(self, *_: object) -> None:
-        self.told_to_stop = True
-        self.stopping.set()
-
-    def wait(self, woken: threading.Event, seconds: float) -> bool:
-        """Returns whether it was woken, and not for stopping. It can then be woken again."""
-        self.stopping.followers.add(woken)
-        was_set = not self.stopping.is_set() and woken.wait(seconds)
-        woken.clear()
-        return was_set and not self.stopping.is_set()
 
     def start_over(self, cause: str) -> NoReturn:
         """Forgets all that is in memory, as a crash would, which is safe at any point."""
@@ -83,29 +62,51 @@ def start_service(settings: Settings, await_kafka: bool = True) -> Service:
 
     The caller sets `health.started` when it is at work, and drains when `stopping` is set.
     """
+    if not _running:
+        _host(settings, 1)
+    service, delays = _unclaimed.pop(), OUTAGE.delays()
+    while await_kafka and not service.kafka.check():
+        if service.stopping.wait(next(delays)):
+            raise SystemExit(0)
+    return service
+
+
+def share_process(settings: Settings, runs: Sequence[Callable[[], None]]) -> None:
+    """Runs services in a thread each. The first to fail stops the others."""
+    _host(settings, len(runs))
+    run_together(_running[0], runs)
+
+
+def _host(settings: Settings, count: int) -> None:
+    """All that a process has once."""
     # Batches hold many small objects and few cycles; by default the collector walks them often.
     gc.freeze()
     gc.set_threshold(10_000)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
-    _running.append(service := Service(settings))
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, service.stop)
+    healths = list[Health]()
+    kafka, stopping = KafkaWatch(settings, healths), Stop()
+    _running.extend(Service(settings, kafka, stopping) for _ in range(count))
+    _unclaimed.extend(_running)
+    healths += (service.health for service in _running)
+
+    def stop(*_: object) -> None:
+        for service in _running:
+            service.told_to_stop = True
+        stopping.set()
 
     def thread_died(death: threading.ExceptHookArgs) -> None:
         name = death.thread.name if death.thread else "a thread"
         log.error("%s has ended", name, exc_info=death.exc_value)
-        service.health.failed(name, describe(death.exc_value or SystemExit()))
+        for health in healths:
+            health.failed(name, describe(death.exc_value or SystemExit()))
 
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop)
     threading.excepthook = thread_died
-    serve_probes(settings, service.health)
-    delays = OUTAGE.delays()
-    while await_kafka and not service.kafka.check():
-        if service.stopping.wait(next(delays)):
-            raise SystemExit(0)
+    serve_probes(settings, healths)
     for name, job in {"the watch on Kafka": _watch, "the limit on draining": _limit_drain}.items():
-        threading.Thread(target=job, args=(service,), name=name, daemon=True).start()
-    return service
+        threading.Thread(target=job, args=(_running[0],), name=name, daemon=True).start()
 
 
 def run_together(service: Service, loops: Sequence[Callable[[], None]]) -> None:
@@ -131,16 +132,17 @@ def outlasting_servers() -> Iterator[None]:
 
 def _watch(service: Service) -> None:
     """Also while the service drains after a failure, which the loss may keep from ending."""
-    health, logged = service.health, None
+    logged, sound = dict[Health, str | None](), False
     while not service.told_to_stop:
-        time.sleep(2)
-        service.kafka.check()
+        time.sleep(_WATCH_SECONDS if sound else _WATCH_SECONDS / 2)
+        sound = service.kafka.check()
         if service.kafka.loss and not service.told_to_stop:
             service.start_over(service.kafka.loss)
-        standstill = None if health.away() or service.stopping.is_set() else health.standstill()
-        if standstill and standstill != logged:
-            log.warning("no progress: %s", standstill)
-        logged = standstill
+        for health in (each.health for each in _running):
+            standstill = None if health.away() or service.stopping.is_set() else health.standstill()
+            if standstill and standstill != logged.get(health):
+                log.warning("no progress: %s", standstill)
+            logged[health] = standstill
 
 
 def _limit_drain(service: Service) -> None:

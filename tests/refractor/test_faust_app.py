@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from aiokafka import AIOKafkaConsumer
+from aiokafka.consumer.fetcher import Fetcher
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from faust import streams
 from faust.tables import TableManager
@@ -15,9 +16,10 @@ from faust.transport.drivers import aiokafka as driver
 from prism_refractor import faust_app
 
 ADAPTER = Path(faust_app.__file__)
-ADDED = {"_raise_group_error", "last_fetched", "lag"}
+ADDED = {"look_after", "last_fetched", "lag"}
 USED = {
-    AIOKafkaConsumer: {"_fetch_max_wait_ms", "_fetch_max_bytes", "_coordinator"},
+    AIOKafkaConsumer: {"_fetch_max_wait_ms", "_fetch_max_bytes", "_coordinator", "_fetcher"},
+    Fetcher: {"_fetch_max_wait_ms", "_prefetch_backoff"},
     GroupCoordinator: {"_pending_exception"},
     driver.AIOKafkaConsumerThread: {"_consumer", "_ensure_consumer", "_create_worker_consumer"},
     driver.Consumer: {"_thread", "_acked", "_acked_index", "_committed_offset"},

@@ -160,7 +160,7 @@ def test_a_broker_that_comes_back_and_refuses_is_reported_once_more(kafka, caplo
     with Proxy("127.0.0.1", kafka.ports["SASLTLS"]) as proxy:
         env = kafka.env("SASLTLS", KAFKA_BOOTSTRAP_SERVERS=f"127.0.0.1:{proxy.port}", **WRONG)
         health = Health(60)
-        watch = KafkaWatch(settings_of(env), health)
+        watch = KafkaWatch(settings_of(env), [health])
         proxy.cut()
         assert not watch.check(timeout=1.5)
         proxy.restore()

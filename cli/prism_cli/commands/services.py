@@ -1,6 +1,8 @@
 """One service each, as Kubernetes runs them, and the migration that comes first."""
 
 from collections.abc import Callable
+from functools import partial
+from importlib import import_module
 from typing import Annotated
 
 import typer
@@ -83,6 +85,16 @@ def notifier() -> None:
     from prism_notifier.service import run
 
     _serve(run, settings)
+
+
+@app.command(hidden=True)
+def together(names: list[str]) -> None:
+    """Run several services in one process, as `prism up` does when they have little to do."""
+    settings = begin("+".join(names))
+    from prism_runtime.service import share_process
+
+    runs = [partial(import_module(f"prism_{name}.service").run, settings) for name in names]
+    _serve(share_process, settings, runs)
 
 
 @app.command(rich_help_panel=PANEL)

@@ -46,13 +46,18 @@ _PROPERTIES = {
     "group.min.session.timeout.ms": "1000",
     # After a crash the broker cannot register again until its old session has run out.
     "broker.session.timeout.ms": "4000",
-    "broker.heartbeat.interval.ms": "500",
+    "broker.heartbeat.interval.ms": "1000",
     "log.retention.check.interval.ms": "5000",
     "log.segment.bytes": str(256 << 20),
     "log.index.size.max.bytes": str(1 << 20),
     "log.cleaner.dedupe.buffer.size": str(16 << 20),
-    "num.network.threads": "2",
-    "num.io.threads": "4",
+    # Each of these threads wakes several times a second, and the controller has its own.
+    "num.network.threads": "1",
+    "num.io.threads": "2",
+    "group.coordinator.threads": "1",
+    "group.coordinator.append.linger.ms": "0",
+    "background.threads": "2",
+    "metadata.max.idle.interval.ms": "0",  # or it syncs an empty record to disk twice a second
 }
 
 _quiet = logging.Logger("kafka-probe", logging.CRITICAL + 1)

@@ -13,6 +13,8 @@ from prism_runtime.health import SILENT_SECONDS
 from prism_runtime.logs import describe
 from prism_runtime.retry import Retry
 
+_PROBE_SECONDS = 5
+
 RESTART = Retry(0.5, 30)
 STABLE_SECONDS = 60
 """A run this long resets the delay. A fatal error of ingest sooner than this ends `prism up`."""
@@ -61,6 +63,10 @@ class Supervisor:
 
     def _hangs(self, watch: _Watch, child: Child) -> bool:
         """It says so itself, or it used to answer and has long been silent."""
+        if watch.answered and time.monotonic() < watch.answered + min(
+            _PROBE_SECONDS, self._liveness / 4
+        ):
+            return False
         status, now = child.probe("/health"), time.monotonic()
         if status is None:
             silence = now - (watch.answered or now)

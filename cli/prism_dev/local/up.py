@@ -31,7 +31,7 @@ from prism_ops import untraced
 from prism_ops.doctor.capacity import warnings_at_start
 from prism_ops.migrate import migrate
 from prism_runtime.benchlog import start_bench_log
-from prism_runtime.health import Health
+from prism_runtime.health import SILENT_SECONDS, Health
 from prism_runtime.kafka.clients import Publisher
 from prism_runtime.kafka.lag import lag
 from prism_runtime.logs import configure_logging
@@ -118,7 +118,7 @@ def run(
         supervisor = Supervisor([*servers, *sources, *services], settings.liveness_seconds)
         disk = DiskGuard(settings, feeds, servers, supervisor)
         health, metrics = _ServicesHealth(services, disk), MergedMetrics(services)
-        serve_probes(settings, health, metrics)
+        serve_probes(settings, [health], metrics)
         start_bench_log(settings, metrics)
         cleanup.callback(_drain, settings, services, sources)
         for child in (*sources, *services):
@@ -143,25 +143,36 @@ def run(
 
 
 def _report(settings: Settings, disk: DiskGuard) -> None:
-    reporter = Reporter(settings, "machine")
+    """While there is a problem, and until its last report has gone stale."""
+    reporter, until = Reporter(settings, "machine"), 0.0
     while True:
-        reporter.tell([Report(problems=filter(None, [disk.problem]))])
-        time.sleep(0.5)
+        if problem := disk.problem:
+            until = time.monotonic() + SILENT_SECONDS
+        if time.monotonic() < until:
+            reporter.tell([Report(problems=filter(None, [problem]))])
+        time.sleep(1)
 
 
 def _services(settings: Settings, stack: Mapping[str, str], demo: bool) -> list[Child]:
     """In the order of the data, which is the order in which they stop."""
+    helpers, rest = ["history", "reconciler"], ["refractor", "writer", "notifier"]
+    if settings.follow == "wallets":  # so little that a process for each would be most of the cost
+        feeds, others = _together(["ingest", *helpers]), _together(rest)
+    else:
+        chains = (family.name for family in settings.followed)
+        feeds = {f"{c}-ingest".removeprefix("solana-"): ["ingest", "--chain", c] for c in chains}
+        feeds, others = feeds | {n: [n] for n in helpers}, {name: [name] for name in rest}
     api = local_url(settings.api_host, settings.api_port)
     api_command = ["api", "--demo"] if demo else ["api"]
-    feeds = {f"{f.name}-ingest".removeprefix("solana-"): f.name for f in settings.followed}
     return [
-        *(Child(name, ["ingest", "--chain", c], stack, feeds=True) for name, c in feeds.items()),
-        *(Child(name, [name], stack, feeds=True) for name in ("history", "reconciler") if feeds),
-        Child("refractor", ["refractor"], stack),
-        Child("writer", ["writer"], stack),
-        Child("notifier", ["notifier"], stack),
+        *(Child(name, feeds[name], stack, feeds=True) for name in feeds if settings.followed),
+        *(Child(name, command, stack) for name, command in others.items()),
         Child("api", api_command, {**stack, "API_PORT": str(settings.api_port)}, probes=api),
     ]
+
+
+def _together(names: list[str]) -> dict[str, list[str]]:
+    return {"+".join(names): ["together", *names]}
 
 
 class _ServicesHealth(Health):

@@ -66,15 +66,17 @@ log = logging.getLogger(__name__)
 def keep_retention(service: Service) -> None:
     """Every writer runs this, and one at a time drops. Being cut off at any moment is safe."""
     settings, health, complaint, took = service.settings, service.health, None, 0.0
-    wait = 0.0
+    wait, connection = 0.0, None
     health.beat(_LOOP, rest=_ROUND_SECONDS)
     while not service.stopping.wait(wait):
         began, wait = time.monotonic(), _SHORTEST_WAIT
         try:
-            with connect(settings) as connection:
-                trouble = retain(Store(connection, range_size(settings)), settings)
-                merged = merge_small(connection, merged_bytes(settings))
+            connection = _working(connection) or connect(settings)
+            trouble = retain(Store(connection, range_size(settings)), settings)
+            merged = merge_small(connection, merged_bytes(settings))
         except Exception as error:  # whatever it is, the rows must still be written
+            if connection:
+                connection.close()
             if POSTGRESQL in health.away() or not health.started:
                 health.beat(_LOOP, rest=wait + _ROUND_SECONDS)
                 continue
@@ -88,6 +90,13 @@ def keep_retention(service: Service) -> None:
         if trouble and trouble != complaint:
             log.warning("retention: %s", trouble)
         complaint = trouble
+
+
+def _working(connection: Connection | None) -> Connection | None:
+    """A new one costs more than a round does."""
+    with suppress(DatabaseError):
+        return connection and connection.execute("").connection
+    return None
 
 
 def retain(store: Store, settings: Settings) -> str | None:

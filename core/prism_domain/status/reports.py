@@ -10,6 +10,7 @@ from google.protobuf.json_format import MessageToDict
 from psycopg.types.json import Jsonb
 
 from prism_core.pb.pipeline_pb2 import Report
+from prism_domain.coverage.plans import planned
 from prism_domain.status.problems import NO_CHAIN, stage_name
 from prism_runtime.health import KAFKA, SILENT_SECONDS, Health
 from prism_runtime.postgres.connection import POSTGRESQL, Connection, connect
@@ -17,8 +18,10 @@ from prism_runtime.postgres.session import Session, require_same_database
 from prism_runtime.reporting import REPORT_SECONDS
 from prism_runtime.service import Service
 
+# No crash makes a report worth the wait for the disk.
 _SAVE = """
-INSERT INTO reports (stage, chain_id, process, report) VALUES (%s, %s, %s, %s)
+INSERT INTO reports (stage, chain_id, process, report)
+SELECT %s, %s, %s, %s FROM set_config('synchronous_commit', 'off', true)
 ON CONFLICT (stage, chain_id, process) DO UPDATE SET heard_at = now(), report = excluded.report
 """
 # With the reports of those that were killed, which it had replaced.
@@ -35,7 +38,7 @@ def save_reports(connection: Connection, reports: Iterable[Report]) -> None:
         (r.stage, r.chain_id if r.HasField("chain_id") else NO_CHAIN, r.process): r for r in reports
     }
     for key, report in latest.items():
-        connection.execute(_SAVE, [*key, Jsonb(MessageToDict(report))])
+        planned(connection, _SAVE, [*key, Jsonb(MessageToDict(report))])
 
 
 def report_to_tables(
@@ -61,7 +64,7 @@ def report_to_tables(
             for chain_id, more in own.items()
         ]
         save_reports(connection, reports)
-        connection.execute(_DISOWN, [stage, process, list(own)])
+        planned(connection, _DISOWN, [stage, process, list(own)])
 
     with closing(Session(service.settings, health, "reports")) as session:
         while not service.stopping.is_set():

@@ -16,10 +16,14 @@ from prism_domain.watchlist.control_topic import ControlTopic, append
 from prism_domain.watchlist.entries import ENVIRONMENT, WATCH, Entries, addresses_of
 from prism_runtime.clock import moment_of
 from prism_runtime.kafka.clients import Publisher
+from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import Connection, column, scalar
 from prism_runtime.settings import Settings
 
 T = TypeVar("T")
+
+NEW_RULES = "prism_rules"
+"""The channel that tells of each copy."""
 
 _RUN_ADDRESSES = 10_000
 _READ_ADDRESSES = 100_000  # with the statistics of a shorter list, each read scans the whole
@@ -73,6 +77,7 @@ def copy_from(connection: Connection, topic: ControlTopic) -> int:
     for run in _runs(records, _weight, _RUN_ADDRESSES):
         write_rule(connection, version + 1, *run)
         version += len(run)
+        connection.execute(sql("NOTIFY {channel}", channel=NEW_RULES))
     return int(version)
 
 

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from confluent_kafka import KafkaException
@@ -20,8 +21,8 @@ log = logging.getLogger(__name__)
 
 
 class KafkaWatch:
-    def __init__(self, settings: Settings, health: Health) -> None:
-        self._health = health
+    def __init__(self, settings: Settings, healths: Sequence[Health]) -> None:
+        self._healths = healths
         self._cluster = Renewed(lambda: Cluster(settings))
         self._told: set[str] = set()  # in this outage
         self._continuity = Continuity(settings)
@@ -45,8 +46,8 @@ class KafkaWatch:
             self._lost(f"a partition is not served: {error.args[0].str()}", lasting=False)
         else:
             self._told.clear()
-            if not self.loss:
-                self._health.found(KAFKA)
+            for health in () if self.loss else self._healths:
+                health.found(KAFKA)
         return not self._told
 
     def explain(self, error: BaseException) -> str | None:
@@ -68,7 +69,8 @@ class KafkaWatch:
             try:
                 self._cluster.client.require_topics(timeout, led=True)
                 if change := self._continuity.broken(self._cluster.client.admin, timeout):
-                    self._health.lost(KAFKA, change)
+                    for health in self._healths:
+                        health.lost(KAFKA, change)
                     self._await_rules()
                     self.loss = change
             except (KafkaException, PrismError):
@@ -87,5 +89,6 @@ class KafkaWatch:
         """A broker that was away may come back and refuse us, or lack the topics, which is news."""
         if lasting and self._told and problem not in self._told:
             log.warning("Kafka is still unavailable: %s", problem)
-        self._health.lost(KAFKA, problem)
+        for health in self._healths:
+            health.lost(KAFKA, problem)
         self._told.add(problem)

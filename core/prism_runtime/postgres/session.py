@@ -1,6 +1,7 @@
 """A connection that waits for PostgreSQL to come back, and then does the work again."""
 
 import asyncio
+import selectors
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
@@ -11,10 +12,12 @@ import psycopg
 
 from prism_runtime.health import Health
 from prism_runtime.logs import describe
+from prism_runtime.postgres.compose import sql
 from prism_runtime.postgres.connection import POSTGRESQL, SERVICE, Connection, connect_to
 from prism_runtime.postgres.schema import require_schema
 from prism_runtime.retry import CONTENTION, OUTAGE
 from prism_runtime.settings import Settings
+from prism_runtime.stop import Stop
 
 T = TypeVar("T")
 
@@ -50,6 +53,7 @@ class Session:
         self._settings, self._health, self._name = settings, health, name
         self._idle_seconds = idle_seconds
         self._connection: Connection | None = None
+        self._listening: Connection | None = None
 
     def run(self, work: Callable[[Connection], T]) -> T:
         """`work` must be safe to repeat."""
@@ -92,6 +96,21 @@ class Session:
             self.close()
             await asyncio.sleep(OUTAGE.delay(0))
 
+    def rest(self, channel: str, seconds: float, stopping: Stop) -> None:
+        """Returns sooner on a NOTIFY, also on one since the last rest. So does a new connection."""
+        if not (connection := self._connection):
+            return
+        with suppress(*_AWAY):  # the next work tells of it
+            if connection is not self._listening:
+                connection.execute(sql("LISTEN {channel}", channel=channel))
+                self._listening = connection
+            elif not list(connection.notifies(timeout=0)):
+                with selectors.DefaultSelector() as waiting:
+                    for each in (connection, stopping):
+                        waiting.register(each.fileno(), selectors.EVENT_READ)
+                    if waiting.select(seconds):
+                        list(connection.notifies(timeout=0))
+
     def _connect(self) -> Connection:
         with ExitStack() as on_failure:
             opened = connect_to(self._settings.database, True, f"{SERVICE} {self._name}")
@@ -117,7 +136,7 @@ def _checked(connection: Connection) -> Connection:
 
 
 def database_identity(connection: Connection) -> tuple[object, ...] | None:
-    return connection.execute(_IDENTITY).fetchone()
+    return connection.execute(_IDENTITY, prepare=True).fetchone()
 
 
 def require_same_database(connection: Connection, health: Health) -> None:

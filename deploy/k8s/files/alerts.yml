@@ -13,7 +13,7 @@ groups:
             unless sum by (namespace, chain) (changes(indexer_head_slot[5m])) > 0
           )
           or group by (namespace) (
-            python_info{job=~".*prism.*", service=~".*ingest"}
+            python_info{job=~".*prism.*", service=~".*ingest.*"}
             and python_info offset 5m
             unless on (namespace, instance, service) indexer_head_slot
           )
@@ -50,9 +50,9 @@ groups:
       # A raw message holds up to hundreds of transactions.
       - alert: PrismConsumerLag
         expr: |
-          sum by (namespace, topic) (indexer_consumer_lag{service="refractor"}) > 1000
+          sum by (namespace, topic) (indexer_consumer_lag{topic=~".*raw"}) > 1000
           or
-          max by (namespace, topic) (indexer_consumer_lag{service="writer"}) > 100000
+          max by (namespace, topic) (indexer_consumer_lag{topic!~".*raw"}) > 100000
         for: 10m
         labels:
           severity: warning

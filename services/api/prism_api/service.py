@@ -33,7 +33,7 @@ def run(settings: Settings, extend: Callable[[FastAPI], None] = lambda _: None) 
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
     with _listen(settings.api_host, settings.api_port) as listener:
         _state_access(settings)
-        serve_probes(settings, health)
+        serve_probes(settings, [health])
         uvloop.run(_serve(server, listener, database, health))
 
 
@@ -77,7 +77,7 @@ async def _serve(
 async def _beat(health: Health) -> None:
     while True:
         health.beat("the event loop")
-        await asyncio.sleep(0.5)
+        await asyncio.sleep(1)
 
 
 async def _watch(database: Database) -> None:
@@ -85,4 +85,4 @@ async def _watch(database: Database) -> None:
     while True:
         with suppress(QueryFailed):
             await database.check()
-        await asyncio.sleep(2)
+        await asyncio.sleep(4)

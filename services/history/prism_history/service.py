@@ -11,7 +11,8 @@ from prism_core.pb.pipeline_pb2 import HistoryState
 from prism_domain.coverage.history import EVM_CHAINS, OPEN
 from prism_domain.status.reports import report_to_tables
 from prism_domain.watchlist.control import ControlLog
-from prism_history.decoders.service import Keeper
+from prism_domain.watchlist.rule_rows import NEW_RULES
+from prism_history.decoders.service import IDLE_SECONDS, Keeper
 from prism_history.steps import attempt
 from prism_nodes.connected import served_evm_chains
 from prism_runtime import metrics
@@ -63,13 +64,18 @@ class _Worker:
             "evm": bool(service.settings.evm_rpc_endpoint),
         }
         self._evm_chains: set[int] | None = None
-        self._identified = threading.Event()
+        self._identified, self._has_requests = threading.Event(), False
 
     def run(self) -> None:
         service = self._service
         session = Session(self._settings, service.health, "history")
+
+        def rest() -> None:
+            session.rest(NEW_RULES, 0 if self._has_requests else IDLE_SECONDS, service.stopping)
+
         with suppress(_Stopping):  # the next start goes on from the segments
-            take_turns(service, "history", _LOOK_SECONDS, lambda: session.run(self._take_turn))
+            turn = partial(session.run, self._take_turn)
+            take_turns(service, "history", _LOOK_SECONDS, turn, rest=rest)
 
     def serves(self, chain_id: int) -> bool:
         family = family_of(chain_id)
@@ -98,6 +104,7 @@ class _Worker:
             raise _Stopping
         self._service.health.beat("history")
         counts: dict[str, int] = dict(connection.execute(_COUNTS).fetchall())
+        self._has_requests = bool(counts)
         for state in ("waiting", "running", "retrying"):
             metrics.HISTORY_REQUESTS.labels(state).set(counts.get(state, 0))
 

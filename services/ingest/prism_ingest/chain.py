@@ -3,9 +3,8 @@
 import asyncio
 import logging
 import math
-import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing, closing, suppress
+from contextlib import aclosing, closing
 from functools import partial
 
 from prism_core.pb.pipeline_pb2 import JournalEntry, Position
@@ -29,20 +28,6 @@ from prism_runtime.kafka.clients import Publisher
 from prism_runtime.service import Service
 
 log = logging.getLogger(__name__)
-
-
-def _when_set(event: threading.Event) -> asyncio.Future[None]:
-    """Not on the loop's executor, which would wait for it at exit."""
-    loop = asyncio.get_running_loop()
-    future: asyncio.Future[None] = loop.create_future()
-
-    def wait() -> None:
-        event.wait()
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(future.set_result, None)
-
-    threading.Thread(target=wait, daemon=True).start()
-    return future
 
 
 class Chain:
@@ -72,7 +57,8 @@ class Chain:
         beat = partial(self._service.health.beat, self.status.loop)
         with closing(ControlTopic(settings)) as rules:
             stamp, kafka = CurrentRules(rules, waiting), Publisher(settings, waiting)
-            publisher = BlockPublisher(self._tracker, self._saver, kafka, beat, stamp)
+            gathers = settings.follow == "wallets"
+            publisher = BlockPublisher(self._tracker, self._saver, kafka, beat, stamp, gathers)
             try:
                 await self._ingest(publisher, kafka)
             except DeepReorgError as error:
@@ -132,7 +118,7 @@ class Chain:
             )
         ]
         ended, _ = await asyncio.wait(
-            [publishing, *reading, _when_set(service.stopping)], return_when="FIRST_COMPLETED"
+            [publishing, *reading, service.stopping.future()], return_when="FIRST_COMPLETED"
         )
         for task in reading:
             task.cancel()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Callable
 
 from prism_core import topics
@@ -26,7 +27,7 @@ from prism_runtime.kafka.clients import Publisher
 # With Kafka away, sources wait at these limits and memory stays bounded.
 _WAITING_BLOCKS = 4
 _WAITING_PROGRESS = 256
-_IDLE_SECONDS = 0.5
+_IDLE_SECONDS, _GATHER_SECONDS = 0.5, 2
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,9 @@ class BlockPublisher:
         kafka: Publisher,
         beat: Callable[[], None],
         stamp: Stamp,
+        gathers: bool = False,
     ) -> None:
+        """If it `gathers`, empty blocks wait for each other, and go down the pipeline together."""
         self.tracker = tracker
         """For others to read; they change it by putting events."""
         self.published = 0
@@ -47,14 +50,27 @@ class BlockPublisher:
         self._beat, self._stamp = beat, stamp
         self._queue: asyncio.Queue[list[ChainEvent]] = asyncio.Queue(_WAITING_BLOCKS)
         self._unqueued: list[ChainEvent] = []
-        self._closing = False
+        self._closing, self._gathers = False, gathers
+        self._unfinal: deque[int] = deque(maxlen=_WAITING_PROGRESS)  # blocks with transactions
         self._has_gaps = asyncio.Event()
 
     async def put(self, event: ChainEvent) -> None:
         self._unqueued.append(event)
-        urgent = isinstance(event, Final | Rooted) and self._queue.empty()  # webhooks wait for it
-        if urgent or not isinstance(event, Progress) or len(self._unqueued) >= _WAITING_PROGRESS:
+        if self._is_urgent(event) or len(self._unqueued) >= _WAITING_PROGRESS:
             await self._queue.put(self._take_unqueued())
+
+    def _is_urgent(self, event: ChainEvent) -> bool:
+        """Webhooks wait for a block with transactions, and for its finality."""
+        if isinstance(event, SourceBlock) and self._gathers:
+            if event.transactions:
+                self._unfinal.append(event.header.height)
+            return bool(event.transactions)
+        if not isinstance(event, Final | Rooted):
+            return not isinstance(event, Progress)
+        awaited = len(self._unfinal)
+        while self._unfinal and self._unfinal[0] <= event.height:
+            self._unfinal.popleft()
+        return self._queue.empty() and (len(self._unfinal) < awaited or not self._gathers)
 
     async def drain(self) -> None:
         """Returns once the tracker has every event that was put."""
@@ -74,11 +90,13 @@ class BlockPublisher:
     def close(self) -> None:
         """Makes run() publish what waits, save the position and return."""
         self._closing = True
+        if self._queue.empty():
+            self._queue.put_nowait([])
 
     async def run(self) -> None:
         while not (self._closing and self._queue.empty()):
             try:
-                async with asyncio.timeout(_IDLE_SECONDS):
+                async with asyncio.timeout(_GATHER_SECONDS if self._gathers else _IDLE_SECONDS):
                     batches = [await self._queue.get()]
             except TimeoutError:
                 await self._step(self._take_unqueued())

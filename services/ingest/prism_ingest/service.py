@@ -36,7 +36,7 @@ from prism_runtime.retry import OUTAGE
 from prism_runtime.service import Service, start_service
 from prism_runtime.settings import Settings
 
-_LOOK_SECONDS = 0.5
+_LOOK_SECONDS = 1
 _NO_SOURCE = {"solana": "STREAM_MODE is none", "evm": "EVM_RPC_ENDPOINT is not set"}
 _OPENING = "reading the journal"
 

@@ -96,6 +96,11 @@ class ChainReconciler:
                 return True
         return False
 
+    @property
+    def awaits_tables(self) -> bool:
+        """Whether the next step may have work, though no block comes."""
+        return bool(self._awaited or (self.in_charge and not self._judged))
+
     def _lanes(self) -> list[Lane]:
         """What is urgent takes most turns, and never all."""
         step = next(self._steps)

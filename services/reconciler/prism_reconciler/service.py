@@ -9,6 +9,7 @@ from typing import Any
 
 from prism_core.chain import chain_name
 from prism_core.family import FAMILIES, ChainFamily
+from prism_domain.coverage.block_events import NEW_BLOCKS
 from prism_domain.status.reports import report_to_tables
 from prism_nodes.connected import identify, providers_of
 from prism_nodes.errors import SourceError
@@ -22,7 +23,7 @@ from prism_runtime.retry import Retry
 from prism_runtime.service import Service, run_together, start_service
 from prism_runtime.settings import Settings
 
-_LOOK_SECONDS = 0.25
+_LOOK_SECONDS, _IDLE_SECONDS = 0.25, 2
 _IDENTIFY_SECONDS = 10
 _REFUSED = Retry(0.5, 15)
 _TROUBLE_SECONDS = 60  # of no answer, until the status says so
@@ -65,12 +66,12 @@ class _Family:
                 async with asyncio.TaskGroup() as tasks:
                     for provider in providers:
                         tasks.create_task(self._enlist(provider, tasks))
-                    await asyncio.to_thread(self._service.stopping.wait)
+                    await self._service.stopping.future()
                     raise _Stopping
             except ExceptionGroup as group:
                 raise group.exceptions[0] from None
             finally:
-                self._service.stopping.set()  # after a failure, the waiting thread must end too
+                self._service.stopping.set()  # after a failure, a resting thread must end too
                 for provider in providers:
                     await provider.node.close()
 
@@ -113,6 +114,8 @@ class _Family:
                 failures, failed_at, self._troubles[chain] = 0, 0.0, []
             # So that the next question is chosen when its turn has come, and not before.
             await asyncio.sleep(min(chain.nodes.budget.backlog, 1) if asked else _LOOK_SECONDS)
+            if not (asked or chain.awaits_tables):
+                await asyncio.to_thread(session.rest, NEW_BLOCKS, _IDLE_SECONDS, service.stopping)
 
 
 class _Stopping(Exception):

@@ -20,7 +20,7 @@ from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from faust.types.auth import CredentialsT
-from mode import CrashingSupervisor, Service
+from mode import CrashingSupervisor
 
 from prism_core import topics
 from prism_core.errors import PrismError
@@ -31,6 +31,8 @@ from prism_runtime.settings.kafka_security import ssl_context
 
 BUFFERED_CHUNKS = 24
 FETCH_BYTES = 1 << 20
+# A record ends a fetch's wait. But the questions of a rebalance queue behind it.
+_FIRST_WAIT_MS, _WAIT_MS = 250, 2000
 
 log = logging.getLogger("prism_refractor")  # this module's own is Faust's, and silenced
 
@@ -53,8 +55,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
 
     def _create_worker_consumer(self, transport: driver.Transport) -> AIOKafkaConsumer:
         consumer = super()._create_worker_consumer(transport)
-        # A partition that missed a fetch waits for that fetch to end: 1.5 s as Faust sets it.
-        consumer._fetch_max_wait_ms = 250
+        consumer._fetch_max_wait_ms = _FIRST_WAIT_MS
         consumer._fetch_max_bytes = FETCH_BYTES  # over all partitions
         return consumer
 
@@ -67,10 +68,14 @@ class Consumer(driver.Consumer):
         own = uvloop.new_event_loop()  # Faust would give the thread asyncio's, which is slower
         return _ConsumerThread(self, loop=self.loop, thread_loop=own, beacon=self.beacon)
 
-    @Service.timer(1.0)
-    async def _raise_group_error(self) -> None:
-        """aiokafka stops at an error such as a missing ACL until it is asked; Faust never asks."""
+    def look_after(self) -> None:
         client = cast(_ConsumerThread, self._thread)._consumer
+        if fetcher := client and client._fetcher:
+            settled = self.app.rebalancing_count and not self.app.rebalancing
+            fetcher._fetch_max_wait_ms = _WAIT_MS if settled else _FIRST_WAIT_MS
+            # Or a partition whose records wait is left out of a fetch, and waits for its end.
+            fetcher._prefetch_backoff = _WAIT_MS / 1000
+        # aiokafka stops at an error such as a missing ACL until it is asked; Faust never asks.
         if error := client and client._coordinator and client._coordinator._pending_exception:
             raise PrismError(f"cannot read in group {self.app.conf.id}: {error}")
 
@@ -171,7 +176,7 @@ def create_app(
         "broker_commit_every": None,
         "broker_commit_interval": 1.0,
         "broker_credentials": credentials(settings),
-        "broker_heartbeat_interval": min(1.0, session / 3),
+        "broker_heartbeat_interval": max(min(1.0, session / 3), session / 5),
         "broker_session_timeout": session,
         "consumer_auto_offset_reset": "earliest",
         "consumer_max_fetch_size": FETCH_BYTES,

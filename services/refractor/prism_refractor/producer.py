@@ -7,7 +7,7 @@ One that is cut off is sent again, so a record may come twice, as after a crash.
 import asyncio
 import time
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from aiokafka import codec, errors  # type: ignore[import-untyped]
@@ -37,7 +37,9 @@ Batches = dict[TopicPartition, deque[bytes]]
 
 
 class Producer:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, waiting: Callable[[str], None]) -> None:
+        """`waiting` hears why, for as long as Kafka keeps it waiting."""
+        self._waiting = waiting
         self._settings, self._codec = settings, _CODECS.index(settings.kafka_compression)
         self._client: AIOKafkaClient = None
 
@@ -56,6 +58,7 @@ class Producer:
             except errors.KafkaError as error:
                 if not error.retriable:
                     raise DeliveryError(f"Kafka refused the producer: {error}") from error
+                self._waiting(str(error))
                 await self.close()  # a new client asks who leads now
                 await asyncio.sleep(next(delays))
 
@@ -77,6 +80,7 @@ class Producer:
             sasl_plain_password=settings.kafka_sasl_password,
         )
         await self._client.bootstrap()
+        await self._client.force_metadata_update()
         return self._client
 
     def _batches(self, name: str, records: Sequence[Packed]) -> Batches:

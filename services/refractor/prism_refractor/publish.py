@@ -5,6 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
@@ -35,6 +36,8 @@ from prism_runtime.kafka.clients import (
 from prism_runtime.kafka.offsets import offsets_in
 from prism_runtime.service import Service
 
+LOOP = "the refractor's consumer"
+
 Messages = Sequence[tuple[Origin, bytes]]
 log = logging.getLogger(__name__)
 
@@ -43,7 +46,8 @@ class BatchPublisher:
     def __init__(self, service: Service, holds: Holds) -> None:
         self._service, self._settings, self._holds = service, service.settings, holds
         self._group = group_id(self._settings, topics.RAW)
-        self.producer, rules = Producer(self._settings), RulesInForce(service)
+        self.producer = Producer(self._settings, partial(service.health.waits_for_kafka, LOOP))
+        rules = RulesInForce(service)
         self._refractor = Refractor(rules.of, self._read_earlier, decoders=True, packed=True)
         self._next: dict[tuple[str, int], int] = {}
 

@@ -16,7 +16,7 @@ from prism_decode.chunks import Origin
 from prism_refractor.batches import Batches, Event
 from prism_refractor.faust_app import Consumer, create_app, is_passing
 from prism_refractor.holds import Holds
-from prism_refractor.publish import BatchPublisher
+from prism_refractor.publish import LOOP, BatchPublisher
 from prism_runtime import metrics
 from prism_runtime.health import KAFKA
 from prism_runtime.kafka.clients import Interrupted
@@ -24,7 +24,6 @@ from prism_runtime.reporting import Reporter
 from prism_runtime.service import Service, start_service
 from prism_runtime.settings import Settings
 
-_LOOP = "the refractor's consumer"
 _IDLE_SECONDS, _STOP_SECONDS = 20, 5
 
 log = logging.getLogger(__name__)
@@ -62,25 +61,29 @@ class _Worker:
 
         app.agent(app.topic(*self._raw), name="refract", concurrency=1)(read)
         refracting = asyncio.create_task(self._refract(batches))
-        self._health.beat(_LOOP)
+        self._health.beat(LOOP)
         starting = asyncio.create_task(app.start())
-        while not (self._failure or self._service.stopping.is_set()):
-            await asyncio.sleep(0.1)
+        stopping = self._service.stopping.future()
+        while not (self._failure or stopping.done()):
+            await asyncio.wait([stopping], timeout=1 if self._health.started else 0.1)
             if app.crashed or (starting.done() and starting.exception()):
                 self._failure = self._failure or app.crash_reason or starting.exception()
             else:
-                with suppress(AssertionError):  # the consumer's thread has just lost a partition
-                    self._watch(app)
+                try:
+                    with suppress(AssertionError):  # its thread has just lost a partition
+                        self._watch(app)
+                except PrismError as error:
+                    self._failure = error
                 self._reporter.tell([self._report()])
         self._service.stopping.set()  # which also limits how long stopping may take
         failure = self._error()
         if failure:
             app.conf.stream_wait_empty = False  # the failed batch is never acknowledged
-        stopping = asyncio.create_task(app.stop())
-        if failure and not (await asyncio.wait([stopping], timeout=_STOP_SECONDS))[0]:
+        stopped = asyncio.create_task(app.stop())
+        if failure and not (await asyncio.wait([stopped], timeout=_STOP_SECONDS))[0]:
             log.error("%s", failure)  # Faust can hang when it is stopped while it crashes
             self._service.recover(failure)
-        await stopping
+        await stopped
         refracting.cancel()
         await self._publisher.producer.close()
         if failure := self._error():
@@ -102,7 +105,7 @@ class _Worker:
                 for event in events:
                     event.ack()
                 self._busy = False
-                self._health.beat(_LOOP)
+                self._health.beat(LOOP)
                 self._begin()
         except Exception as error:
             self._failure = error  # `work` stops the app, which commits the batches that are done
@@ -122,19 +125,20 @@ class _Worker:
 
     def _watch(self, app: faust.App) -> None:
         """Between batches, life means a known outage, or a broker that answers fetches."""
+        consumer = cast(Consumer, app.consumer)
+        consumer.look_after()
         if self._health.why(KAFKA):
-            self._health.beat(_LOOP)
+            self._health.beat(LOOP)
         # After a broker stood still, Faust's client can stay idle for good. It cannot be replaced.
         patience = self._service.settings.kafka_session_seconds + _IDLE_SECONDS
-        if not self._busy and _LOOP in self._health.stuck(patience):
+        if not self._busy and LOOP in self._health.stuck(patience):
             self._service.start_over("Kafka answers, but the consumer has stopped reading")
         if app.rebalancing or not app.rebalancing_count:
             return
         self._begin()
-        consumer = cast(Consumer, app.consumer)
         fetched = consumer.last_fetched()
         if not self._busy and (fetched is None or fetched != self._fetched):
-            self._health.beat(_LOOP)
+            self._health.beat(LOOP)
         self._fetched = fetched
         assigned = consumer.assignment()
         for name, topic in self._raw.items():

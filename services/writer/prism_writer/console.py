@@ -70,7 +70,7 @@ class Console:
         self._waiting: deque[tuple[Topic[Any], Any]] = deque()
         self._skipped = 0
         self._allowance = float(_WAITING_LINES)
-        self._closing = False
+        self._closing, self._woken = False, threading.Event()
         self._thread = threading.Thread(target=self._print, name="console", daemon=True)
         self._thread.start()
 
@@ -85,19 +85,24 @@ class Console:
                     self._allowance -= room
                 self._waiting.extend((topic, record) for record in records[:room])
                 self._skipped += max(len(records) - room, 0)
+            self._woken.set()
 
     def close(self) -> None:
         self._closing = True
+        self._woken.set()
         self._thread.join(1)
 
     def _print(self) -> None:
         last, skipped, note_at = False, 0, 0.0
         while not last:
+            began = time.monotonic()
+            self._woken.wait(_NOTE_SECONDS if skipped else None)
             time.sleep(_PAUSE_SECONDS)
+            self._woken.clear()
             with self._lock:
                 last, waiting, skipped = self._closing, self._waiting, skipped + self._skipped
                 self._waiting, self._skipped = deque(), 0
-                grown = self._allowance + _LINES_A_SECOND * _PAUSE_SECONDS
+                grown = self._allowance + _LINES_A_SECOND * (time.monotonic() - began)
                 self._allowance = min(grown, _WAITING_LINES)
             text = "".join(self._record(topic, record) for topic, record in waiting)
             if skipped and (last or time.monotonic() >= note_at):

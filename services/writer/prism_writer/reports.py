@@ -5,18 +5,19 @@ what came before it is not an old backlog.
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
-from confluent_kafka import OFFSET_END, Consumer, TopicPartition
+from confluent_kafka import OFFSET_END, Consumer, Message, TopicPartition
 from google.protobuf.message import DecodeError
 from psycopg.rows import dict_row
 
 from prism_core.chain import MAX_CHAIN_ID, SOLANA, chain_name
 from prism_core.pb.pipeline_pb2 import Report
-from prism_core.topics import STATUS, Topic
+from prism_core.topics import CONTROL, STATUS, Topic
+from prism_domain.coverage.plans import planned_on
 from prism_domain.status.condition import CONDITION_COLUMNS, conditions
 from prism_domain.status.invoicing import export_invoicing
 from prism_domain.status.problems import RETIRED
@@ -35,6 +36,7 @@ from prism_runtime.service import Service
 _TURN_SECONDS = 0.5
 _ECHO_SECONDS = 6
 _DEAF_SECONDS = 15
+_EXPORT_SECONDS = 5
 _COUNTING_SECONDS = 15  # unfinished invoices are counted to the last
 
 _ADD_CHAIN = """
@@ -52,20 +54,25 @@ _CONDITION = sql(
     """SELECT chain_id, indexed AS indexed_slot, complete_through, gaps, dead_letters, {condition}
     FROM chains c JOIN watermarks USING (chain_id)""",
     condition=CONDITION_COLUMNS,
-)
+).as_string()
 
 
 class Reports:
-    def __init__(self, service: Service, chosen: Sequence[Topic[Any]]) -> None:
+    def __init__(
+        self, service: Service, chosen: Sequence[Topic[Any]], new_rules: Callable[[], None]
+    ) -> None:
+        """Its client also listens to the control topic, which spares asking for its end."""
+        self._new_rules = new_rules
         self._service, self._labels = service, [topic.label for topic in chosen]
         self._reporter = Reporter(service.settings, "writer")
         self._echoed_at = self._turned_at = time.monotonic()
         self._hearing_since: float | None = None
-        self._count_at = 0.0
+        self._count_at = self._export_at = 0.0
 
     def run(self) -> None:
         settings = self._service.settings
         config = consumer_config(settings, reader_group(settings)) | {"auto.offset.reset": "latest"}
+        config["fetch.wait.max.ms"] = 1000
         with closing(Session(settings, self._service.health, "reports")) as session:
             while self._relay(consumer := Consumer(config), session):
                 discard(consumer)
@@ -74,14 +81,16 @@ class Reports:
     def _relay(self, consumer: Consumer, session: Session) -> bool:
         """True if the client has long been deaf, which may be its own fault and not Kafka's."""
         service, began, due, saved = self._service, time.monotonic(), 0.0, None
-        name = STATUS.name(service.settings.topic_prefix)
-        consumer.assign([TopicPartition(name, 0, OFFSET_END)])
+        status, control = (t.name(service.settings.topic_prefix) for t in (STATUS, CONTROL))
+        consumer.assign([TopicPartition(name, 0, OFFSET_END) for name in (status, control)])
         while not service.stopping.is_set():
             if time.monotonic() > max(began, self._echoed_at) + _DEAF_SECONDS:
                 return True
             self._reporter.tell([Report()], at_once=self._hearing_since is None)
-            messages = consumer.consume(1000, _TURN_SECONDS)
-            heard = self._hear([m.value() or b"" for m in messages if not m.error()])
+            messages = [m for m in consumer.consume(100, _TURN_SECONDS) if not m.error()]
+            if control in map(Message.topic, messages):
+                self._new_rules()
+            heard = self._hear([m.value() or b"" for m in messages if m.topic() == status])
             own = self._own()
             regular, news = time.monotonic() >= due, (bool(own.hearing), len(own.problems))
             if regular or news != saved:
@@ -91,8 +100,10 @@ class Reports:
                 session.run(partial(_save, heard))
             if regular:
                 session.run(partial(require_same_database, health=service.health))
-                session.run(_tidy_and_export)
                 due = time.monotonic() + REPORT_SECONDS
+            if time.monotonic() >= self._export_at:
+                session.run(_tidy_and_export)
+                self._export_at = time.monotonic() + _EXPORT_SECONDS
             if time.monotonic() >= self._count_at:
                 session.run(export_invoicing)
                 self._count_at = time.monotonic() + _COUNTING_SECONDS
@@ -150,6 +161,6 @@ def _save(reports: Sequence[Report], connection: Connection) -> None:
 
 def _tidy_and_export(connection: Connection) -> None:
     connection.execute(_FORGET, [RETIRED])
-    rows = connection.cursor(row_factory=dict_row).execute(_CONDITION).fetchall()
+    rows = planned_on(connection.cursor(row_factory=dict_row), _CONDITION, None)
     for chain_id, condition in conditions(rows).items():
         metrics.HEALTHY.labels(chain_name(chain_id)).set(condition["healthy"])

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 
 from prism_core.chain import chain_name
@@ -29,8 +30,11 @@ FROM chains JOIN watermarks USING (chain_id)
 
 
 class Rounds:
-    def __init__(self, service: Service, written: threading.Event) -> None:
-        self._service, self._written = service, written
+    def __init__(
+        self, service: Service, written: threading.Event, checked: Callable[[], None]
+    ) -> None:
+        """`checked` is called after each round that had work."""
+        self._service, self._written, self._checked = service, written, checked
         self._session = Session(service.settings, service.health, _LOOP)
         self._requests = IngestRequests(service.settings)
         self._folder = Folder(service.settings.fold_after_hours)
@@ -47,6 +51,8 @@ class Rounds:
             )
             thorough = time.monotonic() >= thorough_at + rest
             checked = run(partial(advance, every_chain=thorough))
+            if checked:
+                self._checked()
             # Gaps also change with the journal and with time, which no trigger reports.
             owed = not thorough and (owed or (woken and not checked))
             more = run(self._folder.step) or checked
@@ -57,7 +63,9 @@ class Rounds:
             metrics.WATERMARK_CPU_SECONDS.inc(time.thread_time() - used)
             service.health.beat(_LOOP)
             service.health.started = True
-            woken = service.wait(self._written, _BUSY_SECONDS if more or owed else _IDLE_SECONDS)
+            woken = service.stopping.wait_for(
+                self._written, _BUSY_SECONDS if more or owed else _IDLE_SECONDS
+            )
 
     def _look_around(self) -> None:
         self._session.run(_export)

@@ -1,4 +1,4 @@
-"""`prism writer`: a thread for each consumer group, and one for each job that goes on beside them."""
+"""`prism writer`: a thread for each consumer group, and one for each job beside them."""
 
 import logging
 import math
@@ -41,22 +41,25 @@ from prism_writer.rounds import Rounds
 from prism_writer.topic_writer import TopicWriter
 
 _SETTLE_SECONDS = 0.2
-_RULES_SECONDS = _LEDGER_SECONDS = 0.5
+_RULES_SECONDS, _LEDGER_SECONDS = 0.05, 0.5
+_IDLE_SECONDS = 4  # between looks for work of which nothing has told
+_LAG_SECONDS = 10
 _TIDY_SECONDS = 5
 _QUIET_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
 
-def run(settings: Settings, names: Sequence[str]) -> None:
+def run(settings: Settings, names: Sequence[str] = ()) -> None:
     chosen = _choose(settings, names)
     settings.database  # noqa: B018  (a missing URL is reported before anything starts)
     service = start_service(settings)
     log.info(native.which_path())
     start_bench_log(settings)
-    console, rows, decoded = Console(settings.console_log), threading.Event(), threading.Event()
+    console = Console(settings.console_log)
+    rows, decoded, rules, checked = (threading.Event() for _ in range(4))
     ledger = LedgerTopics(settings, partial(_ledger_waits, service))
-    loops: list[Callable[[], None]] = [Rounds(service, rows).run]
+    loops: list[Callable[[], None]] = [Rounds(service, rows, checked.set).run]
     if own := [topic for topic in chosen if topic.kind != "decoded"]:
         loops.append(TopicWriter(service, own, console, rows.set).run)
     if own := [topic for topic in chosen if topic.kind == "decoded"]:
@@ -65,10 +68,10 @@ def run(settings: Settings, names: Sequence[str]) -> None:
     _catch_up(service)
     threading.Thread(target=_measure_lag, args=(service, chosen), name="lag", daemon=True).start()
     threading.Thread(target=keep_retention, args=(service,), name="retention", daemon=True).start()
-    loops.append(Reports(service, chosen).run)
+    loops.append(Reports(service, chosen, rules.set).run)
     if topics.JOURNAL in chosen:
-        loops += [partial(_follow_rules, service), LostBlocks(service).run]
-        loops.append(partial(_publish_ledger, service, ledger))
+        loops += [partial(_follow_rules, service, rules), LostBlocks(service).run]
+        loops.append(partial(_publish_ledger, service, ledger, checked))
     with closing(console):
         run_together(service, loops)
     _finish(service, ledger if topics.JOURNAL in chosen else None)
@@ -126,7 +129,7 @@ def _ledger_waits(service: Service) -> None:
         raise Interrupted("Kafka is away, so the next start publishes the rest of the ledger")
 
 
-def _publish_ledger(service: Service, ledger: LedgerTopics) -> None:
+def _publish_ledger(service: Service, ledger: LedgerTopics, checked: threading.Event) -> None:
     """Apart from the watermark, which must never wait for Kafka."""
     session = Session(service.settings, service.health, "ledger")
 
@@ -135,7 +138,8 @@ def _publish_ledger(service: Service, ledger: LedgerTopics) -> None:
             service.health.beat("ledger")
 
     with closing(session):
-        take_turns(service, "ledger", _LEDGER_SECONDS, turn, (KafkaException, Interrupted))
+        rest = partial(service.stopping.wait_for, checked, _IDLE_SECONDS)
+        take_turns(service, "ledger", _LEDGER_SECONDS, turn, (KafkaException, Interrupted), rest)
 
 
 def _keep_decoded(service: Service, written: threading.Event) -> None:
@@ -155,11 +159,11 @@ def _keep_decoded(service: Service, written: threading.Event) -> None:
             service.stopping.wait(_SETTLE_SECONDS)
         elif time.monotonic() < written_at + 60:  # a proof also waits for the watermark
             service.stopping.wait(1)
-        elif service.wait(written, _TIDY_SECONDS):
+        elif service.stopping.wait_for(written, _TIDY_SECONDS):
             written_at = time.monotonic()
 
 
-def _follow_rules(service: Service) -> None:
+def _follow_rules(service: Service, changed: threading.Event) -> None:
     """So that the tables show a change of the watch list while no block comes."""
     settings, seen = service.settings, -1
     session = Session(settings, service.health, "rules")
@@ -173,7 +177,8 @@ def _follow_rules(service: Service) -> None:
             seen = version
 
     with closing(ControlTopic(settings)) as control:
-        take_turns(service, "rules", _RULES_SECONDS, turn, outage=(KafkaException,))
+        rest = partial(service.stopping.wait_for, changed, _IDLE_SECONDS)
+        take_turns(service, "rules", _RULES_SECONDS, turn, (KafkaException,), rest)
 
 
 def _finish(service: Service, ledger: LedgerTopics | None) -> None:
@@ -194,5 +199,5 @@ def _measure_lag(service: Service, chosen: list[Topic[Any]]) -> None:
             found = admin.call(lambda client: lags(client, service.settings, chosen, kept))
             for topic, behind in found.items():
                 metrics.CONSUMER_LAG.labels(topic.label).set(behind)
-        if service.stopping.wait(5):
+        if service.stopping.wait(_LAG_SECONDS):
             return

@@ -1,5 +1,6 @@
 """uvicorn, with limits on each connection and a drain that ends the streams."""
 
+import asyncio
 import socket
 
 import uvicorn
@@ -24,6 +25,11 @@ class Server(uvicorn.Server):
         )
         self._hubs = app.state.row_hub, app.state.feed_hub
         self._primary = app.state.primary
+
+    async def main_loop(self) -> None:
+        """uvicorn's wakes ten times a second. Its tick 0 renews the Date header."""
+        while not await self.on_tick(0):  # noqa: ASYNC110
+            await asyncio.sleep(0.5)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """A stream never finishes by itself, so the drain would wait its whole time."""

@@ -4,12 +4,14 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 
 from prism_core.errors import PrismError
 from prism_domain.coverage.spans import Span, common, inside, united, without
 from prism_domain.decoders.catalogue import Decoder, every_decoder
 from prism_domain.decoders.coverage import Coverage, read_coverage
 from prism_domain.store.blocks import open_publisher
+from prism_domain.watchlist.rule_rows import NEW_RULES
 from prism_history.decoders.filling import Filling
 from prism_runtime.logs import describe
 from prism_runtime.postgres.connection import Connection, column, scalar
@@ -22,6 +24,9 @@ _MISSED_SECONDS = 10  # a block that has been missing this long is not on its wa
 _TRIAL_HEIGHTS = 32
 
 Missing = dict[Decoder, list[Span]]
+
+IDLE_SECONDS = 4
+"""How long a worker with nothing to do goes without a look, unless the rules change."""
 
 _LOOP = "decoders"
 _LOOK_SECONDS = 1
@@ -161,13 +166,22 @@ class Keeper:
         self._service, self._serves = service, serves
         self._overdue = defaultdict[tuple[int, int], Overdue](Overdue)
         self._held: tuple[Connection | None, set[int]] = None, set()
+        self._idle = False
 
     def run(self) -> None:
         session = Session(self._service.settings, self._service.health, _LOOP)
-        take_turns(self._service, _LOOP, _LOOK_SECONDS, lambda: session.run(self._take_turn))
+
+        def rest() -> None:
+            session.rest(NEW_RULES, IDLE_SECONDS if self._idle else 0, self._service.stopping)
+
+        turn = partial(session.run, self._take_turn)
+        take_turns(self._service, _LOOP, _LOOK_SECONDS, turn, rest=rest)
 
     def _take_turn(self, connection: Connection) -> None:
         chains = self._served(connection)
+        self._idle = bool(chains) and not _editions(connection)
+        if self._idle:
+            return
         known = {chain_id: self._missing(connection, chain_id) for chain_id in chains}
         look_at = time.monotonic() + _UNBROKEN_SECONDS
 
