@@ -76,9 +76,8 @@ def _safe_lines(text: str) -> str:
 
 def _speaker(service: str, logger: str) -> str:
     """Of services that share a process, such as `writer+notifier`, the one that logs, if known."""
-    return next(
-        (name for name in service.split("+") if logger.startswith(f"prism_{name}")), service
-    )
+    own = (name for name in service.split("+") if logger.startswith(f"prism_{name}"))
+    return next(own, service)
 
 
 def logs_are_json() -> bool:
@@ -108,7 +107,8 @@ class _Formatter(logging.Formatter):
         trace = self.formatException(record.exc_info) if record.exc_info else None
         if logs_are_json():
             return json_line(record.levelname, record.name, message, trace)
-        start = f"{self.formatTime(record, '%X')} {record.levelname} {_speaker(self._service, record.name)}"
+        speaker = _speaker(self._service, record.name)
+        start = f"{self.formatTime(record, '%X')} {record.levelname} {speaker}"
         line = f"{start}: {inert(redact(message))}"
         return f"{line}\n{_safe_lines(trace)}" if trace else line
 

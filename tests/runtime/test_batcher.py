@@ -1,12 +1,14 @@
 import pytest
 
-from prism_runtime.kafka.batcher import Batcher
+from prism_runtime.kafka.batcher import Batcher, Batching
 
 
 class Rig:
-    def __init__(self):
+    def __init__(self, gather=0):
         self.now, self.flushed = 0.0, []
-        self.batcher = Batcher(self.flushed.append, 200, 0.1, lambda: self.now)
+        self.batcher = Batcher(
+            self.flushed.append, Batching(200, 0.1, 1000, gather), lambda: self.now
+        )
 
     def add(self, count, at):
         self.now = at
@@ -29,6 +31,13 @@ def test_200_flush_at_once():
 
 def test_the_size_is_a_floor():
     assert Rig().add(5000, at=0) == [5000]
+
+
+def test_a_batch_that_has_its_size_gathers_once_and_only_while_it_has_room():
+    rig = Rig(gather=0.02)
+    assert rig.add(200, at=0) == rig.add(100, at=0.015) == []
+    assert rig.add(0, at=0.021) == [300]
+    assert rig.add(1000, at=0.03) == [300, 1000]
 
 
 def test_mixed_rates_fire_both_triggers_and_the_timeout_counts_from_the_first_item():
@@ -60,7 +69,7 @@ def test_a_failed_flush_keeps_its_items():
     def refuse(_):
         raise OSError
 
-    batcher = Batcher(refuse, 2, 1)
+    batcher = Batcher(refuse, Batching(2, 1, 2))
     with pytest.raises(OSError):
         batcher.add([1, 2])
     assert batcher.room == 0

@@ -1,6 +1,7 @@
 """One service under `prism up`: a `prism` command, and the ports that it answers on."""
 
 import json
+import math
 import os
 import sys
 import urllib.error
@@ -13,8 +14,9 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.parser import text_string_to_metric_families
 
+from prism_core.errors import FatalError, PrismError
 from prism_dev.local.ports import LOOPBACK, free_port
-from prism_dev.local.process import Member, Process
+from prism_dev.local.process import FEW_ARENAS, Member, Process
 
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -36,7 +38,19 @@ class Child(Member):
         # Settings ignore letter case, so the user's spelling must not stand beside ours.
         env = {name: value for name, value in os.environ.items() if name.upper() not in ours}
         command = [sys.executable, "-P", "-m", "prism_cli", *self.arguments]
-        self._process = Process(command, env=env | ours)
+        self._process = Process(command, env=FEW_ARENAS | env | ours)
+
+    def run(self) -> None:
+        """For a command that ends, and whose imports `prism up` would otherwise hold for good."""
+        self.start()
+        assert self._process
+        try:
+            self._process.wait(math.inf)
+        finally:
+            self.kill()
+        if self.exit_code:
+            kind = FatalError if self.exit_code == FatalError.EXIT_CODE else PrismError
+            raise kind(f"`prism {self.name}` failed; its own message above says why")
 
     def probe(self, path: str) -> int | None:
         """The status code, or None without an answer."""

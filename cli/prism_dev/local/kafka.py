@@ -15,16 +15,17 @@ from confluent_kafka.admin import AdminClient
 from prism_dev.local import programs
 from prism_dev.local.files import locked, private_file, private_folder, remembered_password
 from prism_dev.local.ports import LOOPBACK, free_port, listening, remembered_port
-from prism_dev.local.process import Member, Process
+from prism_dev.local.process import FEW_ARENAS, Member, Process
 from prism_runtime.settings.kafka_security import KafkaSecurity, librdkafka_security
 
 _USER = "prism"
 _JVM = (
-    "-Xms128m",
+    "-Xms64m",
     "-Xmx512m",
     # On few cores, parallel collection and the optimising compiler take the pipeline's time.
     "-XX:+UseSerialGC",
     "-XX:TieredStopAtLevel=1",
+    "-XX:CompileThresholdScaling=0.2",  # or a quiet broker stays interpreted for minutes
     "-XX:-UsePerfData",
     "-XX:+ExitOnOutOfMemoryError",
     "-Djava.awt.headless=true",
@@ -50,7 +51,7 @@ _PROPERTIES = {
     "log.retention.check.interval.ms": "5000",
     "log.segment.bytes": str(256 << 20),
     "log.index.size.max.bytes": str(1 << 20),
-    "log.cleaner.dedupe.buffer.size": str(16 << 20),
+    "log.cleaner.dedupe.buffer.size": str(4 << 20),
     # Each of these threads wakes several times a second, and the controller has its own.
     "num.network.threads": "1",
     "num.io.threads": "2",
@@ -122,7 +123,8 @@ class LocalKafka(Member):
         self._process.wait_until(self._answers, self.name)
 
     def _run(self, command: list[str], lock: int) -> Process:
-        env = {**os.environ, "LC_ALL": "C.UTF-8"}  # Java reads file names in the locale's encoding
+        # Java reads file names in the locale's encoding.
+        env = {**FEW_ARENAS, **os.environ, "LC_ALL": "C.UTF-8"}
         log = self._folder / "kafka.log"
         return Process(command, log, cwd=self._folder, env=env, pass_fds=[lock])
 

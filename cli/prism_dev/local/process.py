@@ -19,6 +19,9 @@ from prism_dev.local import reaper
 
 START_SECONDS = 600  # recovery after a crash reads whole log segments
 
+FEW_ARENAS = {"MALLOC_ARENA_MAX": "2"}
+"""By default glibc keeps free memory apart for most threads."""
+
 
 @cache
 def _reaper() -> "subprocess.Popen[bytes]":

@@ -9,16 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import psycopg
 from confluent_kafka import KafkaException
-from sqlalchemy.exc import DBAPIError
 
 from prism_core import topics
 from prism_core.errors import PrismError
 from prism_core.pb.pipeline_pb2 import Report
 from prism_dev.local.child import Child, MergedMetrics
-from prism_dev.local.demo_invoices import HOW_TO_TRY, add_demo_pool, demo_webhook, require_simulator
-from prism_dev.local.demo_tables import add_demo_tables
 from prism_dev.local.disk import DiskGuard, Reserve, local_limits
 from prism_dev.local.files import locked, private_folder
 from prism_dev.local.kafka import LocalKafka
@@ -29,7 +25,6 @@ from prism_dev.local.supervisor import Supervisor
 from prism_domain.watchlist.control import ControlLog
 from prism_ops import untraced
 from prism_ops.doctor.capacity import warnings_at_start
-from prism_ops.migrate import migrate
 from prism_runtime.benchlog import start_bench_log
 from prism_runtime.health import SILENT_SECONDS, Health
 from prism_runtime.kafka.clients import Publisher
@@ -74,7 +69,9 @@ def run(
     if settings.stream_mode == "grpc" and not settings.grpc_endpoint:
         raise PrismError("GRPC_ENDPOINT is not set, and STREAM_MODE=grpc needs it")
     if demo:
-        require_simulator(settings)
+        from prism_dev.local import demo_invoices
+
+        demo_invoices.require_simulator(settings)
     own_kafka, limits = not settings.kafka_bootstrap_servers, local_limits(settings)
     if own_kafka and settings.kafka_security_protocol != "PLAINTEXT":
         raise PrismError(
@@ -89,10 +86,6 @@ def run(
         }
         settings, servers = _start_servers(settings.model_copy(update=ports | limits), cleanup)
         configure_logging(settings, "up")  # now with the local passwords among the secrets
-        migrate(settings, retention=own_kafka)
-        ControlLog(settings).announce(Publisher(settings))  # before ingest stamps its first block
-        if demo or demo_tables:
-            add_demo_tables(settings)
         stack = {
             "DATABASE_URL": settings.database,
             "KAFKA_BOOTSTRAP_SERVERS": settings.brokers,
@@ -104,16 +97,24 @@ def run(
         security = settings.model_dump(include=set(KafkaSecurity.model_fields), exclude_unset=True)
         stack |= {name.upper(): str(value) for name, value in security.items()}
         shared["API_PORT"] = str(settings.api_port)  # for the links that `prism invoice` gives
+        # Never in the file: a writer of another database could pick the limits up from there.
+        limited = {name.upper(): str(value) for name, value in limits.items()}
+        migration = Child("migrate", ["migrate", *["--set-retention"] * own_kafka], stack | limited)
+        migration.run()
+        ControlLog(settings).announce(Publisher(settings))  # before ingest stamps its first block
+        if demo or demo_tables:
+            from prism_dev.local.demo_tables import add_demo_tables
+
+            add_demo_tables(settings)
         if demo:
-            add_demo_pool(settings)
-            cleanup.enter_context(demo_webhook(settings))
+            demo_invoices.add_demo_pool(settings)
+            cleanup.enter_context(demo_invoices.demo_webhook(settings))
             stack["WEBHOOK_PRIVATE_HOSTS"] = f"{settings.webhook_private_hosts or ''} {LOOPBACK}"
             shared[DEMO_API] = local_url(settings.api_host, settings.api_port)
-            note += HOW_TO_TRY
+            note += demo_invoices.HOW_TO_TRY
         cleanup.enter_context(published(settings.prism_home, shared | stack))
 
-        # Never in the file: a writer of another database could pick the limits up from there.
-        services = _services(settings, stack | {n.upper(): str(v) for n, v in limits.items()}, demo)
+        services = _services(settings, stack | limited, demo)
         feeds = [child for child in services if child.feeds]
         supervisor = Supervisor([*servers, *sources, *services], settings.liveness_seconds)
         disk = DiskGuard(settings, feeds, servers, supervisor)
@@ -130,8 +131,8 @@ def run(
                 disk.check()
             supervisor.check()
             if (running := [server.pid for server in servers]) != prepared and all(running):
-                with suppress(PrismError, KafkaException, psycopg.Error, DBAPIError):
-                    migrate(settings, retention=own_kafka)  # one may have come back empty
+                with suppress(PrismError):
+                    migration.run()  # one may have come back empty
                     prepared = running
             # Not ingest: its node may be away, while the rest can already import and serve.
             if not health.started and all(c.feeds or c.probe("/ready") == 200 for c in services):

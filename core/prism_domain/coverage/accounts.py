@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from prism_domain.coverage.plans import planned
+from prism_domain.coverage.plans import HEIGHTS, WITHIN, of_heights, planned
 from prism_domain.store.accounts import derive_accounts
 from prism_domain.store.chain_tables import ChainTables
 from prism_runtime.postgres.compose import joined
@@ -18,7 +18,7 @@ SELECT FROM (
 ) t WHERE (SELECT {account_covers} FROM {accounts} a WHERE {on_a} AND a.{account} = t.{payer})
     IS NOT TRUE
 """
-_PAID = "SELECT {payer}, tx_index FROM {table} t WHERE {on_t} AND t.{height} = h"
+_PAID = "SELECT {payer}, tx_index FROM {table} t WHERE {on_t} AND t.{height} = h AND {within}"
 
 # Their account records may be spent on a row that a revision removed, or lost to Kafka's retention.
 _HOPELESS = """
@@ -39,7 +39,8 @@ ORDER BY height
 
 def accounts_behind(connection: Connection, tables: ChainTables, heights: list[int]) -> set[int]:
     """The blocks that still wait for account records. Where none will come, they are derived."""
-    behind = {h for (h,) in (planned(connection, _behind(tables), [heights]) if heights else ())}
+    found = planned(connection, _behind(tables), of_heights(heights)) if heights else ()
+    behind = {height for (height,) in found}
     if behind:
         params = [list(behind), tables.accounts.name("%")]
         if hopeless := column(connection, tables.sql(_HOPELESS), params):
@@ -50,18 +51,25 @@ def accounts_behind(connection: Connection, tables: ChainTables, heights: list[i
 
 @cache
 def _behind(tables: ChainTables) -> str:
-    paid = (tables.sql(_PAID, table=table) for table in tables.family.payer_tables)
+    paid = (
+        tables.sql(_PAID, table=table, within=tables.sql(WITHIN))
+        for table in tables.family.payer_tables
+    )
     payers = tables.sql(_PAYERS_BEHIND, paid=joined(paid, " UNION ALL "))
-    query = "SELECT h FROM unnest(%s::int8[]) h WHERE EXISTS ({payers})"
-    return tables.sql(query, payers=payers).as_string()
+    query = "SELECT h FROM unnest({heights}) h WHERE EXISTS ({payers})"
+    return tables.sql(query, payers=payers, heights=HEIGHTS).as_string()
+
+
+@cache
+def _newest_waiting(tables: ChainTables) -> str:
+    return tables.sql(_WAITING, which=tables.sql("ORDER BY height DESC")).as_string()
 
 
 def awaiting_accounts(connection: Connection, tables: ChainTables, through: int) -> list[int]:
     """A balance also settles every earlier block in which that account paid."""
     table = tables.accounts.table
     params = [table, through, _WAITING_AT_ONCE]
-    newest_first = tables.sql(_WAITING, which=tables.sql("ORDER BY height DESC"))
-    newest = column(connection, newest_first, params)
+    newest = [height for (height,) in planned(connection, _newest_waiting(tables), params)]
     if len(newest) < _WAITING_AT_ONCE:
         return newest
     # The next round goes on from here, unless new balances send it back to the top.

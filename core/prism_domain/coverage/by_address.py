@@ -9,10 +9,11 @@ from psycopg.sql import SQL, Composable, Composed, Literal
 
 from prism_core.chain import NATIVE, SOLANA
 from prism_domain.coverage.grants import RECONCILED, SEARCHED, THIS_CHAIN, Subject, grant, read
+from prism_domain.coverage.plans import planned
 from prism_domain.coverage.spans import Span
 from prism_domain.ledger.entry import TOKEN_ACCOUNTS
 from prism_runtime.postgres.compose import Part, sql
-from prism_runtime.postgres.connection import Connection, column, scalar
+from prism_runtime.postgres.connection import Connection
 
 _SHORTEST_REST = 1
 _REST_FACTOR = 50  # so that a long list costs little
@@ -49,7 +50,7 @@ def unreconciled(chain: Part, wallet: Composable | None = None) -> Composed:
 
 _WAITING = sql(
     "SELECT chain_id FROM chains c WHERE NOT isempty({w})", w=unreconciled(SQL("c.chain_id"))
-)
+).as_string()
 _OF_ALL = sql(
     """
 SELECT least(coalesce((
@@ -61,7 +62,7 @@ SELECT least(coalesce((
     chain=THIS_CHAIN,
     solana=SOLANA,
     through=_reconciled_through(THIS_CHAIN, SQL("w.address")),
-)
+).as_string()
 
 
 class Reconciliation:
@@ -73,7 +74,8 @@ class Reconciliation:
     def step(self, connection: Connection) -> None:
         if (began := time.monotonic()) < self._due:
             return
-        for chain_id in column(connection, _WAITING):
-            if (through := scalar(connection, _OF_ALL, {"chain": chain_id})) >= 0:
+        for (chain_id,) in planned(connection, _WAITING, None):
+            ((through,),) = planned(connection, _OF_ALL, {"chain": chain_id})
+            if through >= 0:
                 grant(connection, chain_id, {Subject(RECONCILED, ""): [Span(0, through)]})
         self._due = began + max(_REST_FACTOR * (time.monotonic() - began), _SHORTEST_REST)

@@ -16,13 +16,16 @@ from prism_runtime.postgres.connection import Connection
 
 _BLOCKS_AT_ONCE = 10_000
 
-DUE_CLAIMS = sql("""
+DUE_CLAIMS = sql(
+    """
 final_blocks f, LATERAL (
     SELECT * FROM block_checks WHERE (chain_id, height) = (f.chain_id, f.height) OFFSET 0) c
 WHERE NOT f.stored AND f.chain_id = chains.chain_id
     AND f.height <= (SELECT max(height) FROM block_checks WHERE chain_id = chains.chain_id)
-    AND (c.hash = f.hash OR c.problem IS DISTINCT FROM %(orphan)s)
-""")
+    AND (c.hash = f.hash OR c.problem IS DISTINCT FROM {orphan})
+""",
+    orphan=Literal(ORPHAN),
+)
 """Claims on a stored block that are neither followed yet, nor known to name another."""
 
 # A walk ends at a height that has a claim of its own, so no block is visited twice.
@@ -125,7 +128,7 @@ def claim_rooted_slot(connection: Connection, chain_id: int) -> None:
 
 def follow_claims(connection: Connection, chain_id: int) -> set[int]:
     """Returns the heights at which another block is stored than the finalized chain's."""
-    params = {"chain": chain_id, "orphan": ORPHAN, "most": _BLOCKS_AT_ONCE}
+    params = {"chain": chain_id, "most": _BLOCKS_AT_ONCE}
     planned(connection, _WALK, params)
     return {height for (height,) in planned(connection, _CONTRADICTED, params)}
 

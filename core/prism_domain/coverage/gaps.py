@@ -59,7 +59,7 @@ def open_holes(
 ) -> tuple[int, list[Hole]]:
     """The range starts again after an accepted gap, so that what it claims stays true."""
     query = "SELECT first, last FROM accepted_gaps WHERE chain_id = %s ORDER BY first"
-    accepted = connection.execute(query, [chain_id]).fetchall()
+    accepted = planned(connection, query, [chain_id])
     holes: list[Hole] = []
     for hole in _find_holes(connection, chain_id, start, head, accepted):
         uncovered = hole.first

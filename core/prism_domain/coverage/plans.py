@@ -4,12 +4,13 @@ Only a service's session keeps them. On any other connection these are plain que
 """
 
 import time
-from typing import Any, TypeVar
+from collections.abc import Collection
+from typing import Any, LiteralString, TypeVar
 from weakref import WeakKeyDictionary
 
 from psycopg import Cursor
 from psycopg.rows import class_row
-from psycopg.sql import Composed
+from psycopg.sql import SQL, Composed
 
 from prism_runtime.postgres.connection import Connection
 
@@ -21,8 +22,21 @@ _SECONDS_OF_USE = 1
 _used = WeakKeyDictionary[Connection, float]()
 
 
+HEIGHTS = SQL("(SELECT %(heights)s::int8[])::int8[]")
+"""The planner cannot count these, and so has no reason to plan again for a few."""
+
+WITHIN: LiteralString = "t.{height} BETWEEN %(lowest)s::int8 AND %(highest)s::int8"
+"""Rules out the other partitions of `t`, in a kept plan too."""
+
+
+def of_heights(heights: Collection[int]) -> dict[str, Any]:
+    """The parameters of those two."""
+    ends = {"lowest": min(heights, default=0), "highest": max(heights, default=0)}
+    return {"heights": list(heights), **ends}
+
+
 def planned(connection: Connection, query: str | Composed, params: Any) -> list[tuple[Any, ...]]:
-    """Not where a constant would rule partitions out: a kept plan would visit every one."""
+    """On a partitioned table it needs `WITHIN`, or a kept plan would visit every partition."""
     return planned_on(connection.cursor(), query, params)
 
 

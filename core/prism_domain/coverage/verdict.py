@@ -9,7 +9,7 @@ from psycopg.sql import Literal
 
 from prism_core.chain import ALL
 from prism_core.topic import Topic
-from prism_domain.coverage.plans import planned_on
+from prism_domain.coverage.plans import HEIGHTS, WITHIN, of_heights, planned_on
 from prism_domain.store.chain_tables import ChainTables
 from prism_runtime.postgres.compose import joined
 from prism_runtime.postgres.connection import Connection
@@ -49,7 +49,7 @@ _TALLY = """(
     SELECT ARRAY[count(*), count(*) FILTER (WHERE t.rules_version = m.rules_version),
         count(*) FILTER (WHERE t.rules_version > m.rules_version),
         count(*) FILTER (WHERE {foreign})]
-    FROM {table} t WHERE {on_t} AND t.{height} = m.{height})"""
+    FROM {table} t WHERE {on_t} AND t.{height} = m.{height} AND {within})"""
 _BLOCKS = """
 SELECT m.{height} AS height, {parent} AS parent, m.{hash} AS hash, m.{parent_hash} AS parent_hash,
     m.dead_letters, m.counts, {basis}, {final_hash} AS final_hash,
@@ -61,8 +61,8 @@ SELECT m.{height} AS height, {parent} AS parent, m.{hash} AS hash, m.{parent_has
     WHERE (c.chain_id, c.height, c.hash) = ({chain}, m.{height}, m.{hash})) AS earlier,
     ARRAY[{tallies}]::int8[] AS tallies
 FROM (
-    SELECT *, block_mark(m.{hash}) AS mark FROM {manifests} m
-    WHERE {on_m} AND m.{height} = ANY(%(heights)s) OFFSET 0
+    SELECT *, block_mark(t.{hash}) AS mark FROM {manifests} t
+    WHERE {on_t} AND t.{height} = ANY({heights}) AND {within} OFFSET 0
 ) m ORDER BY 1
 """
 _DECODED_AGAIN = """
@@ -165,7 +165,7 @@ def judge_blocks(
 
     def look(heights: Sequence[int]) -> dict[int, Verdict]:
         cursor = connection.cursor(row_factory=namedtuple_row)
-        rows = planned_on(cursor, _query(tables, counted), {"heights": list(heights)})
+        rows = planned_on(cursor, _query(tables, counted), of_heights(heights))
         blocks = (_stored_block(tables, counted, row, afresh) for row in rows)
         return {block.height: _judge(block, block.height in shrunk) for block in blocks}
 
@@ -182,10 +182,14 @@ def judge_blocks(
 
 @cache
 def _query(tables: ChainTables, counted: tuple[Topic[Any], ...]) -> str:
+    within = tables.sql(WITHIN)
+    tallies = (tables.sql(_TALLY, table=str(topic.table), within=within) for topic in counted)
     return tables.sql(
         _BLOCKS,
+        heights=HEIGHTS,
+        within=within,
         basis=tables.sql(BASIS),
-        tallies=joined(tables.sql(_TALLY, table=str(topic.table)) for topic in counted),
+        tallies=joined(tallies),
         final_hash=tables.sql(FINAL_HASH, at=tables.sql("m.{height}")),
     ).as_string()
 

@@ -1,8 +1,8 @@
 """The watermark: one round checks what changed, follows finality, and moves the complete range."""
 
 from collections.abc import Collection, Iterable, Set
+from functools import cache
 from itertools import starmap
-from typing import LiteralString
 
 from psycopg.sql import Literal
 from psycopg.types.json import Jsonb
@@ -32,7 +32,6 @@ from prism_domain.coverage.grants import (
 from prism_domain.coverage.history import prove_history
 from prism_domain.coverage.plans import planned
 from prism_domain.coverage.spans import Span, inside, singly, without
-from prism_domain.coverage.verdict import ORPHAN
 from prism_domain.ledger.posting import finalize_entries, post_old_blocks
 from prism_domain.ledger.settlement import posted_below, settle_observations
 from prism_domain.store.chain_tables import tables_of
@@ -51,6 +50,16 @@ _BUSY = sql(
     unposted=Literal(UNPOSTED),
     due=DUE_CLAIMS,
 ).as_string()
+
+_UNSETTLED = """
+SELECT FROM chains c JOIN watermarks USING (chain_id)
+WHERE head > coalesce(complete_through, -1) OR gaps <> '[]'
+    OR EXISTS (SELECT FROM block_checks WHERE chain_id = c.chain_id AND problem IS NOT NULL)
+LIMIT 1
+"""
+# A chain whose rows are being revised has its turn next time, and holds up no other.
+_TAKE_TURN = "{own_watermark} WHERE pg_try_advisory_xact_lock_shared({rows})"
+_ADD_CHAIN = "INSERT INTO chains VALUES (%s) ON CONFLICT DO NOTHING"
 
 # No trigger tells when a loss is noticed.
 _STUCK = """
@@ -94,28 +103,44 @@ dead_letters d WHERE NOT EXISTS (
 # A block that passes over stored ones is a fork's, or was imported under a wrong slot, unless they
 # are final ones in its stride. And only its child shows an imported block's slot, so until then it
 # proves no slot of ingest's skipped.
-_MAY_END_THE_RANGE = """
-height >= %(start)s AND height < %(limit)s
-AND NOT (%(ingested)s AND origin = 'import' AND parent + 1 < height AND NOT EXISTS (
-    SELECT FROM final_blocks f WHERE (f.chain_id, f.height) = (c.chain_id, c.height) AND stored))
-AND NOT EXISTS (
-    SELECT FROM block_checks p
-    WHERE p.chain_id = c.chain_id AND p.height > c.parent AND p.height < c.height
-        AND NOT (c.proof = 'by address' AND EXISTS (
-            SELECT FROM final_blocks
-            WHERE (chain_id, height, hash) = (p.chain_id, p.height, p.hash))))
+# A backfill that reaches up to the start extends the range downwards. But a block that was fetched
+# for some wallets does not join a range that has everyone's rows.
+_ENDS = """
+SELECT (
+    SELECT height FROM block_checks WHERE chain_id = %(chain)s AND whole AND height >= greatest(0, (
+        SELECT height FROM block_checks
+        WHERE chain_id = %(chain)s AND NOT (whole AND linked) AND height <= top.height
+        ORDER BY height DESC LIMIT 1
+    ), (
+        SELECT height + 1 FROM block_checks
+        WHERE chain_id = %(chain)s AND origin = 'fetch' AND scope = 'watched' AND height < %(start)s
+            AND (SELECT scope <> 'watched' FROM block_checks
+                WHERE chain_id = %(chain)s AND height >= %(start)s ORDER BY height LIMIT 1)
+        ORDER BY height DESC LIMIT 1))
+    ORDER BY height LIMIT 1), top.height
+FROM (
+    SELECT height FROM block_checks c
+    WHERE chain_id = %(chain)s AND height >= %(start)s AND height < %(limit)s
+        AND NOT (%(ingested)s AND origin = 'import' AND parent + 1 < height AND NOT EXISTS (
+            SELECT FROM final_blocks f
+            WHERE (f.chain_id, f.height) = (c.chain_id, c.height) AND stored))
+        AND NOT EXISTS (
+            SELECT FROM block_checks p
+            WHERE p.chain_id = c.chain_id AND p.height > c.parent AND p.height < c.height
+                AND NOT (c.proof = 'by address' AND EXISTS (
+                    SELECT FROM final_blocks
+                    WHERE (chain_id, height, hash) = (p.chain_id, p.height, p.hash))))
+    ORDER BY height DESC LIMIT 1) top
 """
-_FETCHED_FOR_SOME = """
-SELECT height + 1 FROM block_checks
-WHERE chain_id = %(chain)s AND origin = 'fetch' AND scope = 'watched' AND height < %(start)s
-    AND (SELECT scope <> 'watched' FROM block_checks
-        WHERE chain_id = %(chain)s AND height >= %(start)s ORDER BY height LIMIT 1)
+_LAST_UNLINKED = """
+SELECT height FROM block_checks WHERE chain_id = %s AND NOT (whole AND linked) AND NOT linked
 ORDER BY height DESC LIMIT 1
 """
 _SAVE = sql(
     """
 UPDATE chains SET (indexed, gaps, dead_letters) = (
-    %(indexed)s, %(gaps)s, (
+    (SELECT height FROM block_checks WHERE chain_id = %(chain)s ORDER BY height DESC LIMIT 1),
+    %(gaps)s, (
         SELECT count(DISTINCT (coalesce(height, -1 - "offset"), tx_index))
         FROM {open_letters} AND coalesce(d.chain_id, 0) = %(chain)s))
 WHERE chain_id = %(chain)s
@@ -126,21 +151,29 @@ WHERE chain_id = %(chain)s
 
 def advance(connection: Connection, every_chain: bool) -> bool:
     """Returns whether any chain had something to check."""
-    busy = {chain_id for (chain_id,) in planned(connection, _BUSY, {"orphan": ORPHAN})}
+    busy = {chain_id for (chain_id,) in planned(connection, _BUSY, None)}
     known = column(connection, "SELECT chain_id FROM chains") if every_chain else []
     for chain_id in sorted(busy.union(known)):
         with connection.transaction():
-            # A chain whose rows are being revised has its turn next time, and holds up no other.
-            share = sql("SELECT pg_try_advisory_xact_lock_shared({key})", key=rows_key(chain_id))
-            if scalar(connection, share):
-                connection.execute(own_watermark(chain_id))
+            if planned(connection, _take_turn(chain_id), None):
                 _advance_chain(connection, chain_id, every_chain)
     return bool(busy)
 
 
+@cache
+def _take_turn(chain_id: int) -> str:
+    locks = {"own_watermark": own_watermark(chain_id), "rows": rows_key(chain_id)}
+    return sql(_TAKE_TURN, **locks).as_string()
+
+
+def is_unsettled(connection: Connection) -> bool:
+    """Whether a chain is short of what ingest has published, or has a block that is in doubt."""
+    return bool(planned(connection, _UNSETTLED, None))
+
+
 def _advance_chain(connection: Connection, chain_id: int, thorough: bool) -> None:
     tables = tables_of(chain_id)
-    connection.execute("INSERT INTO chains VALUES (%s) ON CONFLICT DO NOTHING", [chain_id])
+    planned(connection, _ADD_CHAIN, [chain_id])
     heights, shrunk = take_changes(connection, tables)
     if thorough:
         heights.update(column(connection, _STUCK, {"chain": chain_id}))
@@ -187,39 +220,17 @@ def grant_checked(connection: Connection, chain_id: int, changed: Iterable[Span]
 
 def _move_range(connection: Connection, chain_id: int, checked: Collection[int]) -> None:
     ((start, head, retained_from, source_gaps, *ends),) = planned(connection, _POSITION, [chain_id])
-    before, now = [] if ends[0] is None else [Span(*ends)], []
-
-    def height(where: LiteralString = "true", highest: bool = True, **params: int) -> int | None:
-        query = sql(
-            """SELECT height FROM block_checks c WHERE chain_id = {chain} AND {where}
-            ORDER BY height {order} LIMIT 1""",
-            chain=chain_id,
-            where=sql(where),
-            order=sql("DESC" if highest else "ASC"),
-        )
-        return next((found for (found,) in planned(connection, query, params)), None)
-
+    before = [] if ends[0] is None else [Span(*ends)]
     ingested = start is not None
     if not ingested:  # only imports so far: speak of the newest linked run
-        start = height("NOT (whole AND linked) AND NOT linked") or 0
+        start = scalar(connection, _LAST_UNLINKED, [chain_id]) or 0
     start, holes = open_holes(connection, chain_id, max(start, retained_from), head)
     limit = min((hole.first for hole in holes), default=2**62)
-    through = height(_MAY_END_THE_RANGE, start=start, limit=limit, ingested=ingested)
-    if through is not None:
-        # A backfill that reaches up to the start extends the range downwards.
-        broken = height("NOT (whole AND linked) AND height <= %(top)s", top=through)
-        low = max(broken or 0, _above_history(connection, chain_id, start))
-        lowest = height("height >= %(low)s AND whole", highest=False, low=low)
-        now = [Span(min(start, lowest or 0), through)]
+    asked = {"chain": chain_id, "start": start, "limit": limit, "ingested": ingested}
+    now = [Span(min(start, low or 0), top) for low, top in planned(connection, _ENDS, asked)]
     revoke(connection, chain_id, without(before, now), CHAIN)
     reached = without(now, before)
     grant(connection, chain_id, {Subject(CHAIN, PARENT_LINKS): reached})
     grant_checked(connection, chain_id, [*reached, *singly(checked)])
     gaps = Jsonb(listed_gaps(holes, source_gaps, head))
-    planned(connection, _SAVE, {"chain": chain_id, "indexed": height(), "gaps": gaps})
-
-
-def _above_history(connection: Connection, chain_id: int, start: int) -> int:
-    """A block that was fetched for some wallets does not join a range that has everyone's rows."""
-    found = planned(connection, _FETCHED_FOR_SOME, {"chain": chain_id, "start": start})
-    return int((found and found[0][0]) or 0)
+    planned(connection, _SAVE, {"chain": chain_id, "gaps": gaps})

@@ -30,6 +30,7 @@ PAUSE_RETENTION = "SELECT pg_advisory_lock_shared(hashtext('prism.retention'))"
 
 _LOOP = "retention"
 _SHORTEST_WAIT, _LONGEST_WAIT = 5, 300
+_CALM_SECONDS = 60
 _ROUND_SECONDS = 600  # a lowered limit can leave hundreds of ranges to drop
 _MERGING_SECONDS = 30  # of a round; then the limits have their turn
 _BUSY = (QueryCanceled, LockNotAvailable, DeadlockDetected)
@@ -66,12 +67,15 @@ log = logging.getLogger(__name__)
 def keep_retention(service: Service) -> None:
     """Every writer runs this, and one at a time drops. Being cut off at any moment is safe."""
     settings, health, complaint, took = service.settings, service.health, None, 0.0
-    wait, connection = 0.0, None
+    wait, connection, pace, merged = 0.0, None, _Pace(), 0
     health.beat(_LOOP, rest=_ROUND_SECONDS)
     while not service.stopping.wait(wait):
         began, wait = time.monotonic(), _SHORTEST_WAIT
         try:
             connection = _working(connection) or connect(settings)
+            if not (pace.is_due(connection) or complaint or merged):
+                health.beat(_LOOP, rest=wait + _ROUND_SECONDS)
+                continue
             trouble = retain(Store(connection, range_size(settings)), settings)
             merged = merge_small(connection, merged_bytes(settings))
         except Exception as error:  # whatever it is, the rows must still be written
@@ -90,6 +94,24 @@ def keep_retention(service: Service) -> None:
         if trouble and trouble != complaint:
             log.warning("retention: %s", trouble)
         complaint = trouble
+
+
+class _Pace:
+    """Most work comes with a new range. Rounds grow rarer for as long as none opens or goes."""
+
+    def __init__(self) -> None:
+        self._ranges: object = None
+        self._changed_at = self._due = 0.0
+
+    def is_due(self, connection: Connection) -> bool:
+        now = time.monotonic()
+        ranges = connection.execute("SELECT count(*), sum(low) FROM partitions").fetchone()
+        if ranges != self._ranges:
+            self._ranges, self._changed_at = ranges, now
+        elif now < self._due:
+            return False
+        self._due = now + min((now - self._changed_at) / 2, _CALM_SECONDS)
+        return True
 
 
 def _working(connection: Connection | None) -> Connection | None:

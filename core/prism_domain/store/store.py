@@ -12,6 +12,7 @@ from psycopg.errors import UniqueViolation
 from prism_core.chain import SOLANA
 from prism_core.topics import Topic
 from prism_domain.coverage.folding import unfold
+from prism_domain.coverage.plans import planned
 from prism_domain.coverage.watermark import retreat
 from prism_domain.store.accounts import drop_accounts
 from prism_domain.store.block_facts import ask_for_check, note_final, note_withdrawn
@@ -165,7 +166,7 @@ class Store:
                     self._note_repeat(topic)
         if added:  # the work of the parents' triggers, which would make COPY insert row by row
             columns = map(list, zip(*added, strict=True))
-            self.connection.execute(_NOTE_ADDED, [tables.chain_id, *columns])
+            planned(self.connection, _NOTE_ADDED, [tables.chain_id, *columns])
         return changed
 
     def _home(

@@ -64,6 +64,12 @@ def client_config(settings: Settings) -> dict[str, Any]:
     }
 
 
+def heartbeat_ms(settings: Settings) -> int:
+    """It is also how long a rebalance waits for the other members to hear of it."""
+    session_ms = int(settings.kafka_session_seconds * 1000)
+    return min(max(1000, session_ms - 7000), session_ms // 3)
+
+
 def consumer_config(settings: Settings, group: str) -> dict[str, Any]:
     session_ms = int(settings.kafka_session_seconds * 1000)
     return client_config(settings) | {
@@ -71,7 +77,7 @@ def consumer_config(settings: Settings, group: str) -> dict[str, Any]:
         "enable.auto.commit": False,
         "auto.offset.reset": "earliest",
         "session.timeout.ms": session_ms,
-        "heartbeat.interval.ms": min(max(1000, session_ms // 5), session_ms // 3),
+        "heartbeat.interval.ms": heartbeat_ms(settings),
         # A small prefetch bounds memory; the default pause after it fills is a whole second.
         "queued.max.messages.kbytes": 1024,
         "queued.min.messages": 2000,
@@ -83,8 +89,9 @@ def group_id(settings: Settings, topic: Topic[Any]) -> str:
     """The consumer group in which Prism itself reads a topic."""
     if topic.kind == "raw":
         return f"{settings.topic_prefix}.refractor"
-    # Apart, since users can lock their own tables, and a decoder can give many rows.
-    return f"{settings.topic_prefix}.writer{'.decoded' * (topic.kind == 'decoded')}"
+    # Users can lock their own tables, and one family's backlog must not hold up the other.
+    apart = ".decoded" if topic.kind == "decoded" else ".evm" if topic.family == "evm" else ""
+    return f"{settings.topic_prefix}.writer{apart}"
 
 
 def reader_group(settings: Settings) -> str:

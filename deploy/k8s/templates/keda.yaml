@@ -34,11 +34,14 @@ spec:
   maxReplicaCount: {{ int .keda.maxReplicas }}
   triggers:
     {{- range .topics }}
+    {{- $group := ternary "writer.evm" "writer" (hasPrefix "evm." .) }}
+    {{- if hasSuffix ".decoded" . }}{{ $group = "writer.decoded" }}{{ end }}
+    {{- if hasSuffix ".raw" . }}{{ $group = "refractor" }}{{ end }}
     - type: kafka
       metadata:
         bootstrapServersFromEnv: KAFKA_BOOTSTRAP_SERVERS
         topic: {{ printf "%s.%s.v1" $prefix . | quote }}
-        consumerGroup: {{ printf "%s.%s" $prefix (ternary "refractor" (ternary "writer.decoded" "writer" (hasSuffix ".decoded" .)) (hasSuffix ".raw" .)) | quote }}
+        consumerGroup: {{ printf "%s.%s" $prefix $group | quote }}
         lagThreshold: {{ int $workload.keda.lagThreshold | quote }}
         offsetResetPolicy: earliest
         {{- if hasSuffix "SSL" $protocol }}

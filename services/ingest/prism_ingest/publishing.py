@@ -27,7 +27,7 @@ from prism_runtime.kafka.clients import Publisher
 # With Kafka away, sources wait at these limits and memory stays bounded.
 _WAITING_BLOCKS = 4
 _WAITING_PROGRESS = 256
-_IDLE_SECONDS, _GATHER_SECONDS = 0.5, 2
+_IDLE_SECONDS, _GATHER_SECONDS = 0.5, 4
 
 log = logging.getLogger(__name__)
 

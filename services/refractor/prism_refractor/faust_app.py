@@ -24,7 +24,7 @@ from mode import CrashingSupervisor
 
 from prism_core import topics
 from prism_core.errors import PrismError
-from prism_runtime.kafka.clients import group_id
+from prism_runtime.kafka.clients import group_id, heartbeat_ms
 from prism_runtime.retry import OUTAGE
 from prism_runtime.settings import Settings
 from prism_runtime.settings.kafka_security import ssl_context
@@ -176,7 +176,7 @@ def create_app(
         "broker_commit_every": None,
         "broker_commit_interval": 1.0,
         "broker_credentials": credentials(settings),
-        "broker_heartbeat_interval": max(min(1.0, session / 3), session / 5),
+        "broker_heartbeat_interval": heartbeat_ms(settings) / 1000,
         "broker_session_timeout": session,
         "consumer_auto_offset_reset": "earliest",
         "consumer_max_fetch_size": FETCH_BYTES,

@@ -31,6 +31,7 @@ from prism_writer.records import write_readable
 
 _TOPICS: tuple[Topic[Any], ...] = (ENTRIES, BOOKS, OBSERVATIONS)
 _RANGE_SECONDS, _RANGE_BYTES_A_SECOND = 2, 1000
+_IDLE_RANGE_SECONDS = 30  # each record is synced to disk, and an idle range has little to add
 _STILL_RANGE_SECONDS = 60  # retention changes a range that does not grow
 
 # Sessions' locks, since no transaction may stay open while Kafka is away.
@@ -79,7 +80,8 @@ class LedgerTopics:
         self._admin = Renewed(lambda: admin_client(settings))
         self._publisher = Renewed(lambda: Publisher(settings, waiting, compress=True))
         self._ranges: dict[int, ranges.WalletsRange] = {}
-        self._ranges_at = self._still_at = 0.0
+        self._ranges_at = self._soonest_at = self._still_at = 0.0
+        self._busy_at = time.monotonic()
 
     def catch_up(self, connection: Connection) -> None:
         """Before a writer's first round. Whoever is publishing has done it for this database."""
@@ -134,9 +136,14 @@ class LedgerTopics:
             found = ranges.read_ranges(connection, due) if with_ranges else {}
         changed = {c: now for c, now in found.items() if now != self._ranges.get(c)}
         parts = [part for c, now in changed.items() for part in books.records_of(now.text, c)]
+        if entries:
+            self._busy_at = time.monotonic()
+            self._ranges_at = min(self._ranges_at, self._soonest_at)
         if with_ranges:  # a range grows with every block, so a large one goes more seldom
             pause = sum(len(part.document) for part in parts) / _RANGE_BYTES_A_SECOND
-            self._ranges_at = time.monotonic() + max(pause, _RANGE_SECONDS)
+            idle = min(time.monotonic() - self._busy_at, _IDLE_RANGE_SECONDS)
+            self._soonest_at = time.monotonic() + max(pause, _RANGE_SECONDS)
+            self._ranges_at = max(self._soonest_at, time.monotonic() + idle)
             self._still_at = self._ranges_at + _STILL_RANGE_SECONDS
         records += parts
         if not records:

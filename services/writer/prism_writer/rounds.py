@@ -9,7 +9,7 @@ from prism_core.chain import chain_name
 from prism_domain.coverage.by_address import Reconciliation
 from prism_domain.coverage.folding import Folder
 from prism_domain.coverage.orphans import IngestRequests, find_requests
-from prism_domain.coverage.watermark import advance
+from prism_domain.coverage.watermark import advance, is_unsettled
 from prism_domain.status.backlog import note_backlogs
 from prism_domain.watchlist.watched import LISTED_SQL
 from prism_runtime import metrics
@@ -18,9 +18,9 @@ from prism_runtime.postgres.session import Session
 from prism_runtime.service import Service
 
 _LOOP = "watermark"
-_BUSY_SECONDS = 0.2
+_BUSY_SECONDS, _AFTER_BATCH_SECONDS = 0.2, 0.5  # most batches need one round
 _IDLE_SECONDS = 2  # for what others change, such as a row that is deleted by hand
-_THOROUGH_SECONDS, _SOONEST_THOROUGH_SECONDS = 5, 1
+_THOROUGH_SECONDS, _UNSETTLED_SECONDS = 8, 1
 _LONGEST_BACKLOG_SECONDS = 60
 
 _POSITIONS = """
@@ -43,18 +43,16 @@ class Rounds:
 
     def run(self) -> None:
         service, run = self._service, self._session.run
-        thorough_at, woken, owed = -float(_THOROUGH_SECONDS), False, False
+        thorough_at, woken, unsettled = 0.0, False, True
         while not service.stopping.is_set():
-            used, rest = (
-                time.thread_time(),
-                _SOONEST_THOROUGH_SECONDS if owed else _THOROUGH_SECONDS,
-            )
+            used = time.thread_time()
+            rest = _UNSETTLED_SECONDS if unsettled else _THOROUGH_SECONDS
             thorough = time.monotonic() >= thorough_at + rest
-            checked = run(partial(advance, every_chain=thorough))
-            if checked:
+            if checked := run(partial(advance, every_chain=thorough)):
                 self._checked()
             # Gaps also change with the journal and with time, which no trigger reports.
-            owed = not thorough and (owed or (woken and not checked))
+            if thorough or not (checked or unsettled):
+                unsettled = (woken and not thorough) or run(is_unsettled)
             more = run(self._folder.step) or checked
             run(self._reconciliation.step)
             if thorough:
@@ -63,8 +61,9 @@ class Rounds:
             metrics.WATERMARK_CPU_SECONDS.inc(time.thread_time() - used)
             service.health.beat(_LOOP)
             service.health.started = True
+            rest = _AFTER_BATCH_SECONDS if woken else _BUSY_SECONDS
             woken = service.stopping.wait_for(
-                self._written, _BUSY_SECONDS if more or owed else _IDLE_SECONDS
+                self._written, rest if more or unsettled else _IDLE_SECONDS
             )
 
     def _look_around(self) -> None:

@@ -24,7 +24,7 @@ from prism_domain.watchlist.rule_rows import copy_from
 from prism_runtime import metrics
 from prism_runtime.benchlog import start_bench_log
 from prism_runtime.health import KAFKA
-from prism_runtime.kafka.clients import Interrupted, admin_client
+from prism_runtime.kafka.clients import Interrupted, admin_client, group_id
 from prism_runtime.kafka.lag import Kept, lags
 from prism_runtime.kafka.renewed import Renewed
 from prism_runtime.logs import describe
@@ -60,10 +60,11 @@ def run(settings: Settings, names: Sequence[str] = ()) -> None:
     rows, decoded, rules, checked = (threading.Event() for _ in range(4))
     ledger = LedgerTopics(settings, partial(_ledger_waits, service))
     loops: list[Callable[[], None]] = [Rounds(service, rows, checked.set).run]
-    if own := [topic for topic in chosen if topic.kind != "decoded"]:
-        loops.append(TopicWriter(service, own, console, rows.set).run)
-    if own := [topic for topic in chosen if topic.kind == "decoded"]:
-        loops.append(TopicWriter(service, own, console, decoded.set).run)
+    for group in dict.fromkeys(group_id(settings, topic) for topic in chosen):
+        own = [topic for topic in chosen if group_id(settings, topic) == group]
+        written = decoded if own[0].kind == "decoded" else rows
+        loops.append(TopicWriter(service, own, console, written.set).run)
+    if any(topic.kind == "decoded" for topic in chosen):
         loops.append(partial(_keep_decoded, service, decoded))
     _catch_up(service)
     threading.Thread(target=_measure_lag, args=(service, chosen), name="lag", daemon=True).start()

@@ -64,7 +64,7 @@ _CLIENT = {
     "fetch.max.bytes": 1 << 20,
     "queued.max.messages.kbytes": 3072,
     "queued.min.messages": MAX_BATCH,
-    "fetch.wait.max.ms": 1000,  # a record ends the wait
+    "fetch.wait.max.ms": 3000,  # a record ends the wait
 }
 
 log = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ class TopicWriter(ConsumeLoop):
         self._topics = {topic.name(settings.topic_prefix): topic for topic in chosen}
         super().__init__(settings, list(self._topics), group_id(settings, chosen[0]), starts={})
         self._service, self._health = service, service.health
-        self._loop = "decoders' rows" if self._decoded else "rows"
+        self._loop = (self.group or "").removeprefix(f"{settings.topic_prefix}.")
         self._topic_ids = {name: service.kafka.topic_ids[name] for name in self._topics}
         self._manifests = {name for name, topic in self._topics.items() if topic.kind == "blocks"}
         self._stores = _Stores(service, self._loop)
@@ -144,7 +144,7 @@ class TopicWriter(ConsumeLoop):
                 self._console.show(topic, records)
 
     def _store(self, batches: Batches) -> Written:
-        """On a backlog the large tables go side by side, and the rest follows with the manifests."""
+        """On a backlog the large tables go side by side, and then the rest."""
         large = [t for t, own in batches.items() if len(own) >= _OWN_COMMIT and t.kind != "blocks"]
         apart = [self._helpers.submit(self._stores.write, {t: batches[t]}) for t in large]
         wait(apart)

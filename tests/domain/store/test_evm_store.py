@@ -13,7 +13,7 @@ from prism_domain.store.blocks import store_records
 from prism_domain.store.store import Store
 from prism_nodes.block import SourceBlock
 from prism_nodes.evm_json import read_saved_block
-from prism_runtime.kafka.batcher import Batcher
+from prism_runtime.kafka.batcher import Batcher, Batching
 from prism_runtime.postgres.connection import connect
 from tests.support.storing import decoded
 from tests.support.tables import PROJECTIONS, snapshot, status
@@ -68,7 +68,9 @@ def test_a_flush_that_spans_blocks_and_chains_hands_each_transaction_over_with_i
     waiting = [record for topic, record in every if topic is topics.EVM_SUCCESS]
     with connect(stack.settings) as connection:
         store, flushes = Store(connection, 1000), []
-        batcher = Batcher(lambda b: flushes.append(store.write(topics.EVM_SUCCESS, b)), 200, 60)
+        batcher = Batcher(
+            lambda b: flushes.append(store.write(topics.EVM_SUCCESS, b)), Batching(200, 60, 200)
+        )
         for record in waiting:
             batcher.add([record])
         batcher.drain()

@@ -26,6 +26,7 @@ from prism_runtime.settings import Settings
 _LOOK_SECONDS = 0.5
 _DEAF_SECONDS = 60
 _AT_ONCE = 2000
+_WAITS = {"fetch.wait.max.ms": 10_000}  # a record ends the wait
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ def _messages_from(settings: Settings, offset: int) -> Generator[list[Message], 
     """Whatever has come, without waiting. A client that has long heard nothing may be deaf."""
     name = topics.JOURNAL.name(settings.topic_prefix)
     while True:
-        consumer = Consumer(consumer_config(settings, reader_group(settings)))
+        consumer = Consumer(consumer_config(settings, reader_group(settings)) | _WAITS)
         with ExitStack() as at_exit:
             at_exit.callback(consumer.close)
             consumer.assign([TopicPartition(name, 0, offset)])
