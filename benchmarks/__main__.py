@@ -29,6 +29,7 @@ from benchmarks import (
     live,
     outgrown,
     peer,
+    quiet,
     rates,
     reconcile,
     release,
@@ -71,6 +72,7 @@ PARTS = PAIRED | {
     "history": history,
     "children": children,
     "following": following,
+    "quiet": quiet,
     "wallet_bytes": wallet_bytes,
 }
 GROUPS = {"costs": [name for name in PAIRED if name not in ("wallets", "reconcile", "invoices")]}
@@ -107,10 +109,11 @@ def _measure(name, rigs, options):
     if name == "peer":
         measure = partial(measure, folder=options.peer)
     try:
-        measure(
-            rigs.take(2) if name in PAIRED else rigs.take(1)[0],
-            lambda key, value: found.setdefault(key, []).append(round(value, 5)),
-        )
+        if name == "quiet":  # `prism up` starts its own servers
+            rigs.close()
+        else:
+            measure = partial(measure, rigs.take(2) if name in PAIRED else rigs.take(1)[0])
+        measure(lambda key, value: found.setdefault(key, []).append(round(value, 5)))
     except Exception:
         traceback.print_exc()
         rigs.close()  # the next part gets new ones

@@ -25,7 +25,7 @@ _WALLETS = address("quiet"), digest("quiet", 40)
 _WARM_UP, _RUN, _EVM_BLOCK_SECONDS = 30, 20, 2
 
 
-def measure(_, note):
+def measure(note):
     worst = {}
     for mode in ("grpc", "websocket"):
         for key, ratios in measure_over(mode, note).items():

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import time
 from pathlib import Path
 
 import httpx
@@ -11,8 +12,12 @@ import pytest
 
 from prism_core import topics
 from prism_core.errors import FatalError
+from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.evm.chain import EvmChain
 from prism_dev.simulator.evm.node import SimulatedEvmNode
+from prism_dev.simulator.node import SimulatedNode
+from prism_dev.simulator.payments import Payment
+from prism_dev.simulator.solana.addresses import address
 from prism_dev.simulator.solana.traffic import MERCHANTS
 from tests.support.home import api_of, descendants, stored, survivors
 from tests.support.waiting import wait_for
@@ -50,6 +55,37 @@ def test_up_says_what_is_unseen_without_traces_and_shares_that_setting(stack):
         assert node.calls["eth_getBlockReceipts"] > 2
         assert not node.calls["debug_traceBlockByHash"]
         assert up.stop(signal.SIGINT) == 0
+
+
+@pytest.mark.long
+def test_following_wallets_shares_processes_that_are_restarted_and_drained_as_one(stack):
+    wallet, feeds = address("shared"), "ingest+history+reconciler"
+
+    def pay(amount):
+        node.pay(Payment(wallet, amount))
+        sql = "SELECT true FROM entries WHERE change = %s"
+        wait_for(lambda: stack.query(sql, amount), f"the payment of {amount}")
+
+    def shared():
+        return [each for each in descendants(up) if "together" in each.cmdline()]
+
+    stack.run("watch", "add", wallet)
+    with SimulatedNode(SeededChain(1, 5, epoch=time.time()), slot_seconds=0.1) as node:
+        up = stack.start("up", FOLLOW="wallets", **node.env("grpc"))
+        api = api_of(up)
+        wait_for(lambda: node.subscribers, "the subscription")
+        pay(1_000_001)
+        assert len(shared()) == 2
+        for process in shared():
+            process.kill()
+        up.wait_output(f"{feeds} ended with code -9")
+        pay(1_000_002)
+        wait_for(lambda: httpx.get(f"{api}/api/status").json()["healthy"], "a healthy status")
+        assert f'indexer_service_up{{service="{feeds}"}} 1.0' in up.http.get("/metrics").text
+        assert " INFO writer: " in up.output
+        family = descendants(up)
+        assert up.stop(signal.SIGINT) == 0
+    assert survivors(family) == [] and "Traceback" not in up.output
 
 
 def test_ingest_refuses_a_chain_that_has_no_source(home):

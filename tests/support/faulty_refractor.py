@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import threading
 import time
 
 from aiokafka.consumer.subscription_state import TopicPartitionState
@@ -16,14 +15,14 @@ FAULT, OFFSET = os.environ["FAULT"], int(os.environ.get("FAULT_OFFSET", 0))
 publish, getmany, revoked = BatchPublisher.publish, Consumer.getmany, Consumer.on_partitions_revoked
 
 
-def faulty_publish(self, batch):
+async def faulty_publish(self, batch):
     if any(origin.offset == OFFSET for origin, _ in batch):
         if FAULT == "raise":
             raise RuntimeError("injected")
         if FAULT == "stall":
             print("stalled", flush=True)
-            threading.Event().wait()
-    publish(self, batch)
+            await asyncio.Event().wait()
+    await publish(self, batch)
 
 
 def is_first_time():

@@ -1,8 +1,10 @@
 """`prism writer` as a process."""
 
+from contextlib import closing
+
 import psycopg
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from prism_core import topics
@@ -10,7 +12,7 @@ from prism_core.pb.solana_pb2 import Memo
 from prism_dev.simulator.build import make_block, memo, transaction
 from prism_dev.simulator.chain import SeededChain
 from prism_dev.simulator.node import SimulatedNode
-from prism_runtime.kafka.clients import Publisher, client_config
+from prism_runtime.kafka.clients import Publisher, client_config, consumer_config, scan
 from prism_runtime.kafka.lag import lag
 from tests.support.recorded import assert_truth_matches
 from tests.support.tables import publish, status, wait_complete
@@ -61,6 +63,21 @@ def test_a_topic_is_written_alone_and_offsets_move_only_after_the_commit(stack):
 
 @pytest.mark.long
 @pytest.mark.outside_ci
+def test_a_backlog_goes_on_from_where_a_releases_group_stood(stack):
+    """Its tables note no offsets. The batch is large enough for a connection of its own."""
+    name, publisher = topics.MEMO.name(stack.name), Publisher(stack.settings)
+    for index in range(1500):
+        publisher.send(topics.MEMO, "x", Memo(slot=7, tx_index=index, memo="m").SerializeToString())
+    publisher.flush()
+    partition = next(scan(stack.settings, name))[0].partition()
+    config = consumer_config(stack.settings, f"{stack.name}.writer.solana.memo")
+    with closing(Consumer(config)) as released:
+        released.commit(offsets=[TopicPartition(name, partition, 100)], asynchronous=False)
+    stack.start("writer")
+    wait_until_equal(lambda: lag(stack.settings, topics.MEMO), 0)
+    assert stack.query("SELECT min(tx_index), count(*) FROM memos") == [{"min": 100, "count": 1400}]
+
+
 def test_sigterm_under_load_loses_nothing(stack):
     chain = SeededChain(5, 100)
     with SimulatedNode(chain, tip=1000, slot_seconds=0.4) as node:
@@ -103,7 +120,7 @@ def test_a_writer_that_hangs_fails_its_liveness_check_until_it_moves_again(stack
     with psycopg.connect(stack.settings.database) as rival:
         rival.execute("LOCK TABLE accounts IN EXCLUSIVE MODE")
         publish(stack, make_block(100, [transaction()]))
-        wait_for(lambda: "solana.account is stuck" in writer.http.get("/health").text)
+        wait_for(lambda: "writer is stuck" in writer.http.get("/health").text)
         assert writer.probe("/health") == 503
     wait_complete(stack, 100)
     wait_until_equal(lambda: writer.probe("/health"), 200)

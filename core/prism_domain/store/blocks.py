@@ -38,8 +38,7 @@ def store_records(store: Store, records: Iterable[Record]) -> None:
     by_topic: dict[topics.Topic[Any], list[Any]] = defaultdict(list)
     for topic, record in records:
         by_topic[topic].append(record)
-    for topic, batch in by_topic.items():
-        store.write(topic, batch)
+    store.write_together(by_topic)
 
 
 def open_publisher(settings: Settings) -> Publisher:

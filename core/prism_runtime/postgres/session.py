@@ -3,7 +3,7 @@
 import asyncio
 import selectors
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TypeVar
@@ -12,7 +12,7 @@ import psycopg
 
 from prism_runtime.health import Health
 from prism_runtime.logs import describe
-from prism_runtime.postgres.compose import sql
+from prism_runtime.postgres.compose import joined, sql
 from prism_runtime.postgres.connection import POSTGRESQL, SERVICE, Connection, connect_to
 from prism_runtime.postgres.schema import require_schema
 from prism_runtime.retry import CONTENTION, OUTAGE
@@ -96,20 +96,17 @@ class Session:
             self.close()
             await asyncio.sleep(OUTAGE.delay(0))
 
-    def rest(self, channel: str, seconds: float, stopping: Stop) -> None:
-        """Returns sooner on a NOTIFY, also on one since the last rest. So does a new connection."""
-        if not (connection := self._connection):
-            return
+    def rest(self, channels: Collection[str], seconds: float, stopping: Stop) -> set[str]:
+        """Waits for a NOTIFY, and returns the channels that may have had one since the last."""
         with suppress(*_AWAY):  # the next work tells of it
-            if connection is not self._listening:
-                connection.execute(sql("LISTEN {channel}", channel=channel))
+            if connection := self._connection:
+                if connection is self._listening:
+                    return _notified(connection, seconds, stopping)
+                connection.execute(joined((sql("LISTEN {c}", c=c) for c in channels), "; "))
                 self._listening = connection
-            elif not list(connection.notifies(timeout=0)):
-                with selectors.DefaultSelector() as waiting:
-                    for each in (connection, stopping):
-                        waiting.register(each.fileno(), selectors.EVENT_READ)
-                    if waiting.select(seconds):
-                        list(connection.notifies(timeout=0))
+                return set(channels)
+        stopping.wait(min(seconds, OUTAGE.longest))
+        return set()
 
     def _connect(self) -> Connection:
         with ExitStack() as on_failure:
@@ -128,6 +125,17 @@ class Session:
         if self._connection:
             self._connection.close()
             self._connection = None
+
+
+def _notified(connection: Connection, seconds: float, stopping: Stop) -> set[str]:
+    """The library's own wait wakes ten times a second."""
+    heard = list(connection.notifies(timeout=0))
+    with selectors.PollSelector() as waiting:
+        for each in (connection, stopping):
+            waiting.register(each, selectors.EVENT_READ)
+        if not heard and waiting.select(seconds):
+            heard = list(connection.notifies(timeout=0))
+    return {notice.channel for notice in heard}
 
 
 def _checked(connection: Connection) -> Connection:

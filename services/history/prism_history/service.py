@@ -71,7 +71,7 @@ class _Worker:
         session = Session(self._settings, service.health, "history")
 
         def rest() -> None:
-            session.rest(NEW_RULES, 0 if self._has_requests else IDLE_SECONDS, service.stopping)
+            session.rest([NEW_RULES], 0 if self._has_requests else IDLE_SECONDS, service.stopping)
 
         with suppress(_Stopping):  # the next start goes on from the segments
             turn = partial(session.run, self._take_turn)

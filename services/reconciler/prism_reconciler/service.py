@@ -115,7 +115,7 @@ class _Family:
             # So that the next question is chosen when its turn has come, and not before.
             await asyncio.sleep(min(chain.nodes.budget.backlog, 1) if asked else _LOOK_SECONDS)
             if not (asked or chain.awaits_tables):
-                await asyncio.to_thread(session.rest, NEW_BLOCKS, _IDLE_SECONDS, service.stopping)
+                await asyncio.to_thread(session.rest, [NEW_BLOCKS], _IDLE_SECONDS, service.stopping)
 
 
 class _Stopping(Exception):

@@ -16,6 +16,7 @@ from prism_history.decoders import service as history
 from prism_history.decoders import waiting
 from prism_runtime.health import Health
 from prism_runtime.postgres.connection import connect
+from prism_runtime.stop import Stop
 from tests.support.decoders import add, assert_program_rows, complete, entry
 from tests.support.waiting import wait_for
 
@@ -28,7 +29,7 @@ def asked(case, name):
 @pytest.fixture
 def passes(case, monkeypatch):
     """What a worker's passes were given. Each lasts until it is told to end."""
-    given, stopping = [], threading.Event()
+    given, stopping = [], Stop()
 
     class Endless:
         def __init__(self, settings, connection, publisher, chain_id, owed, tick):
@@ -41,8 +42,8 @@ def passes(case, monkeypatch):
                 stopping.wait(0.05)
 
     monkeypatch.setattr(history, "Filling", Endless)
-    for module, name in ((history, "_UNBROKEN"), (history, "_LOOK"), (history, "_MISSED")):
-        monkeypatch.setattr(module, f"{name}_SECONDS", 0.1)
+    for name in ("_UNBROKEN", "_LOOK", "_MISSED", "IDLE"):
+        monkeypatch.setattr(history, f"{name}_SECONDS", 0.1)
     case.fill()
     service = SimpleNamespace(settings=case.stack.settings, health=Health(60), stopping=stopping)
     worker = threading.Thread(target=history.Keeper(service, lambda _: True).run)

@@ -35,7 +35,7 @@ def staged(store, topic, records):
     with connection.transaction(force_rollback=True):
         columns = ", ".join(layout.columns)
         connection.execute(f"CREATE TEMP TABLE t AS SELECT {columns} FROM {layout.table} LIMIT 0")
-        Loader(connection, topic)._copy("t", records)
+        Loader(connection, topic).copy("t", records)
         return connection.execute("SELECT t::text FROM t").fetchall()
 
 

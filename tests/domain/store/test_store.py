@@ -63,6 +63,16 @@ def test_a_repeat_among_new_rows_is_merged_and_counted_once(stack, store):
     assert stack.count("memos") == counted == 4
 
 
+def test_a_blocks_tables_commit_together_or_not_at_all(stack, store):
+    records = records_of(stack, busy_block(10))
+    with pytest.raises(UNSTORABLE):
+        store_records(store, [*records, (topics.ACCOUNT, solana.Account(slot=10, pubkey="\0"))])
+    assert not any(snapshot(stack).values())
+    store_records(store, records)
+    tables = ("transactions", "memos", "accounts", "blocks")
+    assert len({row["xmin"] for t in tables for row in stack.query(f"SELECT xmin FROM {t}")}) == 1
+
+
 def test_an_older_balance_never_overwrites_a_newer_one(stack, store):
     store_records(store, records_of(stack, make_block(20, [transaction(balance=7 * SOL, fee=0)])))
     store_records(store, records_of(stack, make_block(19, [transaction(balance=9 * SOL, fee=0)])))

@@ -172,7 +172,7 @@ class Keeper:
         session = Session(self._service.settings, self._service.health, _LOOP)
 
         def rest() -> None:
-            session.rest(NEW_RULES, IDLE_SECONDS if self._idle else 0, self._service.stopping)
+            session.rest([NEW_RULES], IDLE_SECONDS if self._idle else 0, self._service.stopping)
 
         turn = partial(session.run, self._take_turn)
         take_turns(self._service, _LOOP, _LOOK_SECONDS, turn, rest=rest)
