@@ -22,7 +22,6 @@ class Stages:
         self._watermark, self._threads = self._read_watermark(), self._read_threads()
 
     def seconds(self):
-        """The watermark's are left out if the writer does not show both of its parts."""
         threads = {
             key: cpu - self._threads.get(key, 0) for key, cpu in self._read_threads().items()
         }
@@ -34,10 +33,9 @@ class Stages:
             ),
         }
         now = self._read_watermark()
-        if self._backends and now["watermark_thread"]:
-            parts = {name: cpu - self._watermark[name] for name, cpu in now.items()}
-            spent |= parts | {"watermark": sum(parts.values())}
-        return spent
+        parts = {name: cpu - self._watermark[name] for name, cpu in now.items()}
+        assert all(parts.values()), f"the watermark's CPU was not seen: {parts}"
+        return spent | parts | {"watermark": sum(parts.values())}
 
     def _read_watermark(self):
         return {

@@ -3,7 +3,6 @@
 Each has a source and a PostgreSQL of its own, and its default settings.
 """
 
-import sys
 from collections import defaultdict
 from contextlib import ExitStack
 from statistics import median
@@ -37,8 +36,6 @@ def measure(rig, note, folder):
     for key, by_sample in runs.items():
         for value in _WORST[key](by_sample.values(), key=median):
             note(key, value)
-    if "serial_us" not in runs:
-        print("serial_us is missing: the writer does not show its watermark's CPU", file=sys.stderr)
 
 
 def _turns(prism, peer, sample, note):
@@ -60,10 +57,8 @@ def _turns(prism, peer, sample, note):
         note_costs(note, f"burst_us.{sample.size}.{name}", burst.us)
         note_costs(note, f"burst_overhead_us.{sample.size}.{name}", burst.overhead_us)
     note_costs(note, f"serial_us.{sample.size}", serial)
-    figures = {
+    return {
         "rate_vs_peer": ours.tx_per_s / theirs.tx_per_s,
         "cpu_vs_peer": ours.us["all"] / theirs.us["all"],
+        "serial_us": max(ours.us["ingest"], serial["watermark"]),
     }
-    if "watermark" in serial:
-        figures["serial_us"] = max(ours.us["ingest"], serial["watermark"])
-    return figures

@@ -16,10 +16,11 @@ from prism_runtime.postgres.connection import Connection
 
 T = TypeVar("T")
 
-# A plan that was made for a small table must not last while that grows. A bad one is slow, and so
-# is replaced all the sooner.
-_SECONDS_OF_USE = 1
-_used = WeakKeyDictionary[Connection, float]()
+# A plan that was made for a small table must not last while that grows. They last for so many
+# seconds of use, so a bad one is replaced all the sooner.
+_FIRST_USE, _LONGEST_USE = 0.1, 2
+_used = WeakKeyDictionary[Connection, tuple[float, float]]()
+"""For how long in all, and when they are next made anew."""
 
 
 HEIGHTS = SQL("(SELECT %(heights)s::int8[])::int8[]")
@@ -47,8 +48,9 @@ def planned_as(kind: type[T], connection: Connection, query: str, params: Any) -
 def planned_on(cursor: Cursor[T], query: str | Composed, params: Any) -> list[T]:
     connection, began = cursor.connection, time.monotonic()
     cursor.execute(query, params, prepare=True)
-    _used[connection] = _used.get(connection, 0) + time.monotonic() - began
-    if _used[connection] > _SECONDS_OF_USE:
-        del _used[connection]
+    used, due = _used.get(connection, (0, _FIRST_USE))
+    if (used := used + time.monotonic() - began) > due:
         connection.execute("DISCARD PLANS")
+        due = used + min(used, _LONGEST_USE)
+    _used[connection] = used, due
     return [] if cursor.rownumber is None else cursor.fetchall()

@@ -1,7 +1,5 @@
 """Wakes each of the notifier's loops when it has work, so that an idle one makes no queries."""
 
-import selectors
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -46,7 +44,7 @@ class Waker:
     def __init__(self, service: Service, wake_courier: Callable[[], None]) -> None:
         self._service, self._wake_courier = service, wake_courier
         self.woken = {loop: threading.Event() for loop in _WAITING}
-        self._listening: Connection | None = None
+        self._looking: Connection | None = None
 
     def run(self) -> None:
         service = self._service
@@ -54,34 +52,29 @@ class Waker:
             with closing(Session(service.settings, service.health, "listener")) as session:
                 while not service.stopping.is_set():
                     service.health.beat("listener")
-                    session.run(self._listen)
+                    session.run(self._look)
+                    due = time.monotonic() + _LOOK_SECONDS
+                    while (left := due - time.monotonic()) > 0 and not service.stopping.is_set():
+                        self._pass_on(session.rest(_CHANNELS, left, service.stopping))
         finally:  # the loops sleep with no time limit
             service.stopping.set()
             self._wake_courier()
             for woken in self.woken.values():
                 woken.set()
 
-    def _listen(self, connection: Connection) -> None:
-        if connection is not self._listening:
-            connection.execute(joined((sql("LISTEN {name}", name=n) for n in _CHANNELS), "; "))
+    def _look(self, connection: Connection) -> None:
+        if connection is not self._looking:
             # The plan is kept, and must not be one that only suits empty tables.
             connection.execute("SET enable_seqscan = off")
-            connection.prepare_threshold, self._listening = sys.maxsize, connection
+            self._looking = connection
         for found in connection.execute(_LOOK, prepare=True):
             for woken, waiting in zip(self.woken.values(), found, strict=True):
                 if waiting:
                     woken.set()
-        # The library's own wait wakes ten times a second.
-        with selectors.PollSelector() as socket:
-            socket.register(connection, selectors.EVENT_READ)
-            next_look = time.monotonic() + _LOOK_SECONDS
-            self._pass_on(connection)  # those that came during the look
-            while (left := next_look - time.monotonic()) > 0 and socket.select(left):
-                self._pass_on(connection)
 
-    def _pass_on(self, connection: Connection) -> None:
-        for notice in connection.notifies(timeout=0):
-            for loop in _CHANNELS[notice.channel]:
+    def _pass_on(self, channels: set[str]) -> None:
+        for channel in channels:
+            for loop in _CHANNELS[channel]:
                 self.woken[loop].set()
-            if notice.channel == _DELIVERIES:
-                self._wake_courier()
+        if _DELIVERIES in channels:
+            self._wake_courier()

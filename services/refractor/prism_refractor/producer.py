@@ -17,7 +17,7 @@ from aiokafka.record.default_records import (  # type: ignore[import-untyped]
     DefaultRecordBatchBuilder,
 )
 from aiokafka.structs import TopicPartition  # type: ignore[import-untyped]
-from confluent_kafka import murmur2  # type: ignore[attr-defined]
+from confluent_kafka import murmur2
 
 from prism_core.topics import Topic
 from prism_decode.packed import Packed

@@ -33,7 +33,7 @@ def read_consumed(connection: Connection, topic_ids: Mapping[str, str]) -> dict[
 
 def released_offsets(settings: Settings, places: Collection[Place]) -> dict[Place, int]:
     """How far a release's writers came. They noted nothing, and had a group for each topic."""
-    found = {}
+    found: dict[Place, int] = {}
     for topic in topics.TOPICS:
         if own := [place for place in places if place[0] == topic.name(settings.topic_prefix)]:
             group = f"{settings.topic_prefix}.writer.{topic.label}"

@@ -199,7 +199,7 @@ class LedgerTopics:
     def _replay_observations(self, connection: Connection, held: _Held, whole: bool) -> None:
         """All at once: with only some of them, entries that are right would seem wrong."""
         name = self._name(OBSERVATIONS)
-        first = 0 if whole else read_consumed(connection, name, held.id).get(0, 0)
+        first = 0 if whole else read_consumed(connection, {name: held.id}).get((name, 0), 0)
         for messages in scan(self._settings, name, {0: range(first, held.end)}):
             latest = list({message.key(): message for message in messages}.values())
             latest.sort(key=lambda message: message.offset() or 0)

@@ -46,7 +46,7 @@ class Rounds:
         thorough_at, woken, unsettled = 0.0, False, True
         while not service.stopping.is_set():
             used = time.thread_time()
-            rest = _UNSETTLED_SECONDS if unsettled else _THOROUGH_SECONDS
+            rest: float = _UNSETTLED_SECONDS if unsettled else _THOROUGH_SECONDS
             thorough = time.monotonic() >= thorough_at + rest
             if checked := run(partial(advance, every_chain=thorough)):
                 self._checked()
