@@ -22,6 +22,7 @@ from tests.support.stack import PRISM, Process, free_port
 from tests.support.waiting import wait_until_equal
 
 _WALLETS = address("quiet"), digest("quiet", 40)
+_PER_SLOT = 80  # transactions, as `prism simulate` has by default
 _WARM_UP, _RUN, _EVM_BLOCK_SECONDS = 30, 20, 2
 
 
@@ -39,7 +40,7 @@ def measure_over(mode, note):
     """Each run has a payment on each chain, which both must show."""
     found = {"quiet_cpu_vs_release": [], "quiet_memory_vs_release": []}
     with ExitStack() as cleanup:
-        chain = SeededChain(1, 20, epoch=time.time())
+        chain = SeededChain(1, _PER_SLOT, epoch=time.time())
         solana = cleanup.enter_context(SimulatedNode(chain, slot_seconds=SLOT_SECONDS))
         evm, _, pay = cleanup.enter_context(busy_anvil(_EVM_BLOCK_SECONDS))
         env = solana.env(mode) | {"EVM_RPC_ENDPOINT": evm.http_url}

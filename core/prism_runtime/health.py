@@ -1,6 +1,7 @@
 """Liveness (no loop is stuck) and readiness (nothing that the service needs is away)."""
 
 import logging
+import math
 import threading
 import time
 
@@ -43,6 +44,12 @@ class Health:
         self._causes[loop] = cause
         if not restart:
             self._tolerated.add(loop)
+
+    def ended(self, service: str, cause: str) -> None:
+        """It is never ready again, but is no reason to restart the others in its process."""
+        self._limit = math.inf
+        with self._lock:
+            self._away[service] = {"": cause}
 
     def waits_for_kafka(self, loop: str, cause: object = "Kafka does not confirm") -> None:
         """That is a sign of life only while the service's own watch cannot reach Kafka either."""

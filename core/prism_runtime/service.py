@@ -8,11 +8,14 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
 from typing import NoReturn
 
+from prism_core.errors import FatalError
 from prism_runtime.health import Health
 from prism_runtime.kafka.clients import Forgotten, Interrupted
 from prism_runtime.kafka.watch import KafkaWatch
@@ -27,17 +30,19 @@ _OPEN_FILES = 2**14  # each webhook has its own connections
 _WATCH_SECONDS = 4
 
 _running: list["Service"] = []
-_unclaimed: list["Service"] = []
+_own = ContextVar["Service"]("service")
+"""In a shared process, that of the thread."""
 
 log = logging.getLogger(__name__)
 
 
 class Service:
-    def __init__(self, settings: Settings, kafka: KafkaWatch, stopping: Stop) -> None:
-        """Services that share a process share the last two, and so their fate."""
+    def __init__(self, settings: Settings, kafka: KafkaWatch) -> None:
         self.settings, self.health = settings, Health(settings.liveness_seconds)
-        self.kafka, self.stopping = kafka, stopping
+        self.kafka, self.stopping = kafka, Stop()
         """Set on a signal, and when one of its loops has failed."""
+        self.left_out = False
+        """It has ended for good, and the others in its process go on."""
         self.told_to_stop = False
 
     def start_over(self, cause: str) -> NoReturn:
@@ -62,22 +67,40 @@ def start_service(settings: Settings, await_kafka: bool = True) -> Service:
 
     The caller sets `health.started` when it is at work, and drains when `stopping` is set.
     """
-    if not _running:
-        _host(settings, 1)
-    service, delays = _unclaimed.pop(), OUTAGE.delays()
+    service, delays = _own.get(None) or _host(settings, 1)[0], OUTAGE.delays()
     while await_kafka and not service.kafka.check():
         if service.stopping.wait(next(delays)):
             raise SystemExit(0)
     return service
 
 
-def share_process(settings: Settings, runs: Sequence[Callable[[], None]]) -> None:
-    """Runs services in a thread each. The first to fail stops the others."""
-    _host(settings, len(runs))
-    run_together(_running[0], runs)
+def share_process(settings: Settings, runs: Mapping[str, Callable[[], None]]) -> None:
+    """Runs services in a thread each. The end of one ends all, so that they are started again.
+
+    An error that a restart cannot help stops only its own service, unless that is the first.
+    """
+    services = _host(settings, len(runs))
+
+    def run(service: Service, name: str) -> None:
+        _own.set(service)
+        try:
+            runs[name]()
+        except FatalError as error:
+            if service is services[0]:
+                raise
+            service.recover(error)
+            log.error("%s ended with an error that a restart cannot help: %s", name, error)
+            service.left_out = True
+            service.stopping.set()
+            service.health.ended(name, describe(error))
+        finally:
+            for each in () if service.left_out else services:
+                each.stopping.set()
+
+    run_together(services[0], [partial(run, *own) for own in zip(services, runs, strict=True)])
 
 
-def _host(settings: Settings, count: int) -> None:
+def _host(settings: Settings, count: int) -> list[Service]:
     """All that a process has once."""
     # Batches hold many small objects and few cycles; by default the collector walks them often.
     gc.freeze()
@@ -85,15 +108,14 @@ def _host(settings: Settings, count: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
     healths = list[Health]()
-    kafka, stopping = KafkaWatch(settings, healths), Stop()
-    _running.extend(Service(settings, kafka, stopping) for _ in range(count))
-    _unclaimed.extend(_running)
+    kafka = KafkaWatch(settings, healths)
+    _running.extend(Service(settings, kafka) for _ in range(count))
     healths += (service.health for service in _running)
 
     def stop(*_: object) -> None:
         for service in _running:
             service.told_to_stop = True
-        stopping.set()
+            service.stopping.set()
 
     def thread_died(death: threading.ExceptHookArgs) -> None:
         name = death.thread.name if death.thread else "a thread"
@@ -105,8 +127,11 @@ def _host(settings: Settings, count: int) -> None:
         signal.signal(number, stop)
     threading.excepthook = thread_died
     serve_probes(settings, healths)
-    for name, job in {"the watch on Kafka": _watch, "the limit on draining": _limit_drain}.items():
-        threading.Thread(target=job, args=(_running[0],), name=name, daemon=True).start()
+    jobs = [("the watch on Kafka", _watch, _running[0])]
+    jobs += [("the limit on draining", _limit_drain, service) for service in _running]
+    for name, job, service in jobs:
+        threading.Thread(target=job, args=(service,), name=name, daemon=True).start()
+    return _running
 
 
 def run_together(service: Service, loops: Sequence[Callable[[], None]]) -> None:
@@ -149,6 +174,8 @@ def _limit_drain(service: Service) -> None:
     """Giving up is safe: no offset or position has moved past unfinished work."""
     service.stopping.wait()
     time.sleep(DRAIN_SECONDS)
+    if service.left_out:
+        return
     service.recover(TimeoutError())
     log.error("could not drain in %d s; the next start replays what is left", DRAIN_SECONDS)
     os._exit(1)

@@ -93,7 +93,8 @@ def together(names: list[str]) -> None:
     settings = begin("+".join(names))
     from prism_runtime.service import share_process
 
-    runs = [partial(import_module(f"prism_{name}.service").run, settings) for name in names]
+    modules = {name: import_module(f"prism_{name}.service") for name in names}
+    runs = {n: partial(getattr(m, "run_beside", m.run), settings) for n, m in modules.items()}
     _serve(share_process, settings, runs)
 
 

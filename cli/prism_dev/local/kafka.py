@@ -20,7 +20,7 @@ from prism_runtime.settings.kafka_security import KafkaSecurity, librdkafka_secu
 
 _USER = "prism"
 _JVM = (
-    "-Xms64m",
+    "-Xms48m",
     "-Xmx512m",
     # On few cores, parallel collection and the optimising compiler take the pipeline's time.
     "-XX:+UseSerialGC",

@@ -157,18 +157,19 @@ def _report(settings: Settings, disk: DiskGuard) -> None:
 def _services(settings: Settings, stack: Mapping[str, str], demo: bool) -> list[Child]:
     """In the order of the data, which is the order in which they stop."""
     helpers, rest = ["history", "reconciler"], ["refractor", "writer", "notifier"]
-    if settings.follow == "wallets":  # so little that a process for each would be most of the cost
-        feeds, others = _together(["ingest", *helpers]), _together(rest)
+    stack = {**stack, "API_PORT": str(settings.api_port)}
+    url = local_url(settings.api_host, settings.api_port)
+    api = [Child("api", ["api", "--demo"] if demo else ["api"], stack, probes=url)]
+    if settings.follow == "wallets" and not demo:  # a process for each would be most of the cost
+        feeds, others, api = _together(["ingest", *helpers]), _together(["api", *rest]), []
     else:
         chains = (family.name for family in settings.followed)
         feeds = {f"{c}-ingest".removeprefix("solana-"): ["ingest", "--chain", c] for c in chains}
         feeds, others = feeds | {n: [n] for n in helpers}, {name: [name] for name in rest}
-    api = local_url(settings.api_host, settings.api_port)
-    api_command = ["api", "--demo"] if demo else ["api"]
     return [
         *(Child(name, feeds[name], stack, feeds=True) for name in feeds if settings.followed),
         *(Child(name, command, stack) for name, command in others.items()),
-        Child("api", api_command, {**stack, "API_PORT": str(settings.api_port)}, probes=api),
+        *api,
     ]
 
 

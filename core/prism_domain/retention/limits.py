@@ -110,7 +110,7 @@ class _Pace:
             self._ranges, self._changed_at = ranges, now
         elif now < self._due:
             return False
-        self._due = now + min((now - self._changed_at) / 2, _CALM_SECONDS)
+        self._due = now + min(now - self._changed_at, _CALM_SECONDS)
         return True
 
 

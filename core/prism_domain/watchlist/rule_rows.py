@@ -74,10 +74,14 @@ def copy_from(connection: Connection, topic: ControlTopic) -> int:
     if version and next(records, None) != ControlRecord.FromString(stored):
         restore_rules(connection, topic.settings)
         records = topic.records(after=version)
+    added, analyze_at = 0, 1000
     for run in _runs(records, _weight, _RUN_ADDRESSES):
         write_rule(connection, version + 1, *run)
         version += len(run)
         connection.execute(sql("NOTIFY {channel}", channel=NEW_RULES))
+        if (added := added + sum(map(_weight, run))) >= analyze_at:  # autovacuum takes a minute
+            connection.execute("ANALYZE (SKIP_LOCKED) watched_addresses")
+            analyze_at = 10 * added
     return int(version)
 
 

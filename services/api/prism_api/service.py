@@ -7,6 +7,7 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import uvloop
 from fastapi import FastAPI
@@ -17,24 +18,41 @@ from prism_api.http.server import Server
 from prism_core.errors import PrismError
 from prism_runtime.health import Health
 from prism_runtime.probes import serve_probes
+from prism_runtime.service import start_service
 from prism_runtime.settings import Settings
 from prism_runtime.settings.endpoints import is_loopback
+from prism_runtime.stop import Stop
 
 log = logging.getLogger(__name__)
 
 
 def run(settings: Settings, extend: Callable[[FastAPI], None] = lambda _: None) -> None:
-    health = Health(settings.liveness_seconds)
-    database = Database(settings, health)
-    extend(app := create_app(database, health, settings))
-    server = Server(app)
+    health, stopping = Health(settings.liveness_seconds), Stop()
     # Once it has drained, uvicorn raises the signal again; by default that would kill us.
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+        signal.signal(number, lambda *_: stopping.set())
+    _run(settings, health, stopping, extend, partial(serve_probes, settings, [health]))
+
+
+def run_beside(settings: Settings) -> None:
+    """In a process of several services, which has the signals and the probes."""
+    service = start_service(settings, await_kafka=False)
+    _run(settings, service.health, service.stopping, lambda _: None, lambda: None)
+
+
+def _run(
+    settings: Settings,
+    health: Health,
+    stopping: Stop,
+    extend: Callable[[FastAPI], None],
+    listening: Callable[[], None],
+) -> None:
+    database = Database(settings, health)
+    extend(app := create_app(database, health, settings))
     with _listen(settings.api_host, settings.api_port) as listener:
         _state_access(settings)
-        serve_probes(settings, [health])
-        uvloop.run(_serve(server, listener, database, health))
+        listening()
+        uvloop.run(_serve(Server(app, stopping), listener, database, health))
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -88,6 +88,9 @@ class Consumer(driver.Consumer):
                 await self.seek(tp, end)
                 self._committed_offset[tp] = end
 
+    async def verify_all_partitions_active(self) -> None:
+        """It would only log, and the service has its own watch."""
+
     def on_buffer_full(self, tp: TP) -> None:
         """The full queue blocks the fetcher already; pausing too would make it sleep a second."""
 

@@ -20,7 +20,8 @@ from prism_runtime.service import Service
 _LOOP = "watermark"
 _BUSY_SECONDS, _AFTER_BATCH_SECONDS = 0.2, 0.5  # most batches need one round
 _IDLE_SECONDS = 2  # for what others change, such as a row that is deleted by hand
-_THOROUGH_SECONDS, _UNSETTLED_SECONDS = 8, 1
+# Between rounds that also look at the chains in which no row has changed.
+_THOROUGH_SECONDS, _UNSETTLED_SECONDS = {"chain": 4, "wallets": 10}, 1
 _LONGEST_BACKLOG_SECONDS = 60
 
 _POSITIONS = """
@@ -39,32 +40,33 @@ class Rounds:
         self._requests = IngestRequests(service.settings)
         self._folder = Folder(service.settings.fold_after_hours)
         self._reconciliation = Reconciliation()
-        self._backlog_at = 0.0
+        self._thorough_seconds = _THOROUGH_SECONDS[service.settings.follow]
+        self._backlog_at = self._settled_until = 0.0
 
     def run(self) -> None:
         service, run = self._service, self._session.run
-        thorough_at, woken, unsettled = 0.0, False, True
+        due, woken, unsettled = 0.0, False, False
         while not service.stopping.is_set():
-            used = time.thread_time()
-            rest: float = _UNSETTLED_SECONDS if unsettled else _THOROUGH_SECONDS
-            thorough = time.monotonic() >= thorough_at + rest
+            used, thorough = time.thread_time(), time.monotonic() >= due
             if checked := run(partial(advance, every_chain=thorough)):
                 self._checked()
-            # Gaps also change with the journal and with time, which no trigger reports.
-            if thorough or not (checked or unsettled):
-                unsettled = (woken and not thorough) or run(is_unsettled)
             more = run(self._folder.step) or checked
             run(self._reconciliation.step)
             if thorough:
-                thorough_at = time.monotonic()
                 self._look_around()
+                due = time.monotonic() + self._thorough_seconds
+            # Gaps also change with the journal and with time, which no trigger reports.
+            if time.monotonic() >= self._settled_until:
+                before, unsettled = unsettled, run(is_unsettled)
+                self._settled_until = time.monotonic() + _UNSETTLED_SECONDS / 2
+                if before and unsettled:  # once may be a position that came ahead of its block
+                    due = min(due, time.monotonic() + _UNSETTLED_SECONDS / 2)
             metrics.WATERMARK_CPU_SECONDS.inc(time.thread_time() - used)
             service.health.beat(_LOOP)
             service.health.started = True
             rest = _AFTER_BATCH_SECONDS if woken else _BUSY_SECONDS
-            woken = service.stopping.wait_for(
-                self._written, rest if more or unsettled else _IDLE_SECONDS
-            )
+            rest = rest if more or unsettled else min(_IDLE_SECONDS, due - time.monotonic())
+            woken = service.stopping.wait_for(self._written, rest)
 
     def _look_around(self) -> None:
         self._session.run(_export)

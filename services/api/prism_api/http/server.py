@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import threading
 
 import uvicorn
 from fastapi import FastAPI
@@ -12,7 +13,7 @@ DRAIN_SECONDS = 10
 
 
 class Server(uvicorn.Server):
-    def __init__(self, app: FastAPI) -> None:
+    def __init__(self, app: FastAPI, stopping: threading.Event) -> None:
         super().__init__(
             uvicorn.Config(
                 app,
@@ -24,11 +25,11 @@ class Server(uvicorn.Server):
             )
         )
         self._hubs = app.state.row_hub, app.state.feed_hub
-        self._primary = app.state.primary
+        self._primary, self._stopping = app.state.primary, stopping
 
     async def main_loop(self) -> None:
         """uvicorn's wakes ten times a second. Its tick 0 renews the Date header."""
-        while not await self.on_tick(0):  # noqa: ASYNC110
+        while not (await self.on_tick(0) or self._stopping.is_set()):  # noqa: ASYNC110
             await asyncio.sleep(0.5)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
