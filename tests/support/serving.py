@@ -21,7 +21,7 @@ def serve(stack, **env):
     settings = settings_of(stack.env | env)
     health = Health(60)
     database = Database(settings, health)
-    server = Server(app := create_app(database, health, settings))
+    server = Server(app := create_app(database, health, settings), threading.Event())
 
     async def run():
         await server.serve([listener])

@@ -13,7 +13,7 @@ from prism_core.errors import FatalError
 from prism_core.pb.pipeline_pb2 import ControlRecord
 from prism_runtime.kafka.clients import TIMEOUT, Publisher, reader
 from prism_runtime.kafka.failures import Failures
-from prism_runtime.kafka.offsets import offsets_in
+from prism_runtime.kafka.offsets import end_of
 from prism_runtime.kafka.renewed import Renewed
 from prism_runtime.settings import Settings
 
@@ -45,7 +45,7 @@ class ControlTopic:
 
         def ask(consumer: Consumer) -> int:
             try:
-                return offsets_in(consumer, TopicPartition(self.name, 0), patience()).stop
+                return end_of(consumer, self.name, patience())
             except KafkaException:
                 consumer.poll(0)  # delivers its log lines, which say why
                 raise

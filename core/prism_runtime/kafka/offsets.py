@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from prism_runtime.retry import ELECTION
@@ -24,6 +24,18 @@ def offsets_in(consumer: Consumer, partition: TopicPartition, timeout: float) ->
     return _past_election(
         lambda left: range(*consumer.get_watermark_offsets(partition, left)), timeout
     )
+
+
+def end_of(consumer: Consumer, name: str, timeout: float) -> int:
+    """Of a topic's first partition, with one request where `offsets_in` takes two."""
+
+    def ask(left: float) -> int:
+        (found,) = consumer.offsets_for_times([TopicPartition(name, 0, OFFSET_END)], left)
+        if found.error or found.offset < 0:
+            raise KafkaException(found.error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+        return found.offset
+
+    return _past_election(ask, timeout)
 
 
 def offsets_at(

@@ -41,7 +41,7 @@ from prism_writer.rounds import Rounds
 from prism_writer.topic_writer import TopicWriter
 
 _SETTLE_SECONDS = 0.2
-_RULES_SECONDS, _LEDGER_SECONDS = 0.05, 0.5
+_WAKING_SECONDS, _LEDGER_SECONDS = 0.05, 1
 _IDLE_SECONDS = 4  # between looks for work of which nothing has told
 _LAG_SECONDS = 10
 _TIDY_SECONDS = 5
@@ -138,9 +138,12 @@ def _publish_ledger(service: Service, ledger: LedgerTopics, checked: threading.E
         while session.run(ledger.publish) and not service.stopping.is_set():
             service.health.beat("ledger")
 
+    def rest() -> None:
+        service.stopping.wait(_LEDGER_SECONDS)  # a round costs the same for one block as for three
+        service.stopping.wait_for(checked, _IDLE_SECONDS)
+
     with closing(session):
-        rest = partial(service.stopping.wait_for, checked, _IDLE_SECONDS)
-        take_turns(service, "ledger", _LEDGER_SECONDS, turn, (KafkaException, Interrupted), rest)
+        take_turns(service, "ledger", _WAKING_SECONDS, turn, (KafkaException, Interrupted), rest)
 
 
 def _keep_decoded(service: Service, written: threading.Event) -> None:
@@ -179,7 +182,7 @@ def _follow_rules(service: Service, changed: threading.Event) -> None:
 
     with closing(ControlTopic(settings)) as control:
         rest = partial(service.stopping.wait_for, changed, _IDLE_SECONDS)
-        take_turns(service, "rules", _RULES_SECONDS, turn, (KafkaException,), rest)
+        take_turns(service, "rules", _WAKING_SECONDS, turn, (KafkaException,), rest)
 
 
 def _finish(service: Service, ledger: LedgerTopics | None) -> None:

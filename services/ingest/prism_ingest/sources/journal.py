@@ -26,7 +26,8 @@ from prism_runtime.settings import Settings
 _LOOK_SECONDS = 0.5
 _DEAF_SECONDS = 60
 _AT_ONCE = 2000
-_WAITS = {"fetch.wait.max.ms": 10_000}  # a record ends the wait
+# Nearly all of it is ingest's own positions, so it is fetched by the clock and not for each.
+_FETCH_MS = {"chain": 1000, "wallets": 4000}
 
 log = logging.getLogger(__name__)
 
@@ -77,8 +78,9 @@ async def follow_journal(
 def _messages_from(settings: Settings, offset: int) -> Generator[list[Message], None, None]:
     """Whatever has come, without waiting. A client that has long heard nothing may be deaf."""
     name = topics.JOURNAL.name(settings.topic_prefix)
+    waits = {"fetch.min.bytes": 1 << 19, "fetch.wait.max.ms": _FETCH_MS[settings.follow]}
     while True:
-        consumer = Consumer(consumer_config(settings, reader_group(settings)) | _WAITS)
+        consumer = Consumer(consumer_config(settings, reader_group(settings)) | waits)
         with ExitStack() as at_exit:
             at_exit.callback(consumer.close)
             consumer.assign([TopicPartition(name, 0, offset)])
