@@ -19,7 +19,7 @@ from prism_runtime.postgres.connection import (
 )
 from prism_runtime.settings import Settings
 
-_CONNECTIONS = 50  # a writer has one for each topic, and an API up to 20
+_CONNECTIONS = 50  # docs/infrastructure.md counts them
 _REACH = "check the URL and its password, and that this machine may reach the server"
 _TIMEOUTS = """
 SELECT string_agg(name || ' = ' || current_setting(name), ', ') FROM pg_settings

@@ -54,10 +54,10 @@ class Chain:
 
     async def run(self) -> None:
         settings, waiting = self._service.settings, self._waiting
-        beat = partial(self._service.health.beat, self.status.loop)
+        gathers = settings.follow == "wallets"  # its turns are then seconds apart
+        beat = partial(self._service.health.beat, self.status.loop, rest=2 * gathers)
         with closing(ControlTopic(settings)) as rules:
             stamp, kafka = CurrentRules(rules, waiting), Publisher(settings, waiting)
-            gathers = settings.follow == "wallets"
             publisher = BlockPublisher(self._tracker, self._saver, kafka, beat, stamp, gathers)
             try:
                 await self._ingest(publisher, kafka)
