@@ -91,7 +91,7 @@ class _Up:
     def check(self, chain_id, amounts):
         def paid(route, wallet):
             page = httpx.get(f"{self._api}/{route}", params={"to": wallet}).json()
-            return sorted(int(payment["amount"]) for payment in page["data"])
+            return sorted(int(payment["received"]) for payment in page["data"])
 
         wait_until_equal(lambda: paid("payments", _WALLETS[0]), amounts)
         wait_until_equal(lambda: paid(f"evm/{chain_id}/payments", _WALLETS[1]), amounts)

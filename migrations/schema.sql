@@ -1441,6 +1441,7 @@ CREATE FUNCTION wake_for_block()
  RETURNS trigger
  LANGUAGE plpgsql
  SET enable_seqscan TO 'off'
+ SET plan_cache_mode TO 'force_generic_plan'
 AS $function$
 BEGIN
     IF NEW.kind = 'withdrawn'

@@ -9,7 +9,8 @@ TABLES = """
 ALTER TABLE notifier ADD read_ahead bigint[] NOT NULL DEFAULT '{}';
 COMMENT ON COLUMN notifier.read_ahead IS 'Later block events whose wallets have their events';
 
-CREATE FUNCTION wake_for_block() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+CREATE FUNCTION wake_for_block() RETURNS trigger LANGUAGE plpgsql
+SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     IF NEW.kind = 'withdrawn'
         OR EXISTS (SELECT FROM entries WHERE (chain_id, height) = (NEW.chain_id, NEW.height))

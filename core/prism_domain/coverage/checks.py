@@ -158,7 +158,10 @@ def check_blocks(
         for number, verdict in enumerate(verdicts)
     ]
     _revoke_changed(connection, chain_id, verdicts, {r["height"] for r in rows if r["whole"]})
-    connection.cursor().executemany(_SAVE, rows)
+    if len(rows) == 1:  # the usual case, for which a pipeline costs more than it saves
+        planned(connection, _SAVE, rows[0])
+    else:
+        connection.cursor().executemany(_SAVE, rows)
     note_final(connection, chain_id, _final_hashes(blocks))
     if gone := heights - {block.height for block in blocks}:
         uncheck(connection, chain_id, gone)

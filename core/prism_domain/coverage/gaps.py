@@ -8,14 +8,14 @@ from prism_domain.coverage.plans import planned
 from prism_domain.coverage.verdict import FOREIGN, ORPHAN, SHORT
 from prism_runtime.postgres.connection import Connection, scalar
 
-_HOLES_AT_MOST = 400
+_HOLES_AT_MOST, _AT_ONCE = 400, 200
 
 _UNSETTLED = """
 SELECT height, parent, linked, whole, problem, dead_letters, seen_at < now() - interval '10 s',
     (SELECT max(height) FROM block_checks p WHERE p.chain_id = c.chain_id AND p.height <= c.parent),
     EXISTS (SELECT FROM lost_offsets WHERE noticed_at > c.seen_at - interval '1 min')
 FROM block_checks c
-WHERE chain_id = %s AND NOT (whole AND linked) AND height >= %s ORDER BY height LIMIT 200
+WHERE chain_id = %s AND NOT (whole AND linked) AND height >= %s ORDER BY height LIMIT %s
 """
 _LAST_UNSETTLED = """
 SELECT coalesce(max(height), 0) FROM block_checks
@@ -83,7 +83,7 @@ def _find_holes(
     """
     rows: list[Any]
     height = start - 1
-    while rows := planned(connection, _UNSETTLED, [chain_id, height + 1]):
+    while rows := planned(connection, _UNSETTLED, [chain_id, height + 1, _AT_ONCE]):
         for height, parent, linked, whole, problem, dead_letters, overdue, below, lost in rows:
             if not linked and parent >= start:
                 if below == parent:
@@ -103,6 +103,8 @@ def _find_holes(
                 reason = f"{problem} does not yet have the rows that the manifest states"
                 said = LOST if lost else reason if overdue else None
                 yield Hole(height, height, said, short=True)
+        if len(rows) < _AT_ONCE:
+            break
         if ends := [last for first, last in accepted if first <= height < last]:
             height = max(height, scalar(connection, _LAST_UNSETTLED, [chain_id, max(ends)]) - 1)
     if head is not None:

@@ -12,7 +12,7 @@ from psycopg.errors import UniqueViolation
 from prism_core.chain import SOLANA
 from prism_core.topics import Topic
 from prism_domain.coverage.folding import unfold
-from prism_domain.coverage.plans import planned
+from prism_domain.coverage.plans import HEIGHTS, planned
 from prism_domain.coverage.watermark import retreat
 from prism_domain.store.accounts import drop_accounts
 from prism_domain.store.block_facts import ask_for_check, note_final, note_withdrawn
@@ -27,14 +27,14 @@ from prism_runtime.postgres.connection import Connection, column, scalar
 
 _WARY_SECONDS = 60
 
-_SURVEY = """{share_rows};
+_SURVEY = """
 SELECT h, revision, low,
-    ARRAY(SELECT name FROM unnest(string_to_array('{{names}}', ',')) name
+    ARRAY(SELECT name FROM unnest(%(names)s::text[]) name
         WHERE to_regclass(quote_ident(name || low)) IS NULL),
     NOT pg_try_advisory_xact_lock_shared({partition_key})
-FROM unnest(ARRAY[{{heights}}]::int8[]) h
-LEFT JOIN revisions r ON r.chain_id = {chain} AND r.height = h
-    AND r.height BETWEEN {{lowest}} AND {{highest}}
+FROM unnest({heights}) h
+LEFT JOIN LATERAL (
+    SELECT revision FROM revisions WHERE (chain_id, height) = ({chain}, h) OFFSET 0) r ON true
 LEFT JOIN LATERAL {range} p ON h < high
 """
 _NOTE_ADDED = "INSERT INTO changes SELECT %s, * FROM unnest(%s::int8[], %s::text[], %s::int8[])"
@@ -186,18 +186,13 @@ class Store:
         self._wary_until.update(dict.fromkeys(topics, time.monotonic() + _WARY_SECONDS))
 
     def _survey(self, topics: Iterable[Topic[Any]], chain_id: int, heights: Set[int]) -> _Survey:
-        """Shares the locks and reads what a batch depends on, in one round trip."""
+        """Shares the locks, and then reads what a batch depends on."""
         if not self.span:
             return _Survey(self.revisions(chain_id, heights), {}, set(), set())
-        query = _survey_of(chain_id).format(
-            names=",".join(partition_name(topic, chain_id, "") for topic in topics),
-            heights=",".join(map(str, heights)),
-            lowest=min(heights),
-            highest=max(heights),
-        )
-        cursor = self.connection.execute(query.encode())
-        cursor.nextset()
-        rows = cursor.fetchall()
+        share, survey = _survey_of(chain_id)
+        planned(self.connection, share, None)
+        names = [partition_name(topic, chain_id, "") for topic in topics]
+        rows = planned(self.connection, survey, {"names": names, "heights": list(heights)})
         return _Survey(
             {height: revision or 0 for height, revision, *_ in rows},
             {height: low for height, _, low, *_ in rows if low is not None},
@@ -240,15 +235,15 @@ class Store:
 
 
 @cache
-def _survey_of(chain_id: int) -> str:
-    """With places for a batch's own values, which are numbers and Prism's names."""
-    return sql(
+def _survey_of(chain_id: int) -> tuple[str, str]:
+    survey = sql(
         _SURVEY,
-        share_rows=share_rows(chain_id),
+        heights=HEIGHTS,
         partition_key=partition_key(chain_id, "low"),
         range=sql(RANGE_OF, chain=chain_id, h="h"),
         chain=chain_id,
-    ).as_string()
+    )
+    return share_rows(chain_id).as_string(), survey.as_string()
 
 
 def _by_chain(topic: Topic[Any], records: Sequence[Any]) -> Mapping[int, Sequence[Any]]:

@@ -22,8 +22,6 @@ TIMEOUT = 10.0
 # So that they always fit in a producer's queue, which takes 32 MiB and 100,000 records.
 _MOST_UNCONFIRMED, _RECORD_WEIGHT = 28_000_000, 300
 _LARGE_RECORDS = ("raw", "decoded", "control", "snapshots", "dlq")  # by kind of topic
-# With only errors reported, nothing wakes a flush, and it looks for success every 10 ms.
-_FIRST_WAITS = (0.001,) * 6 + (0.002,) * 7
 
 # librdkafka reports every failed connection; services report an outage once instead.
 _client_log = logging.getLogger("librdkafka")
@@ -112,18 +110,20 @@ class Publisher:
         """`waiting` is called every second for as long as Kafka keeps the publisher waiting."""
         self._names = {topic: topic.name(settings.topic_prefix) for topic in TOPICS}
         self._waiting = waiting
-        self._config = client_config(settings) | {
-            "enable.idempotence": True,
-            "acks": "all",
-            "partitioner": "murmur2_random",
-            "compression.type": settings.kafka_compression if compress else "none",
-            "linger.ms": 100,  # flush() does not wait for it
-            "message.timeout.ms": 0,  # an outage delays records and never drops them
-            "queue.buffering.max.kbytes": 32_768,
-            "delivery.report.only.error": True,
-            "on_delivery": self._on_refused,
-            "error_cb": self._on_error,
-        }
+        self._config = (
+            client_config(settings)
+            | {
+                "enable.idempotence": True,
+                "acks": "all",
+                "partitioner": "murmur2_random",
+                "compression.type": settings.kafka_compression if compress else "none",
+                "linger.ms": 100,  # flush() does not wait for it
+                "message.timeout.ms": 0,  # an outage delays records and never drops them
+                "queue.buffering.max.kbytes": 32_768,
+                "on_delivery": self._on_delivery,  # with only errors reported, nothing would wake a flush
+                "error_cb": self._on_error,
+            }
+        )
         self._refused: list[str] = []
         self._forget()
         self._connect()
@@ -136,7 +136,7 @@ class Publisher:
         self._failures, self._cut_off = Failures(), False
         self._producer = Producer(self._config | {"logger": self._failures})
 
-    def _on_refused(self, error: KafkaError | None, message: Message) -> None:
+    def _on_delivery(self, error: KafkaError | None, message: Message) -> None:
         if error:
             self._refused.append(f"{message.topic()}: {error.str()}")
 
@@ -177,10 +177,9 @@ class Publisher:
 
     def flush(self) -> None:
         try:
-            if all(map(self._producer.flush, _FIRST_WAITS)):
-                while self._producer.flush(1.0):
-                    self._waiting()
-                    self._renew_if_cut_off()
+            while self._producer.flush(1.0):
+                self._waiting()
+                self._renew_if_cut_off()
         except (KafkaException, SystemError) as error:  # the binding garbles a fatal error
             cause = self._failures.fatal_error or str(error)
             hint = "; allow this user Write on the topics" if "authorization" in cause else ""

@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
@@ -180,10 +181,11 @@ class ConsumeLoop(ABC):
 
     def done(self, messages: Sequence[Message]) -> None:
         """Stores their offsets. A reader may call it early, for the first part of a batch."""
-        keys: Iterable[object] = map(Message.partition, messages)
-        if len(self.names) > 1:
-            keys = zip(map(Message.topic, messages), keys, strict=True)
-        for last in dict(zip(keys, messages, strict=True)).values():
+        lasts: list[Message] = []
+        for _, run in groupby(messages, Message.topic):
+            own = list(run)
+            lasts += dict(zip(map(Message.partition, own), own, strict=True)).values()
+        for last in lasts:
             place = last.topic() or "", last.partition() or 0
             if place in self.positions:  # else it has moved on, and its new owner repeats these
                 self.positions[place] = (last.offset() or 0) + 1

@@ -40,6 +40,7 @@ _LOOK_SECONDS = 1
 _NO_SOURCE = {"solana": "STREAM_MODE is none", "evm": "EVM_RPC_ENDPOINT is not set"}
 _OPENING = "reading the journal"
 
+_SPARE_BYTES = 16 << 20
 _GATHER_SECONDS = 2  # so that a chain begins with all its providers, and the most of them count
 _UNNAMED = "evm-unknown"
 
@@ -57,6 +58,9 @@ def run(settings: Settings, only: FamilyName | None = None) -> None:
     sources: list[Source] = [solana(settings)] if SOLANA_FAMILY in families else []
     service = start_service(settings)
     start_bench_log(settings)
+    # glibc keeps twice the largest piece that was ever freed. With less, it may give each block's
+    # buffers back to the system and fault them in again, for a third of ingest's CPU.
+    bytes(_SPARE_BYTES)
     delays = OUTAGE.delays()
     while not service.stopping.is_set():
         try:

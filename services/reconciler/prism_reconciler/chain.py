@@ -35,6 +35,7 @@ from prism_runtime.postgres.connection import Connection, scalar
 from prism_runtime.settings import Settings
 
 _MOST_WAITING = 50_000  # readings; about 30 MB
+_FINALITY_SECONDS, _IDLE_SECONDS = 0.75, 2
 _WRITER_SECONDS = 60
 _PRUNED_SECONDS = 60  # for which idle wallets too are read at the tip
 
@@ -97,9 +98,11 @@ class ChainReconciler:
         return False
 
     @property
-    def awaits_tables(self) -> bool:
-        """Whether the next step may have work, though no block comes."""
-        return bool(self._awaited or (self.in_charge and not self._judged))
+    def rest_seconds(self) -> float:
+        """How long it can wait for news of an entry, after a step that asked nothing."""
+        if self._awaited or (self.in_charge and not self._judged):
+            return 0
+        return _FINALITY_SECONDS if self._readings.waiting else _IDLE_SECONDS
 
     def _lanes(self) -> list[Lane]:
         """What is urgent takes most turns, and never all."""

@@ -23,7 +23,7 @@ from prism_runtime.retry import Retry
 from prism_runtime.service import Service, run_together, start_service
 from prism_runtime.settings import Settings
 
-_LOOK_SECONDS, _IDLE_SECONDS = 0.25, 2
+_LOOK_SECONDS = 0.25
 _IDENTIFY_SECONDS = 10
 _REFUSED = Retry(0.5, 15)
 _TROUBLE_SECONDS = 60  # of no answer, until the status says so
@@ -114,8 +114,8 @@ class _Family:
                 failures, failed_at, self._troubles[chain] = 0, 0.0, []
             # So that the next question is chosen when its turn has come, and not before.
             await asyncio.sleep(min(chain.nodes.budget.backlog, 1) if asked else _LOOK_SECONDS)
-            if not (asked or chain.awaits_tables):
-                await asyncio.to_thread(session.rest, [NEW_BLOCKS], _IDLE_SECONDS, service.stopping)
+            if not asked and (seconds := chain.rest_seconds):
+                await asyncio.to_thread(session.rest, [NEW_BLOCKS], seconds, service.stopping)
 
 
 class _Stopping(Exception):

@@ -16,6 +16,7 @@ from psycopg.types.json import Jsonb
 
 from prism_core.pb.ledger_pb2 import Observation
 from prism_core.topics import BOOKS, ENTRIES, OBSERVATIONS, Topic
+from prism_domain.coverage.plans import planned
 from prism_domain.ledger import books, outbox, ranges
 from prism_domain.ledger.observations import key_of, stored_observations, write_observations
 from prism_domain.ledger.restoring import restore_books
@@ -107,7 +108,7 @@ class LedgerTopics:
 
     def publish(self, connection: Connection, last: bool = False) -> bool:
         """Returns whether more may be waiting. After the `last`, the ranges are up to date too."""
-        interrupted, queued = connection.execute(_WORK).fetchone() or (False, True)
+        interrupted, queued = next(iter(planned(connection, _WORK, None)), (False, True))
         if not interrupted:
             if not ((with_ranges := last or self._ranges_are_due(connection)) or queued):
                 return False
