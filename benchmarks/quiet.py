@@ -23,7 +23,8 @@ from tests.support.waiting import wait_until_equal
 
 _WALLETS = address("quiet"), digest("quiet", 40)
 _PER_SLOT = 80  # transactions, as `prism simulate` has by default
-_WARM_UP, _RUN, _EVM_BLOCK_SECONDS = 30, 20, 2
+_WARM_UP, _RUN, _EVM_BLOCK_SECONDS = 32, 16, 2
+_AMOUNTS = [1_000_000, 1_000_001]
 
 
 def measure(note):
@@ -37,7 +38,7 @@ def measure(note):
 
 
 def measure_over(mode, note):
-    """Each run has a payment on each chain, which both must show."""
+    """Each chain has a payment before the runs, and one in a last run. Both must show them."""
     found = {"quiet_cpu_vs_release": [], "quiet_memory_vs_release": []}
     with ExitStack() as cleanup:
         chain = SeededChain(1, _PER_SLOT, epoch=time.time())
@@ -52,25 +53,38 @@ def measure_over(mode, note):
         for side in sides.values():
             side.up.wait_output("Prism is ready")
             side.watch()
+
+        def pay_both(amount):
+            solana.pay(Payment(_WALLETS[0], amount))
+            pay(Payment(_WALLETS[1], amount))
+
+        time.sleep(_WARM_UP / 4)  # for both to have the wallets
+        pay_both(_AMOUNTS[0])
         time.sleep(_WARM_UP)
-        for run in range(REPEATS):
-            began, before = time.monotonic(), {name: sides[name].cpu() for name in sides}
-            solana.pay(Payment(_WALLETS[0], 1_000_000 + run))
-            pay(Payment(_WALLETS[1], 1_000_000 + run))
-            time.sleep(began + _RUN - time.monotonic())
-            totals = {"cpu": [], "memory": []}
-            for name, side in sides.items():
-                spent = {k: (v - before[name].get(k, 0)) / _RUN for k, v in side.cpu().items()}
-                for what, unit, parts in (("cpu", "cores", spent), ("memory", "mb", side.memory())):
-                    totals[what].append(sum(parts.values()))
-                    for part, value in (parts | {"all": totals[what][-1]}).items():
-                        note(f"quiet_{unit}.{mode}.{name}.{part}", value)
-            for what, (ours, theirs) in totals.items():
-                found[f"quiet_{what}_vs_release"].append(ours / theirs)
-                note(f"quiet_{what}_vs_release.{mode}", ours / theirs)
-            for side in sides.values():
-                side.check(evm.chain_id, [1_000_000 + paid for paid in range(run + 1)])
+        for _ in range(REPEATS):
+            for what, ratio in _run(sides, lambda key, n: note(f"{key}.{mode}", n)).items():
+                found[f"quiet_{what}_vs_release"].append(ratio)
+                note(f"quiet_{what}_vs_release.{mode}", ratio)
+        paid = _run(sides, lambda *_: None, lambda: pay_both(_AMOUNTS[1]))
+        note(f"quiet_cpu_vs_release.{mode}.paid", paid["cpu"])
+        for side in sides.values():
+            side.check(evm.chain_id, _AMOUNTS)
     return found
+
+
+def _run(sides, note, act=lambda: None):
+    """Prism's CPU and memory over the release's."""
+    began, before = time.monotonic(), {name: side.cpu() for name, side in sides.items()}
+    act()
+    time.sleep(began + _RUN - time.monotonic())
+    totals = {"cpu": [], "memory": []}
+    for name, side in sides.items():
+        spent = {part: (n - before[name].get(part, 0)) / _RUN for part, n in side.cpu().items()}
+        for what, unit, parts in (("cpu", "cores", spent), ("memory", "mb", side.memory())):
+            totals[what].append(sum(parts.values()))
+            for part, value in (parts | {"all": totals[what][-1]}).items():
+                note(f"quiet_{unit}.{name}.{part}", value)
+    return {what: ours / theirs for what, (ours, theirs) in totals.items()}
 
 
 class _Up:

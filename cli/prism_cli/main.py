@@ -71,6 +71,8 @@ def _options(
 
 
 def main() -> None:
+    # httpx would import its own command line, and with it 4 MB of other packages.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     capture_output(sys.argv[1:])
     try:
         app()
