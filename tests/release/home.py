@@ -3,13 +3,14 @@
 import json
 import re
 import signal
+from unittest.mock import patch
 
 import httpx
 import psutil
 from confluent_kafka.admin import AdminClient
 
 from prism_core import topics
-from prism_runtime.kafka.clients import client_config
+from prism_runtime.kafka.clients import client_config, group_id
 from prism_runtime.kafka.lag import lags
 from tests.support.stack import PRISM, Stack
 from tests.support.waiting import wait_for, wait_until_equal
@@ -17,6 +18,11 @@ from tests.support.waiting import wait_for, wait_until_equal
 _FOUND = re.compile(r"DATABASE_URL|KAFKA_(BOOTSTRAP|SECURITY|SASL)_\w+|TOPIC_PREFIX")
 _RAW = [topics.RAW, topics.EVM_RAW]
 _STORED = [topic for topic in topics.TOPICS if topic.table] + [topics.JOURNAL]
+
+
+def _released_group(settings, topic):
+    writers = f"{settings.topic_prefix}.writer.{topic.label}"
+    return group_id(settings, topic) if topic in _RAW else writers
 
 
 class Home(Stack):
@@ -51,6 +57,7 @@ class Home(Stack):
     def up(self, program=PRISM, **env):
         """Returns a client of its API."""
         self._up = up = self.start("up", program=program, **env)
+        self._group = group_id if program is PRISM else _released_group
 
         def banner():
             assert up.popen.poll() is None, up.output
@@ -80,9 +87,9 @@ class Home(Stack):
         """The labels of those topics that Prism has not finished."""
         admin, settings = AdminClient(client_config(self.settings)), self.settings
         known = admin.list_topics(timeout=30).topics  # a release has fewer
-        behind = lags(
-            admin, settings, [t for t in wanted if t.name(settings.topic_prefix) in known]
-        )
+        present = [topic for topic in wanted if topic.name(settings.topic_prefix) in known]
+        with patch("prism_runtime.kafka.lag.group_id", self._group):
+            behind = lags(admin, settings, present)
         return {topic.label for topic, count in behind.items() if count}
 
     def wait_read(self):

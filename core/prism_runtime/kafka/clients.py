@@ -110,20 +110,17 @@ class Publisher:
         """`waiting` is called every second for as long as Kafka keeps the publisher waiting."""
         self._names = {topic: topic.name(settings.topic_prefix) for topic in TOPICS}
         self._waiting = waiting
-        self._config = (
-            client_config(settings)
-            | {
-                "enable.idempotence": True,
-                "acks": "all",
-                "partitioner": "murmur2_random",
-                "compression.type": settings.kafka_compression if compress else "none",
-                "linger.ms": 100,  # flush() does not wait for it
-                "message.timeout.ms": 0,  # an outage delays records and never drops them
-                "queue.buffering.max.kbytes": 32_768,
-                "on_delivery": self._on_delivery,  # with only errors reported, nothing would wake a flush
-                "error_cb": self._on_error,
-            }
-        )
+        self._config = client_config(settings) | {
+            "enable.idempotence": True,
+            "acks": "all",
+            "partitioner": "murmur2_random",
+            "compression.type": settings.kafka_compression if compress else "none",
+            "linger.ms": 100,  # flush() does not wait for it
+            "message.timeout.ms": 0,  # an outage delays records and never drops them
+            "queue.buffering.max.kbytes": 32_768,
+            "on_delivery": self._on_delivery,  # for successes too, which wake a flush
+            "error_cb": self._on_error,
+        }
         self._refused: list[str] = []
         self._forget()
         self._connect()
