@@ -6,7 +6,7 @@ from prism_domain.coverage.plans import planned
 from prism_runtime.postgres.connection import Connection
 
 NEW_BLOCKS = "prism_block_events"
-"""The channel on which a trigger tells of a block that may give events, as one with entries does."""
+"""The channel on which a trigger tells of a block that may give events, such as a payment."""
 
 # The chains take turns here alone, so that the log commits in order. Its numbers come from the
 # clock, so that a reader's last one lies below all new ones in a restored database.
