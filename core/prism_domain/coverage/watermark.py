@@ -119,17 +119,19 @@ SELECT (
         ORDER BY height DESC LIMIT 1))
     ORDER BY height LIMIT 1), top.height
 FROM (
-    SELECT height FROM block_checks c
-    WHERE chain_id = %(chain)s AND height >= %(start)s AND height < %(limit)s
-        AND NOT (%(ingested)s AND origin = 'import' AND parent + 1 < height AND NOT EXISTS (
+    SELECT height FROM ( -- in order first, or a kept plan may test every block before it sorts
+        SELECT chain_id, height, parent, origin, proof FROM block_checks
+        WHERE chain_id = %(chain)s AND height >= %(start)s AND height < %(limit)s
+        ORDER BY height DESC OFFSET 0) c
+    WHERE NOT (%(ingested)s AND origin = 'import' AND parent + 1 < height AND NOT EXISTS (
             SELECT FROM final_blocks f
             WHERE (f.chain_id, f.height) = (c.chain_id, c.height) AND stored))
-        AND NOT EXISTS (
-            SELECT FROM block_checks p
+        AND (SELECT true FROM block_checks p
             WHERE p.chain_id = c.chain_id AND p.height > c.parent AND p.height < c.height
                 AND NOT (c.proof = 'by address' AND EXISTS (
                     SELECT FROM final_blocks
-                    WHERE (chain_id, height, hash) = (p.chain_id, p.height, p.hash))))
+                    WHERE (chain_id, height, hash) = (p.chain_id, p.height, p.hash)))
+            ORDER BY p.height LIMIT 1) IS NULL
     ORDER BY height DESC LIMIT 1) top
 """
 _LAST_UNLINKED = """
