@@ -20,6 +20,7 @@ from prism_dev.simulator.solana.customer import MINTS
 from tests.chaos.block_times import BlockTimes
 from tests.chaos.solana import TimedChain
 from tests.support.twins import WORKERS, twins
+from tests.support.waiting import wait_for
 
 MODES = ("websocket", "grpc", "poll")
 DECODED = ("market.evt_order_cancelled", "sales.evt_item_sold")
@@ -140,6 +141,8 @@ class Following:
     def restart(self, service, kill=True, **env):
         """Payments come while it is away."""
         process = self.stack.running.pop(service)
+        if not kill:  # one that is still loading has no handler for the signal
+            wait_for(lambda: process.probe("/health"), "its start")
         assert process.kill() is None if kill else process.stop() == 0, process.output
         self.pay_both()
         self.flow(self.random.randrange(2, 25))
