@@ -1,7 +1,6 @@
 """The one consume loop: no offset moves past work that is not done, or past a loss untold."""
 
 import logging
-import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Mapping, Sequence
@@ -196,9 +195,8 @@ class ConsumeLoop(ABC):
     def _take(self, batcher: Batcher[Message]) -> list[KafkaError]:
         """Gives the batcher what has arrived, and returns the errors among it."""
         patience = 0 if self._adrift else batcher.patience
-        messages = self._consumer.consume(
-            1, min(math.inf if patience is None else patience, _IDLE_SECONDS)
-        )
+        seconds = _IDLE_SECONDS if patience is None else min(patience, _IDLE_SECONDS)
+        messages = self._consumer.consume(1, seconds)
         if messages and batcher.room > 1:
             messages += self._consumer.consume(batcher.room - 1, 0)
         errors = list(filter(None, map(Message.error, messages)))

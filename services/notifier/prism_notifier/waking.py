@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import LiteralString
 
+from prism_domain.coverage.block_events import NEW_BLOCKS
 from prism_runtime.postgres.compose import joined, sql
 from prism_runtime.postgres.connection import Connection
 from prism_runtime.postgres.session import Session
@@ -16,7 +17,7 @@ EVENTS, BACKGROUND, INVOICES, TOPIC = "events", "decoders and replays", "invoice
 _LOOK_SECONDS = 1
 _DELIVERIES = "prism_deliveries"
 _CHANNELS = {
-    "prism_block_events": [EVENTS],
+    NEW_BLOCKS: [EVENTS],
     "prism_amendments": [EVENTS],
     "prism_invoice_changes": [INVOICES],
     _DELIVERIES: [TOPIC],

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import Consumer, TopicPartition
 
 from prism_core import topics
 from prism_core.chain import SOLANA, chain_name
@@ -33,6 +33,7 @@ from prism_runtime.kafka.clients import (
     group_id,
     scan,
 )
+from prism_runtime.kafka.consume_loop import committed
 from prism_runtime.kafka.offsets import offsets_in
 from prism_runtime.service import Service
 
@@ -102,8 +103,8 @@ class BatchPublisher:
         expected = self._next.get(place, 0)
         if origin.offset > expected:
             partition = TopicPartition(*place)
-            committed, oldest = patiently(self._service, lambda: self._ask_kafka(partition))
-            if missed := range(max(expected, committed), origin.offset):
+            done, oldest = patiently(self._service, lambda: self._ask_kafka(partition))
+            if missed := range(max(expected, done), origin.offset):
                 if oldest < origin.offset:
                     raise self._passed_over(*place, missed)
                 report_loss(Publisher(self._settings), self._group, *place, missed)
@@ -117,12 +118,10 @@ class BatchPublisher:
         return PrismError(f"{what} hold no record; it must be neither compacted nor transactional")
 
     def _ask_kafka(self, partition: TopicPartition) -> tuple[int, int]:
-        """The group's committed offset (negative if none), and the oldest that is still held."""
+        """The group's committed offset (0 if none), and the oldest that is still held."""
         with closing(Consumer(consumer_config(self._settings, self._group))) as consumer:
-            (committed,) = consumer.committed([partition], TIMEOUT)
-            if committed.error:
-                raise KafkaException(committed.error)
-            return committed.offset, offsets_in(consumer, partition, TIMEOUT).start
+            (offset,) = committed(consumer, [(partition.topic, partition.partition)]).values()
+            return offset or 0, offsets_in(consumer, partition, TIMEOUT).start
 
     def _read_earlier(self, origin: Origin, last: RawChunk) -> Messages:
         found = patiently(self._service, lambda: read_earlier(self._settings, origin, last))

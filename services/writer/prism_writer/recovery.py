@@ -93,7 +93,7 @@ class LostBlocks:
         repeats = 0
         while True:
             yield
-            yield
+            yield  # while nothing is missed, every other turn is enough
             suspects = self._session.run(lambda c: missing_ranges(c, chain_id))
             repeats = repeats + 1 if without(asked, suspects) != asked else 0
             for _ in (
