@@ -155,9 +155,9 @@ def test_tokens_are_worth_what_the_balance_shows_and_spam_is_marked(stack):
         events = shop.receiver.events
         wait_until_equal(lambda: brief(e["data"] for e in events() if "token" in e["data"]), paid)
         assert brief(get(shop.api, path, to=cold)["data"]) == paid
-        wait_for(lambda: (shop.reconciled_for_all(cold) or 0) >= through, "the range")
+        shop.wait_all_reconciled(cold, through)
         assert balances(cold)[shop.at["Spam"]][1]
-        wait_for(lambda: (shop.reconciled_for_all(shop.hot) or 0) >= through, "the range")
+        shop.wait_all_reconciled(shop.hot, through)
         assert balances(shop.hot)[shop.at["Wrapped"]] == (str(7 * ETHER // 2), False)
         wrapped = shop.entries(shop.hot, asset=shop.at["Wrapped"])
         assert [(row["kind"], row["credit"]) for row in wrapped] == [

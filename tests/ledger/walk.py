@@ -1,6 +1,7 @@
 """Moves money at random on a real EVM node, and holds Prism's books to that node's own figures."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from tests.support.anvil import ETHER
@@ -109,12 +110,12 @@ class Walk:
                     assert given == [*ends, True], (ends, found)
                     moved = sum(int(line["change"]) for line in found["data"])
                     assert int(ends[0]) + moved == int(ends[1]), found
-            assert self.reconciled_for_all(wallet) >= through
+            self.wait_all_reconciled(wallet, through)
 
-    def reconciled_for_all(self, wallet):
-        """No spam may hold it back."""
-        path = self.route(wallet, "balances")
-        return get(self.api, path)["reconciled_through"]
+    def wait_all_reconciled(self, wallet, through):
+        """Spam holds the range back only until the reconciler has found it to be spam."""
+        page = partial(get, self.api, self.route(wallet, "balances"))
+        wait_for(lambda: (page()["reconciled_through"] or 0) >= through, "every asset's range")
 
     def true_credits(self, through):
         """From the node alone. A block has one transaction, which pays a wallet at most once."""
