@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -10,14 +10,13 @@ from prism_core.chain import ALL, NONE, SOLANA, WATCHED
 from prism_core.pb.pipeline_pb2 import ORIGIN_IMPORT, PROOF_BY_ADDRESS, RawBlock
 from prism_core.topics import EVM_INTERNAL_TRANSFER
 from prism_decode.declaration import asked_version
-from prism_decode.records import Undecodable
 from prism_decode.rules import Rules
-from prism_decode.solana.block import READERS
 from prism_domain.coverage.folding import folded_hashes
 from prism_domain.coverage.grants import EXPIRED, FOLDED, SEARCHED, read
 from prism_domain.coverage.verdict import FINAL_HASH, PROJECTIONS_OF
 from prism_domain.store.blocks import open_publisher, publish_block
 from prism_domain.store.chain_tables import tables_of
+from prism_domain.store.copies import has_more_rows, shift_of
 from prism_domain.store.stored_traces import restore_traces
 from prism_domain.watchlist.control import ControlLog
 from prism_nodes.block import SourceBlock
@@ -34,7 +33,7 @@ SELECT h, coalesce(r.revision, 0), m.{hash}, {final_hash}, coalesce(m.rules_vers
     CASE WHEN m.{hash} IS NOT NULL THEN {projections} END,
     ARRAY(SELECT unnest(m.kept) UNION {older} ORDER BY 1), m.counts, ARRAY({traced}),
     ARRAY(SELECT DISTINCT rules_version FROM balance_changes WHERE {chain} = 0 AND slot = h),
-    m.{hash} IS NULL AND h <@ {expired}, (
+    m.{hash} IS NULL AND h <@ {expired}, coalesce(m.dead_letters, 0), (
         SELECT json_build_array(parent, parent_hash, asked_version, height <@ {folded} OR EXISTS (
             SELECT FROM final_blocks WHERE (chain_id, height, hash) = ({chain}, n.height, n.hash)))
         FROM (SELECT * FROM manifests WHERE chain_id = {chain} AND height >= h
@@ -53,13 +52,8 @@ SELECT CASE hash WHEN %(hash)s THEN height ELSE parent END FROM (
     ORDER BY height LIMIT 4
 ) next WHERE %(hash)s IN (hash, parent_hash) ORDER BY hash = %(hash)s LIMIT 1
 """
-_LAST_TRANSACTION = """
-SELECT tx_index, signature FROM (
-    SELECT slot, tx_index, signature, block_mark FROM transactions
-    UNION ALL SELECT slot, tx_index, signature, block_mark FROM failed_transactions) stored
-WHERE slot = %(slot)s AND block_mark IN (0, block_mark(%(hash)s)) ORDER BY tx_index DESC LIMIT 1
-"""
 _SHORT_COPY = "this copy lacks transactions that the stored one has; use another provider"
+_UNTRACED_COPY = "this copy is fuller, but has no call traces as the stored one has; see EVM_TRACES"
 
 log = logging.getLogger(__name__)
 
@@ -96,12 +90,20 @@ class Stored(NamedTuple):
     """The versions of its balance changes."""
     dropped: bool = False
     """By retention, which may have left some of its rows."""
+    dead_letters: int = 0
     stride: Stride | None = None
 
     def loses_traces_to(self, block: RawBlock) -> bool:
         """Whether that is a copy of the same block, without the call traces that this one had."""
         had = self.traced or EVM_INTERNAL_TRANSFER.kind in (self.projections or ())
         return bool(had) and self.hash == block.hash and not block.traced
+
+    def is_short_of(self, block: SourceBlock, rules: Rules) -> bool:
+        """Whether this manifest would stay beside that copy's rows, and count too few of them."""
+        gives_way = self.rules_version != rules.version or self.dead_letters or self.stride
+        return not gives_way and has_more_rows(
+            block, rules, self.projections or (), self.counts or {}
+        )
 
 
 def read_stored(
@@ -129,24 +131,6 @@ def known_slot(connection: Connection, chain_id: int, hash_: str, parent: int) -
     return found[0] if found else None
 
 
-def shift_of(connection: Connection, block: SourceBlock) -> int:
-    """How many places later this copy of a stored Solana block has the last stored transaction.
-
-    A row's key is its transaction's place, which moves when a provider leaves an earlier one out.
-    Negative if it is the copy that lacks some.
-    """
-    asked = {"slot": block.header.height, "hash": block.header.hash}
-    if not (last := connection.execute(_LAST_TRANSACTION, asked).fetchone()):
-        return 0
-    place, signature = last
-    with suppress(Undecodable):  # it becomes a dead letter, and tells nothing here
-        for index, payload in block.transactions:
-            if index >= place and READERS[block.header.encoding](payload).signature == signature:
-                return int(index - place)
-        return -1
-    return 0
-
-
 def refusal(block: RawBlock, stored: Stored) -> str | None:
     """Why publishing the block would change nothing, or bring back one that the chain left out."""
     if stored.final_hash not in (None, block.hash):
@@ -163,9 +147,9 @@ def refusal(block: RawBlock, stored: Stored) -> str | None:
     return None
 
 
-def revision_for(block: RawBlock, stored: Stored, shifts: bool = False) -> int:
+def revision_for(block: RawBlock, stored: Stored, fuller: bool = False) -> int:
     """One step up, and not the clock, so that a withdrawal on its way still outranks it."""
-    voids = shifts or (stored.hash != block.hash and bool(stored.hash or stored.revision))
+    voids = fuller or (stored.hash != block.hash and bool(stored.hash or stored.revision))
     return max(block.revision, stored.revision + voids)
 
 
@@ -199,23 +183,33 @@ class Republisher(ExitStack):
         headers = [block.header for block in blocks]
         found = self.stored(headers[0].chain_id, [h.height for h in headers]) if blocks else {}
         for block in blocks:
-            header, stored = block.header, found[block.header.height]
-            again = header.chain_id == SOLANA and stored.hash == header.hash
-            shift = shift_of(self.connection, block) if self.connection and again else 0
-            reason = self._wrong_slot(header) or refusal(header, stored)
-            if reason or shift < 0:
-                self.refused[header.height] = reason or _SHORT_COPY
-            else:
-                self.refused.pop(header.height, None)
-                self._link(header, stored)
-                header.revision = revision_for(header, stored, shifts=shift > 0)
-                was_traced = EVM_INTERNAL_TRANSFER.kind in (stored.projections or ())
-                if self.connection and was_traced and stored.loses_traces_to(header):
-                    restore_traces(self.connection, block, stored.counts or {})
-                self.widen(header, stored, self.control.in_force())
-                if stored.loses_traces_to(header) and header.rules_version > stored.rules_version:
-                    self.untraced.add(header.height)
+            height = block.header.height
+            self.refused.pop(height, None)
+            if reason := self._stamp_block(block, found[height]):
+                self.refused[height] = reason
         return [block for block in blocks if block.header.height not in self.refused]
+
+    def _stamp_block(self, block: SourceBlock, stored: Stored) -> str | None:
+        """Returns the reason, if it is refused."""
+        header = block.header
+        if reason := self._wrong_slot(header) or refusal(header, stored):
+            return reason
+        again = stored.hash == header.hash
+        if (shift := shift_of(self.connection, block) if self.connection and again else 0) < 0:
+            return _SHORT_COPY
+        self._link(header, stored)
+        was_traced = EVM_INTERNAL_TRANSFER.kind in (stored.projections or ())
+        if self.connection and was_traced and stored.loses_traces_to(header):
+            restore_traces(self.connection, block, stored.counts or {})
+        rules = self.widen(header, stored, self.control.in_force())
+        fuller = shift > 0 or (again and stored.is_short_of(block, rules))
+        if stored.loses_traces_to(header):
+            if fuller:  # its revision would remove every stored row
+                return _UNTRACED_COPY
+            if header.rules_version > stored.rules_version:
+                self.untraced.add(header.height)
+        header.revision = revision_for(header, stored, fuller)
+        return None
 
     def _link(self, block: RawBlock, stored: Stored) -> None:
         """An unbroken run of whole blocks takes a stride's place, as when `backfill` fills it."""

@@ -3,9 +3,16 @@
 import pytest
 
 from prism_core.pb.pipeline_pb2 import ORIGIN_IMPORT, RawBlock
+from prism_dev.simulator.build import PAYER, address, make_block, sol_transfer, transaction
+from prism_domain.coverage.watermark import advance
+from prism_domain.store.blocks import decode_block, store_records
 from prism_domain.store.republish import Republisher, Stored, refusal, revision_for
 from prism_nodes.block import SourceBlock
+from prism_nodes.solana_json import read_block
+from tests.support import evm_blocks as evm
 from tests.support.storing import busy_block, finalize, records_of, through, withdrawal
+
+TRANSFERS = {n: transaction(sol_transfer(PAYER, address("shop"), n)) for n in (1, 2)}
 
 
 @pytest.mark.parametrize(
@@ -54,3 +61,67 @@ def test_the_tables_tell_a_wrong_slot_a_withdrawn_block_and_one_that_finality_pa
         16: "the chain replaced a block there",
         11: "the finalized chain has no block there",
     }
+
+
+def solana(*amounts):
+    return read_block(make_block(10, [TRANSFERS[n] for n in amounts]).to_json(), 10)
+
+
+def coins(*amounts, traced=True):
+    return evm.block(1, 10, [evm.sent(str(n), evm.SHOP, n) for n in amounts], traced)
+
+
+def logs(*amounts):
+    logged = [evm.transfer(evm.SHOP, n) for n in amounts]
+    return evm.block(1, 10, [evm.sent("batch", evm.COIN, logs=logged)])
+
+
+AMOUNTS = {
+    solana: "SELECT amount FROM asset_transfers ORDER BY tx_index",
+    coins: "SELECT value FROM evm_successful_transactions ORDER BY tx_index",
+    logs: "SELECT value FROM evm_token_transfers ORDER BY log_index",
+}
+
+
+@pytest.fixture
+def republish(stack, store):
+    """Stores each copy in turn, under rules that never change. Returns why one was refused."""
+    with Republisher(stack.settings) as republisher:
+        republisher.control.announce(republisher.publisher)
+
+        def each(*copies):
+            for copy in copies:
+                for ready in republisher.stamp([copy]):
+                    rules = republisher.control.at(ready.header.rules_version)
+                    store_records(store, decode_block(rules, ready))
+                advance(store.connection, every_chain=True)
+            return republisher.refused.get(10)
+
+        yield each
+
+
+def stored(stack, kind):
+    """The amounts, and the revision of a block that is whole."""
+    assert stack.query("SELECT problem FROM block_checks") == [{"problem": None}]
+    amounts = [amount for row in stack.query(AMOUNTS[kind]) for amount in row.values()]
+    return amounts, stack.value("SELECT coalesce(max(revision), 0) FROM revisions")
+
+
+@pytest.mark.parametrize("kind", AMOUNTS)
+@pytest.mark.parametrize("short", [(), (1,), (2,)], ids=["no rows", "the first", "the last"])
+def test_a_fuller_copy_takes_the_place_of_a_short_one_once(stack, republish, kind, short):
+    assert republish(kind(*short), kind(1, 2), kind(1, 2)) is None
+    assert stored(stack, kind) == ([1, 2], 1)
+
+
+@pytest.mark.parametrize("kind", [solana, coins])
+@pytest.mark.parametrize("short", [(), (1,), (2,)], ids=["no rows", "the first", "the last"])
+def test_a_copy_that_lacks_a_transaction_is_refused(stack, republish, kind, short):
+    assert "lacks transactions" in republish(kind(1, 2), kind(*short))
+    assert stored(stack, kind) == ([1, 2], 0)
+
+
+@pytest.mark.parametrize("short", [1, 2])
+def test_a_fuller_copy_is_refused_if_the_stored_traces_would_go(stack, republish, short):
+    assert "no call traces" in republish(coins(short), coins(1, 2, traced=False))
+    assert stored(stack, coins) == ([short], 0)
