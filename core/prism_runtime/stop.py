@@ -38,7 +38,7 @@ class Stop(threading.Event):
         loop.add_reader(own, stopped)
         return future
 
-    def wait_for(self, woken: threading.Event, seconds: float) -> bool:
+    def wait_for(self, woken: threading.Event, seconds: float | None = None) -> bool:
         """Returns whether that was set, and not for stopping. It can then be set again."""
         self._followers.add(woken)
         was_set = not self.is_set() and woken.wait(seconds)

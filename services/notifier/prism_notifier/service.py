@@ -94,10 +94,9 @@ def _repeat(
     session = Session(service.settings, service.health, name)
     while not service.stopping.is_set():
         service.health.beat(name, rest=math.inf)
-        woken.wait()
+        due = service.stopping.wait_for(woken)
         service.health.beat(name)
-        woken.clear()
-        if not service.stopping.is_set() and session.run(work):
+        if due and session.run(work):
             woken.set()
 
 

@@ -57,11 +57,9 @@ class Waker:
                     due = time.monotonic() + _LOOK_SECONDS
                     while (left := due - time.monotonic()) > 0 and not service.stopping.is_set():
                         self._pass_on(session.rest(_CHANNELS, left, service.stopping))
-        finally:  # the loops sleep with no time limit
+        finally:  # the courier sleeps with no time limit
             service.stopping.set()
             self._wake_courier()
-            for woken in self.woken.values():
-                woken.set()
 
     def _look(self, connection: Connection) -> None:
         if connection is not self._looking:
