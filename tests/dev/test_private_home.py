@@ -14,7 +14,7 @@ from prism_dev.local.kafka import LocalKafka
 from prism_dev.local.postgres import LocalPostgres
 from prism_domain.store.readback import scan
 from prism_runtime.kafka.clients import client_config
-from tests.support.home import api_of, descendants, home_in
+from tests.support.home import api_of, commands, home_in
 
 pytestmark = pytest.mark.integration
 
@@ -53,7 +53,7 @@ def test_a_home_whose_kafka_had_no_password_keeps_its_records_and_is_closed(tmp_
 
         password = variables["KAFKA_SASL_PASSWORD"]
         assert password not in up.output + (home.path / "kafka/kafka.log").read_text()
-        assert not [p for p in descendants(up) if password in " ".join(p.cmdline())]
+        assert not [words for words in commands(up).values() if password in " ".join(words)]
         for name in (".", "kafka", "postgres", "kafka/password", "kafka/server.properties"):
             assert stat.S_IMODE((home.path / name).stat().st_mode) & 0o077 == 0, name
 

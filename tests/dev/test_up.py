@@ -19,7 +19,7 @@ from prism_dev.simulator.node import SimulatedNode
 from prism_dev.simulator.payments import Payment
 from prism_dev.simulator.solana.addresses import address
 from prism_dev.simulator.solana.traffic import MERCHANTS
-from tests.support.home import api_of, descendants, stored, survivors
+from tests.support.home import api_of, commands, descendants, stored, survivors
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.integration
@@ -30,8 +30,8 @@ def test_up_on_named_servers_starts_none_and_drains_on_ctrl_c(stack):
     assert stored(api_of(up)) == 0
     assert "Tables   keep everything" in up.output and "Wallets  keep everything" in up.output
     family = descendants(up)
-    commands = {p.cmdline()[-1] for p in family if "prism_cli" in p.cmdline()}
-    assert commands == {"refractor", "writer", "notifier", "api"}
+    services = {words[-1] for words in commands(up).values() if "prism_cli" in words}
+    assert services == {"refractor", "writer", "notifier", "api"}
     assert sorted(os.listdir(stack.env["PRISM_HOME"])) == ["stack.json", "up.lock"]
     assert f"DATABASE_URL={stack.env['DATABASE_URL']}\n" in stack.run("env")
     (announced,) = stack.records(topics.CONTROL)
@@ -67,7 +67,7 @@ def test_following_wallets_shares_processes_that_are_restarted_and_drained_as_on
         wait_for(lambda: stack.query(sql, amount), f"the payment of {amount}")
 
     def shared():
-        return [each for each in descendants(up) if "together" in each.cmdline()]
+        return [each for each, words in commands(up).items() if "together" in words]
 
     stack.run("watch", "add", wallet)
     with SimulatedNode(SeededChain(1, 5, epoch=time.time()), slot_seconds=0.1) as node:

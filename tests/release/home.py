@@ -6,12 +6,12 @@ import signal
 from unittest.mock import patch
 
 import httpx
-import psutil
 from confluent_kafka.admin import AdminClient
 
 from prism_core import topics
 from prism_runtime.kafka.clients import client_config, group_id
 from prism_runtime.kafka.lag import lags
+from tests.support.home import child
 from tests.support.stack import PRISM, Stack
 from tests.support.waiting import wait_for, wait_until_equal
 
@@ -71,16 +71,14 @@ class Home(Stack):
 
     def freeze(self, service):
         """Suspends one of the services, so that what it reads piles up."""
-        children = psutil.Process(self._up.popen.pid).children(recursive=True)
-        (child,) = [child for child in children if child.cmdline()[-1:] == [service]]
-        child.suspend()
-        return child
+        (process := child(self._up, service)).suspend()
+        return process
 
     def down(self, frozen=()):
         self._up.popen.send_signal(signal.SIGTERM)
         self._up.wait_output("stopping")
-        for child in frozen:
-            child.kill()
+        for process in frozen:
+            process.kill()
         assert self._up.wait_exit() == 0, self._up.output
 
     def unread(self, wanted):

@@ -75,12 +75,17 @@ def survivors(family):
     return [process for process in family if lives(process)]
 
 
+def commands(up, recursive=True):
+    """Of each process that is still there, since PostgreSQL's come and go."""
+    found = {}
+    for process in psutil.Process(up.popen.pid).children(recursive):
+        with suppress(psutil.NoSuchProcess):
+            found[process] = process.cmdline()
+    return found
+
+
 def child(up, word):
-    for process in psutil.Process(up.popen.pid).children():
-        with suppress(psutil.NoSuchProcess):  # one that was just killed
-            if word in process.cmdline():
-                return process
-    return None
+    return next((p for p, words in commands(up, recursive=False).items() if word in words), None)
 
 
 def stored(api):
