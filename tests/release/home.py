@@ -11,7 +11,7 @@ from confluent_kafka.admin import AdminClient
 from prism_core import topics
 from prism_runtime.kafka.clients import client_config, group_id
 from prism_runtime.kafka.lag import lags
-from tests.support.home import child
+from tests.support.home import commands
 from tests.support.stack import PRISM, Stack
 from tests.support.waiting import wait_for, wait_until_equal
 
@@ -71,7 +71,8 @@ class Home(Stack):
 
     def freeze(self, service):
         """Suspends one of the services, so that what it reads piles up."""
-        (process := child(self._up, service)).suspend()
+        (process,) = [p for p, words in commands(self._up).items() if words[-1:] == [service]]
+        process.suspend()
         return process
 
     def down(self, frozen=()):

@@ -1,10 +1,10 @@
 """Compares a copy of a stored block with its rows, since a provider may leave some out."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 
-from prism_core.chain import SOLANA
+from prism_core.family import EVM_FAMILY, SOLANA_FAMILY, ChainFamily
 from prism_core.pb.pipeline_pb2 import RawBlock
 from prism_decode.evm.lenient_fields import read_pair
 from prism_decode.records import Undecodable
@@ -21,6 +21,10 @@ SELECT tx_index, {transaction}
 FROM {table} t, (SELECT %(hash)s::text AS {hash}, block_mark(%(hash)s) AS mark) m
 WHERE {on_t} AND t.{height} = %(height)s AND NOT ({foreign})
 """
+_NAMES: dict[ChainFamily, Callable[[RawBlock, bytes], str]] = {
+    SOLANA_FAMILY: lambda header, payload: READERS[header.encoding](payload).signature,
+    EVM_FAMILY: lambda _, payload: read_pair(payload)[0].transaction.hash.lower(),
+}
 
 
 def shift_of(connection: Connection, block: SourceBlock) -> int:
@@ -41,16 +45,10 @@ def shift_of(connection: Connection, block: SourceBlock) -> int:
     place, name = last
     with suppress(Undecodable):  # it becomes a dead letter, and tells nothing here
         for index, payload in block.transactions:
-            if index >= place and _name_of(header, payload) == name:
+            if index >= place and _NAMES[tables.family](header, payload) == name:
                 return int(index - place)
         return -1
     return 0
-
-
-def _name_of(header: RawBlock, payload: bytes) -> str:
-    if header.chain_id == SOLANA:
-        return READERS[header.encoding](payload).signature
-    return read_pair(payload)[0].transaction.hash.lower()
 
 
 def has_more_rows(
